@@ -1,0 +1,257 @@
+#pragma once
+
+// The instructions of AVX-512; baseline.hpp says what each one does. They repeat those of AVX2 because
+// a function's target cannot be a template argument. Comparisons give one bit for each lane.
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "tensorkit/backend/cpu/simd/abi.hpp"
+#include "tensorkit/backend/cpu/simd/baseline.hpp"
+#include "tensorkit/backend/cpu/simd/isa.hpp"
+
+#if defined(__x86_64__) && !defined(__CUDA_ARCH__)
+
+namespace tensorkit::detail::simd {
+
+template <>
+struct Instructions<Avx512> {
+  static constexpr bool has_bit_masks = true;
+  static constexpr bool has_rounding = true;
+  static constexpr bool has_half = true;
+  static constexpr bool has_fma = true;
+
+  template <class V, class T>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static void broadcast(V& result, T value) {
+    result = value - V{};
+  }
+
+  template <class V>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static void hide(V& x) {
+    asm("" : "+v"(x));
+  }
+
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> fma(const Pack<T, A>& a, const Pack<T, A>& b,
+                                                                      const Pack<T, A>& c) {
+    Pack<T, A> result = a;
+    if constexpr (sizeof(T) == 4) {
+      asm("vfmadd213ps %2, %1, %0" : "+v"(result.data) : "v"(b.data), "v"(c.data));
+    } else {
+      asm("vfmadd213pd %2, %1, %0" : "+v"(result.data) : "v"(b.data), "v"(c.data));
+    }
+    return result;
+  }
+
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> sqrt(const Pack<T, A>& x) {
+    Pack<T, A> result;
+    if constexpr (sizeof(T) == 4) {
+      asm("vsqrtps %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else {
+      asm("vsqrtpd %1, %0" : "=v"(result.data) : "v"(x.data));
+    }
+    return result;
+  }
+
+  template <Rounding R, class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> round(const Pack<T, A>& x) {
+    Pack<T, A> result;
+    if constexpr (sizeof(T) == 4) {
+      asm("vrndscaleps %2, %1, %0" : "=v"(result.data) : "v"(x.data), "n"(static_cast<int>(R)));
+    } else {
+      asm("vrndscalepd %2, %1, %0" : "=v"(result.data) : "v"(x.data), "n"(static_cast<int>(R)));
+    }
+    return result;
+  }
+
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> lesser(const Pack<T, A>& a, const Pack<T, A>& b) {
+    Pack<T, A> result;
+    if constexpr (std::is_integral_v<T>) {
+      result.data = a.data < b.data ? a.data : b.data;
+    } else if constexpr (sizeof(T) == 4) {
+      asm("vminps %2, %1, %0" : "=v"(result.data) : "v"(a.data), "v"(b.data));
+    } else {
+      asm("vminpd %2, %1, %0" : "=v"(result.data) : "v"(a.data), "v"(b.data));
+    }
+    return result;
+  }
+
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> greater(const Pack<T, A>& a, const Pack<T, A>& b) {
+    Pack<T, A> result;
+    if constexpr (std::is_integral_v<T>) {
+      result.data = a.data > b.data ? a.data : b.data;
+    } else if constexpr (sizeof(T) == 4) {
+      asm("vmaxps %2, %1, %0" : "=v"(result.data) : "v"(a.data), "v"(b.data));
+    } else {
+      asm("vmaxpd %2, %1, %0" : "=v"(result.data) : "v"(a.data), "v"(b.data));
+    }
+    return result;
+  }
+
+  template <class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<float, A> from_half(const Pack<std::uint16_t, A>& x) {
+    Pack<float, A> result;
+    asm("vcvtph2ps %1, %0" : "=v"(result.data) : "v"(x.data));
+    return result;
+  }
+
+  template <class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<std::uint16_t, A> to_half(const Pack<float, A>& x) {
+    Pack<std::uint16_t, A> result;
+    asm("vcvtps2ph $0, %1, %0" : "=v"(result.data) : "v"(x.data));
+    return result;
+  }
+
+  template <class U, class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<U, A> cast(const Pack<T, A>& x) {
+    Pack<U, A> result;
+    if constexpr (std::is_same_v<T, float> && std::is_same_v<U, double>) {
+      asm("vcvtps2pd %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (std::is_same_v<T, double> && std::is_same_v<U, float>) {
+      asm("vcvtpd2ps %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (std::is_same_v<T, std::int32_t> && std::is_same_v<U, double>) {
+      asm("vcvtdq2pd %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (std::is_same_v<T, double> && std::is_same_v<U, std::int32_t>) {
+      asm("vcvttpd2dq %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else {
+      result = Instructions<Baseline>::cast<U>(x);
+    }
+    return result;
+  }
+
+  /// `x` times 2 to the power of `floor(exponent)`, rounded once.
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> scale(const Pack<T, A>& x,
+                                                                        const Pack<T, A>& exponent) {
+    Pack<T, A> result;
+    if constexpr (sizeof(T) == 4) {
+      asm("vscalefps %2, %1, %0" : "=v"(result.data) : "v"(x.data), "v"(exponent.data));
+    } else {
+      asm("vscalefpd %2, %1, %0" : "=v"(result.data) : "v"(x.data), "v"(exponent.data));
+    }
+    return result;
+  }
+
+  template <Comparison C, class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<bool, A> compare(const Pack<T, A>& a, const Pack<T, A>& b) {
+    constexpr int predicate = static_cast<int>(C);
+    Pack<bool, A> result;
+    if constexpr (std::is_same_v<T, float>) {
+      asm("vcmpps %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else if constexpr (std::is_same_v<T, double>) {
+      asm("vcmppd %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else if constexpr (std::is_signed_v<T> && sizeof(T) == 1) {
+      asm("vpcmpb %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else if constexpr (std::is_signed_v<T> && sizeof(T) == 2) {
+      asm("vpcmpw %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else if constexpr (std::is_signed_v<T> && sizeof(T) == 4) {
+      asm("vpcmpd %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else if constexpr (std::is_signed_v<T> && sizeof(T) == 8) {
+      asm("vpcmpq %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else if constexpr (sizeof(T) == 1) {
+      asm("vpcmpub %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else if constexpr (sizeof(T) == 2) {
+      asm("vpcmpuw %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else if constexpr (sizeof(T) == 4) {
+      asm("vpcmpud %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    } else {
+      asm("vpcmpuq %3, %2, %1, %0" : "=k"(result.data) : "v"(a.data), "v"(b.data), "n"(predicate));
+    }
+    return result;
+  }
+
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> blend(const Pack<bool, A>& mask, const Pack<T, A>& a,
+                                                                        const Pack<T, A>& b) {
+    Pack<T, A> result;
+    if constexpr (sizeof(T) == 1) {
+      asm("vpblendmb %1, %2, %0%{%3%}" : "=v"(result.data) : "v"(a.data), "v"(b.data), "Yk"(mask.data));
+    } else if constexpr (sizeof(T) == 2) {
+      asm("vpblendmw %1, %2, %0%{%3%}" : "=v"(result.data) : "v"(a.data), "v"(b.data), "Yk"(mask.data));
+    } else if constexpr (sizeof(T) == 4) {
+      asm("vpblendmd %1, %2, %0%{%3%}" : "=v"(result.data) : "v"(a.data), "v"(b.data), "Yk"(mask.data));
+    } else {
+      asm("vpblendmq %1, %2, %0%{%3%}" : "=v"(result.data) : "v"(a.data), "v"(b.data), "Yk"(mask.data));
+    }
+    return result;
+  }
+
+  template <class U, class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<U, A> resize(const Pack<T, A>& x) {
+    if constexpr (sizeof(U) == sizeof(T)) {
+      return reinterpret<U>(x);
+    } else if constexpr (sizeof(U) < sizeof(T)) {
+      return truncate<U>(x);
+    } else if constexpr (std::is_signed_v<T>) {
+      return extend_sign<U>(x);
+    } else {
+      return extend_zero<U>(x);
+    }
+  }
+
+ private:
+  template <class U, class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<U, A> extend_sign(const Pack<T, A>& x) {
+    Pack<U, A> result;
+    if constexpr (sizeof(T) == 1 && sizeof(U) == 2) {
+      asm("vpmovsxbw %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 1 && sizeof(U) == 4) {
+      asm("vpmovsxbd %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 1 && sizeof(U) == 8) {
+      asm("vpmovsxbq %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 2 && sizeof(U) == 4) {
+      asm("vpmovsxwd %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 2 && sizeof(U) == 8) {
+      asm("vpmovsxwq %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else {
+      asm("vpmovsxdq %1, %0" : "=v"(result.data) : "v"(x.data));
+    }
+    return result;
+  }
+
+  template <class U, class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<U, A> extend_zero(const Pack<T, A>& x) {
+    Pack<U, A> result;
+    if constexpr (sizeof(T) == 1 && sizeof(U) == 2) {
+      asm("vpmovzxbw %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 1 && sizeof(U) == 4) {
+      asm("vpmovzxbd %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 1 && sizeof(U) == 8) {
+      asm("vpmovzxbq %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 2 && sizeof(U) == 4) {
+      asm("vpmovzxwd %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 2 && sizeof(U) == 8) {
+      asm("vpmovzxwq %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else {
+      asm("vpmovzxdq %1, %0" : "=v"(result.data) : "v"(x.data));
+    }
+    return result;
+  }
+
+  template <class U, class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<U, A> truncate(const Pack<T, A>& x) {
+    Pack<U, A> result;
+    if constexpr (sizeof(T) == 2 && sizeof(U) == 1) {
+      asm("vpmovwb %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 4 && sizeof(U) == 1) {
+      asm("vpmovdb %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 8 && sizeof(U) == 1) {
+      asm("vpmovqb %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 4 && sizeof(U) == 2) {
+      asm("vpmovdw %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else if constexpr (sizeof(T) == 8 && sizeof(U) == 2) {
+      asm("vpmovqw %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else {
+      asm("vpmovqd %1, %0" : "=v"(result.data) : "v"(x.data));
+    }
+    return result;
+  }
+};
+
+}  // namespace tensorkit::detail::simd
+
+#endif

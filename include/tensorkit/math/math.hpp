@@ -1,0 +1,10 @@
+#pragma once
+
+// tensorkit::math: one name for each function of scalars, on the host or the device, and of SIMD
+// packs, so that a formula is written once. docs/accuracy.md gives the errors.
+
+#include "tensorkit/math/basic.hpp"
+#include "tensorkit/math/convert.hpp"
+#include "tensorkit/math/lanewise.hpp"
+#include "tensorkit/math/scalar.hpp"
+#include "tensorkit/math/traits.hpp"
