@@ -5,6 +5,13 @@
 
 #include "tensorkit/math/basic.hpp"
 #include "tensorkit/math/convert.hpp"
+#include "tensorkit/math/error_function.hpp"
+#include "tensorkit/math/exponential.hpp"
+#include "tensorkit/math/hyperbolic.hpp"
+#include "tensorkit/math/inverse_trigonometric.hpp"
 #include "tensorkit/math/lanewise.hpp"
+#include "tensorkit/math/logarithm.hpp"
+#include "tensorkit/math/power.hpp"
 #include "tensorkit/math/scalar.hpp"
 #include "tensorkit/math/traits.hpp"
+#include "tensorkit/math/trigonometric.hpp"

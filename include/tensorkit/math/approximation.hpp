@@ -1,0 +1,141 @@
+#pragma once
+
+// Tools that the approximations share: polynomials, error-free sums and products, powers of two.
+
+#include <cstddef>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "tensorkit/math/basic.hpp"
+#include "tensorkit/math/coefficients.hpp"
+#include "tensorkit/math/traits.hpp"
+
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
+
+namespace tensorkit::math {
+namespace detail {
+
+template <class V>
+using Table = Coefficients<Scalar<V>>;
+
+template <class V>
+inline constexpr int exponent_bias = std::numeric_limits<Scalar<V>>::max_exponent - 1;
+
+template <class V>
+inline constexpr Scalar<V> not_a_number = std::numeric_limits<Scalar<V>>::quiet_NaN();
+
+/// The constant that suits V's precision.
+template <class V>
+V by_precision(double for_float, double for_double) {
+  return V(std::is_same_v<Scalar<V>, float> ? for_float : for_double);
+}
+
+/// `any`, for a branch that ordinary data does not take.
+template <class M>
+bool rarely_any(const M& mask) {
+  return __builtin_expect(static_cast<long>(any(mask)), 0) != 0;
+}
+
+template <class V, std::size_t... I>
+V horner(const V& x, const Scalar<V>* coefficients, std::index_sequence<I...> /*steps*/) {
+  V result(coefficients[0]);
+  ((result = fma(result, x, V(coefficients[I + 1]))), ...);
+  return result;
+}
+
+/// The polynomial with these coefficients, highest power first.
+template <class V, std::size_t N>
+V polynomial(const V& x, const Scalar<V> (&coefficients)[N]) {
+  return horner(x, coefficients, std::make_index_sequence<N - 1>{});
+}
+
+/// A number with twice the precision, as an unevaluated sum.
+template <class V>
+struct Wide {
+  V high;
+  V low;
+};
+
+/// `a + b` exactly, if `a` is zero or at least as large as `b`.
+template <class V>
+Wide<V> exact_sum(const V& a, const V& b) {
+  const V sum = hidden(a + b);
+  return {sum, hidden(a - sum) + b};
+}
+
+/// Halves so short that their products are exact (Veltkamp's splitting).
+template <class V>
+Wide<V> halves(const V& x) {
+  const V scaled = x * by_precision<V>(0x1p12 + 1, 0x1p27 + 1);
+  const V high = hidden(scaled - hidden(scaled - x));
+  return {high, hidden(x - high)};
+}
+
+/// `a * b` exactly, away from overflow and underflow.
+template <class V>
+Wide<V> exact_product(const V& a, const V& b) {
+  const V product = a * b;
+  if constexpr (V::Instructions::has_fma) {
+    return {product, fma(a, b, -product)};
+  } else {
+    const Wide<V> x = halves(a);
+    const Wide<V> y = halves(b);
+    return {product, hidden(hidden(hidden((x.high * y.high) - product) + (x.high * y.low)) + (x.low * y.high)) +
+                         (x.low * y.low)};
+  }
+}
+
+/// A whole number twice over: as a float, and in the low bits of an integer with `Offset` added.
+/// Converting would cost more, and 64-bit lanes have no instruction for it before AVX-512.
+template <class V, int Offset>
+struct Whole {
+  /// Floats this large have no fraction, so adding it rounds.
+  static constexpr auto shifter = static_cast<Scalar<V>>((3LL << (fraction_bits<V> - 1)) + Offset);
+
+  V value;
+  Bits<V> bits;
+
+  static Whole nearest(const V& x) { return from_shifted(hidden(x + shifter)); }
+
+  static Whole nearest_product(const V& a, const V& b) { return from_shifted(hidden(fma(a, b, shifter))); }
+
+ private:
+  static Whole from_shifted(const V& shifted) { return {hidden(shifted - shifter), to_bits(shifted)}; }
+};
+
+/// A whole number n for which 2^n is a normal float.
+template <class V, int Shift = 0>
+using NormalExponent = Whole<V, exponent_bias<V> + Shift>;
+
+/// A whole number n for which 2^(n / 2) is a normal float.
+template <class V, int Shift = 0>
+using Exponent = Whole<V, (2 * exponent_bias<V>)+Shift>;
+
+/// 2^(n + Shift), for a `NormalExponent<V, Shift>`.
+template <class V, int Offset>
+V power_of_two(const Whole<V, Offset>& n) {
+  return from_bits<V>(n.bits << fraction_bits<V>);
+}
+
+/// x * 2^(n + Shift), for an `Exponent<V, Shift>`. Overflows and underflows as one product would.
+template <class V, int Offset>
+V scale(const V& x, const Whole<V, Offset>& n) {
+  if constexpr (requires { V::Instructions::scale(x, x); }) {
+    constexpr int shift = Offset - (2 * exponent_bias<V>);
+    return V::Instructions::scale(x, shift == 0 ? n.value : n.value + shift);
+  } else {
+    const Bits<V> first = n.bits >> 1;
+    return x * from_bits<V>(first << fraction_bits<V>) * from_bits<V>((n.bits - first) << fraction_bits<V>);
+  }
+}
+
+}  // namespace detail
+
+}  // namespace tensorkit::math
+
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif

@@ -1,0 +1,211 @@
+#pragma once
+
+// Written by tools/fit_polynomials.py; do not edit. Polynomials start at their highest power. Their
+// errors are relative to the function's result, in units of half the type's epsilon.
+
+namespace tensorkit::math::detail {
+
+template <class T>
+struct Coefficients;
+
+// clang-format off
+template <>
+struct Coefficients<float> {
+  static constexpr int quadrant_bits = 12;
+  static constexpr double erf_limit = 4;
+  static constexpr double erfc_limit = 10.5;
+  static constexpr double erfc_pivot = 2;
+
+  /// log(2), in positive pieces; an exponent times the first is exact.
+  static constexpr float ln2[] = {
+      0x1.62e4p-1F, 0x1.7f7d1cp-20F,
+  };
+
+  /// log10(2), likewise.
+  static constexpr float log10_2[] = {
+      0x1.344p-2F, 0x1.3509f6p-18F,
+  };
+
+  /// 2 / 3.
+  static constexpr float two_thirds[] = {
+      0x1.555556p-1F, -0x1.555556p-26F,
+  };
+
+  /// pi / 2.
+  static constexpr float half_pi[] = {
+      0x1.921fb6p+0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F,
+  };
+
+  /// pi / 2; an integer of quadrant_bits times any piece but the last is exact.
+  static constexpr float half_pi_short[] = {
+      0x1.922p+0F, -0x1.2aep-18F, -0x1.deap-31F, 0x1.184698p-44F,
+  };
+
+  /// exp(r) = 1 + r + r^2 P(r); error 0.23.
+  static constexpr float exp[] = {
+      0x1.6b71c4p-10F, 0x1.1227cap-7F, 0x1.555718p-5F, 0x1.5554bp-3F,
+      0x1.fffffep-2F,
+  };
+
+  /// log(1 + f) = f + f^2 P(f); error 0.51.
+  static constexpr float log[] = {
+      0x1.65fbccp-4F, -0x1.25167ep-3F, 0x1.3182d2p-3F, -0x1.535a0ep-3F,
+      0x1.98d2b2p-3F, -0x1.0004bp-2F, 0x1.5556f4p-2F, -0x1.fffffap-2F,
+  };
+
+  /// log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2); error 0.02.
+  static constexpr float pow_log[] = {
+      0x1.dfa076p-3F, 0x1.245282p-2F, 0x1.999ap-2F,
+  };
+
+  /// sin(r) = r + r^3 P(r^2); error 0.07.
+  static constexpr float sin[] = {
+      -0x1.9919dp-13F, 0x1.1106c2p-7F, -0x1.555544p-3F,
+  };
+
+  /// cos(r) = 1 + r^2 P(r^2); error 0.00.
+  static constexpr float cos[] = {
+      0x1.999f4p-16F, -0x1.6c0b12p-10F, 0x1.555548p-5F, -0x1p-1F,
+  };
+
+  /// asin(x) = x + x^3 P(x^2); error 0.08.
+  static constexpr float asin[] = {
+      0x1.5959aap-5F, 0x1.8c415ap-6F, 0x1.747b72p-5F, 0x1.330206p-4F,
+      0x1.5555c8p-3F,
+  };
+
+  /// atan(x) = x + x^3 P(x^2); error 0.28.
+  static constexpr float atan[] = {
+      0x1.7ec274p-9F, -0x1.0c243p-6F, 0x1.61f768p-5F, -0x1.3553f6p-4F,
+      0x1.b4dfdcp-4F, -0x1.230abp-3F, 0x1.9978eep-3F, -0x1.5554dcp-2F,
+  };
+
+  /// erf(x) = x + x P(x^2); error 0.68.
+  static constexpr float erf_near[] = {
+      -0x1.273ce8p-11F, 0x1.4245bp-8F, -0x1.b5a302p-6F, 0x1.ce0936p-4F,
+      -0x1.812674p-2F, 0x1.06eba2p-3F,
+  };
+
+  /// erf(x) = 1 - 2^P(x - 1); error 0.40.
+  static constexpr float erf_far[] = {
+      -0x1.b63dc6p-10F, 0x1.abec92p-7F, -0x1.e5305cp-5F, -0x1.376cbap+0F,
+      -0x1.e752d2p+1F, -0x1.558eaep+1F,
+  };
+
+  /// (1 + 2 x) exp(x^2) erfc(x) = 1 + u P(2 u - 1), u = x / (x + erfc_pivot); error 0.34.
+  static constexpr float erfc[] = {
+      -0x1.9dceacp-11F, -0x1.b0b488p-10F, 0x1.180acap-8F, 0x1.a90f0ap-7F,
+      -0x1.dca79ep-6F, -0x1.44daaap-4F, 0x1.a1330ap-2F, -0x1.7a9dcp-1F,
+      0x1.1ba03ap-1F,
+  };
+};
+
+template <>
+struct Coefficients<double> {
+  static constexpr int quadrant_bits = 20;
+  static constexpr double erf_limit = 6;
+  static constexpr double erfc_limit = 27.5;
+  static constexpr double erfc_pivot = 4;
+
+  /// log(2), in positive pieces; an exponent times the first is exact.
+  static constexpr double ln2[] = {
+      0x1.62e42fefa38p-1, 0x1.ef35793c7673p-45,
+  };
+
+  /// log10(2), likewise.
+  static constexpr double log10_2[] = {
+      0x1.34413509f78p-2, 0x1.fef311f12b358p-46,
+  };
+
+  /// 2 / 3.
+  static constexpr double two_thirds[] = {
+      0x1.5555555555555p-1, 0x1.5555555555555p-55,
+  };
+
+  /// pi / 2.
+  static constexpr double half_pi[] = {
+      0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110,
+  };
+
+  /// pi / 2; an integer of quadrant_bits times any piece but the last is exact.
+  static constexpr double half_pi_short[] = {
+      0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104,
+  };
+
+  /// exp(r) = 1 + r + r^2 P(r); error 0.17.
+  static constexpr double exp[] = {
+      0x1.ae872ec9d4397p-26, 0x1.28a2e8339d592p-22, 0x1.71de776d09e44p-19, 0x1.a019a6541ad7cp-16,
+      0x1.a01a017c22b76p-13, 0x1.6c16c17f43998p-10, 0x1.1111111117c0dp-7, 0x1.55555555520d9p-5,
+      0x1.555555555553ep-3, 0x1.0000000000005p-1,
+  };
+
+  /// log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2); error 0.01.
+  static constexpr double log[] = {
+      0x1.2f03596df4524p-3, 0x1.39a1f266c0a54p-3, 0x1.74663c8f33851p-3, 0x1.c71c521609cd5p-3,
+      0x1.24924941df6edp-2, 0x1.999999997ff32p-2, 0x1.5555555555592p-1,
+  };
+
+  /// log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2); error 0.10.
+  static constexpr double pow_log[] = {
+      0x1.0e424a3844ba7p-3, 0x1.0f7ff37fcc166p-3, 0x1.3b1eeba770a8ep-3, 0x1.745ce9e54294fp-3,
+      0x1.c71c722d61d4cp-3, 0x1.2492492457d8p-2, 0x1.9999999999b3p-2,
+  };
+
+  /// sin(r) = r + r^3 P(r^2); error 0.04.
+  static constexpr double sin[] = {
+      0x1.5d777e9de0434p-33, -0x1.ae5e078edd438p-26, 0x1.71de34fefd156p-19, -0x1.a01a019b865cbp-13,
+      0x1.111111110f41cp-7, -0x1.5555555555546p-3,
+  };
+
+  /// cos(r) = 1 + r^2 P(r^2); error 0.00.
+  static constexpr double cos[] = {
+      -0x1.8f8494bf473dp-37, 0x1.1ee998f94df41p-29, -0x1.27e4f78cb5461p-22, 0x1.a01a019bfead4p-16,
+      -0x1.6c16c16c14a05p-10, 0x1.5555555555548p-5, -0x1p-1,
+  };
+
+  /// asin(x) = x + x^3 P(x^2); error 0.13.
+  static constexpr double asin[] = {
+      0x1.056762da7f77bp-5, -0x1.09c0caee40b05p-6, 0x1.3fe86cc2811b3p-6, 0x1.abe2225fb22dbp-8,
+      0x1.8ec0b31d11f44p-7, 0x1.c6fe202361c1ep-7, 0x1.1c6bdc8d810f5p-6, 0x1.6e89f49d15029p-6,
+      0x1.f1c72c34c5448p-6, 0x1.6db6db4288b7p-5, 0x1.333333336e67cp-4, 0x1.5555555555391p-3,
+  };
+
+  /// atan(x) = x + x^3 P(x^2); error 0.25.
+  static constexpr double atan[] = {
+      -0x1.53e1ee7233632p-16, 0x1.d3b6983df5c3dp-13, -0x1.3127dcee9567ap-10, 0x1.f969afca5e495p-9,
+      -0x1.2cf60ef928b51p-7, 0x1.162b6033eb8a5p-6, -0x1.a725d8970f0dcp-6, 0x1.171590dd0d84cp-5,
+      -0x1.4f44f9b090ca4p-5, 0x1.7ee3e5b11f813p-5, -0x1.ad32b531b3d44p-5, 0x1.e1781608c3033p-5,
+      -0x1.11089ce9dbb15p-4, 0x1.3b12b2e601d6ep-4, -0x1.745d0230ce626p-4, 0x1.c71c709e17a3bp-4,
+      -0x1.2492491fa20ep-3, 0x1.999999998411p-3, -0x1.555555555544cp-2,
+  };
+
+  /// erf(x) = x + x P(x^2); error 0.12.
+  static constexpr double erf_near[] = {
+      -0x1.ab13621f2d47p-31, 0x1.d6e30f4fb76c3p-27, -0x1.5bfe582a656bdp-23, 0x1.b97e3f3fbc774p-20,
+      -0x1.f4ca1fce4b7c7p-17, 0x1.f9a2b74d2c3a1p-14, -0x1.c02db0144bc33p-11, 0x1.565bccf7e093dp-8,
+      -0x1.b82ce311edfd2p-6, 0x1.ce2f21a0408cfp-4, -0x1.812746b0379b2p-2, 0x1.06eba8214db68p-3,
+  };
+
+  /// erf(x) = 1 - 2^P(x - 1); error 0.41.
+  static constexpr double erf_far[] = {
+      0x1.be77e653e1b56p-36, -0x1.2293dda10cf8fp-31, 0x1.406cf604b2ef4p-28, -0x1.5b2c9996e90d6p-26,
+      0x1.a1d3dc2ffb794p-27, 0x1.ca59d9a9bb054p-22, -0x1.b468536cb43e6p-19, 0x1.d9f1e66e478abp-17,
+      -0x1.4a312502c85afp-15, 0x1.3ec408d40bd12p-15, 0x1.66fbb003be655p-12, -0x1.7603ab6dcc937p-9,
+      0x1.da576247553e2p-7, -0x1.eb31367bb1eb9p-5, -0x1.37627e9b6127ep+0, -0x1.e75328fe78bbcp+1,
+      -0x1.558eada6637f3p+1,
+  };
+
+  /// (1 + 2 x) exp(x^2) erfc(x) = 1 + u P(2 u - 1), u = x / (x + erfc_pivot); error 0.40.
+  static constexpr double erfc[] = {
+      -0x1.1e9fc9c9ec25dp-26, 0x1.b3aa86f9f76bfp-31, 0x1.b23d2d4aa1f9bp-23, -0x1.8c5518302f82bp-24,
+      -0x1.9f9f692d153dap-20, 0x1.241eed50f814cp-19, 0x1.3620314e79664p-17, -0x1.0a03bf225ea1p-15,
+      -0x1.1eb791a2fe6dbp-16, 0x1.4dce72abd3505p-12, -0x1.77d69347cc94ep-11, -0x1.a2bef59bc628bp-11,
+      0x1.63f260ec40e12p-7, -0x1.625ed08c91496p-5, 0x1.e1a956412f0cdp-4, -0x1.00428c9003584p-2,
+      0x1.c0398cb6f79d1p-2, -0x1.47938f4c72ab4p-1, 0x1.8d4ecb405c50dp-1, -0x1.7d8f1c452475p-1,
+      0x1.dd2c8b74febf8p-2,
+  };
+};
+
+// clang-format on
+
+}  // namespace tensorkit::math::detail

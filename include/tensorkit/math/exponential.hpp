@@ -1,0 +1,93 @@
+#pragma once
+
+// Exponentials of packs: exp(x) = 2^n exp(r), with n whole and |r| at most log(2) / 2.
+
+#include "tensorkit/math/approximation.hpp"
+#include "tensorkit/math/basic.hpp"
+#include "tensorkit/math/traits.hpp"
+
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
+
+namespace tensorkit::math {
+namespace detail {
+
+inline constexpr double log2_e = 1.4426950408889634;
+inline constexpr double ln_2 = 0.6931471805599453;
+
+/// Past this magnitude, exp and exp2 are zero or infinite; up to it, n is a valid `Exponent`.
+template <class V>
+V exp_limit() {
+  return by_precision<V>(160, 1100);
+}
+
+template <class V>
+V clamp_for_exp(const V& x) {
+  return at_most(at_least(x, -exp_limit<V>()), exp_limit<V>());
+}
+
+/// x - n log(2).
+template <class V>
+V exp_remainder(const V& x, const V& n) {
+  return fma(n, -Table<V>::ln2[1], hidden(fma(n, -Table<V>::ln2[0], x)));
+}
+
+template <class V>
+V reduced_exp(const V& r) {
+  return fma(fma(polynomial(r, Table<V>::exp), r, 1), r, 1);
+}
+
+template <class V>
+V reduced_expm1(const V& r) {
+  return fma(polynomial(r, Table<V>::exp), r * r, r);
+}
+
+/// exp(x) * 2^Shift, for x within `exp_limit`.
+template <int Shift, class V>
+V scaled_exp(const V& x) {
+  const auto n = Exponent<V, Shift>::nearest_product(x, log2_e);
+  return scale(reduced_exp(exp_remainder(x, n.value)), n);
+}
+
+/// expm1(x) * 2^Shift, where 2^(n + Shift) is normal. A negative shift puts off overflow.
+template <int Shift, class V>
+V scaled_expm1(const V& x) {
+  const auto n = NormalExponent<V, Shift>::nearest_product(x, log2_e);
+  const V power = power_of_two(n);
+  return fma(reduced_expm1(exp_remainder(x, n.value)), power, hidden(power - (1.0 / (1 << -Shift))));
+}
+
+/// `x` where it is too small for a function of slope 1 to change, otherwise `result`. Keeps -0 and
+/// the last bits of subnormals.
+template <class V>
+V unless_tiny(const V& x, const V& result) {
+  return select(abs(x) < 0x1p-60, x, result);
+}
+
+}  // namespace detail
+
+template <FloatingPack V>
+V exp(const V& x) {
+  return detail::scaled_exp<0>(detail::clamp_for_exp(x));
+}
+
+template <FloatingPack V>
+V exp2(const V& x) {
+  const V clamped = detail::clamp_for_exp(x);
+  const auto n = detail::Exponent<V>::nearest(clamped);
+  return detail::scale(detail::reduced_exp((clamped - n.value) * detail::ln_2), n);
+}
+
+template <FloatingPack V>
+V expm1(const V& x) {
+  // The result is -1 below the first bound and infinite above the second.
+  const V clamped = detail::at_most(detail::at_least(x, -40), detail::by_precision<V>(88.9, 709.9));
+  return detail::unless_tiny(x, detail::scaled_expm1<-1>(clamped) * 2);
+}
+
+}  // namespace tensorkit::math
+
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif

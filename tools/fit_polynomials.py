@@ -1,0 +1,233 @@
+#!/usr/bin/env python3
+"""Fits the polynomials of the vector math and prints include/tensorkit/math/coefficients.hpp.
+
+Needs mpmath. Each polynomial gets the fewest terms that meet its tolerance.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import mpmath as mp  # type: ignore[import-untyped]
+
+Real: TypeAlias = Any  # mpmath has no type annotations.
+
+NODES = 200  # Even, so that no node falls on a removable singularity in the middle of an interval.
+REWEIGHTINGS = 15
+MAX_TERMS = 32
+
+
+@dataclass(frozen=True)
+class Format:
+    """A floating-point type and the choices that depend on it."""
+
+    name: str
+    precision: int
+    suffix: str
+    exponent_bits: int
+    quadrant_bits: int
+    erf_limit: int
+    erfc_limit: float
+    erfc_pivot: int
+
+
+FORMATS = (
+    Format("float", 24, "F", exponent_bits=8, quadrant_bits=12, erf_limit=4, erfc_limit=10.5, erfc_pivot=2),
+    Format("double", 53, "", exponent_bits=11, quadrant_bits=20, erf_limit=6, erfc_limit=27.5, erfc_pivot=4),
+)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A polynomial P to find.
+
+    `sample` takes a point of `interval` to P's argument, P's ideal value, and the factor that turns an
+    error in P into a relative error of the result. `tolerance` bounds that, in units of 2^-precision.
+    """
+
+    name: str
+    formula: str
+    interval: tuple[Real, Real]
+    sample: Callable[[Real], tuple[Real, Real, Real]]
+    tolerance: float = 0.4
+
+
+def rounded(value: Real, bits: int, direction: str = "n") -> Real:
+    """Rounds to `bits` significant bits: to nearest ("n") or down ("d")."""
+    return mp.fadd(value, 0, prec=bits, rounding=direction)
+
+
+def split(value: Real, *widths: int, direction: str = "n") -> list[Real]:
+    """Returns pieces of the given numbers of bits whose sum is close to `value`."""
+    pieces: list[Real] = []
+    for width in widths:
+        pieces.append(rounded(value - mp.fsum(pieces), width, direction))
+    return pieces
+
+
+def fit(problem: Problem, terms: int, precision: int) -> tuple[list[Real], Real]:
+    """Returns coefficients, highest first, and their largest error in units of 2^-precision.
+
+    Lawson's reweighting drives least squares towards the minimax fit. Coefficients are rounded from
+    the lowest up, so that the later ones make up for the rounding of the earlier.
+    """
+    low, high = problem.interval
+    nodes = (low + (high - low) * (1 + mp.cospi(mp.mpf(2 * i + 1) / (2 * NODES))) / 2 for i in range(NODES))
+    xs, ys, scales = zip(*map(problem.sample, nodes), strict=True)
+    powers = [[x**k for x in xs] for k in range(2 * terms)]
+
+    def solve(weights: list[Real], fixed: list[Real]) -> list[Real]:
+        free = range(len(fixed), terms)
+        moments = [mp.fdot(weights, row) for row in powers]
+        rest = [w * (y - mp.polyval(fixed[::-1], x)) for w, x, y in zip(weights, xs, ys, strict=True)]
+        gram = mp.matrix([[moments[i + j] for j in free] for i in free])
+        return list(mp.lu_solve(gram, mp.matrix([mp.fdot(rest, powers[i]) for i in free])))
+
+    def errors(coefficients: list[Real]) -> list[Real]:
+        return [abs(s * (mp.polyval(coefficients[::-1], x) - y)) for x, y, s in zip(xs, ys, scales, strict=True)]
+
+    weights = [s * s for s in scales]
+    for _ in range(REWEIGHTINGS):
+        residuals = errors(solve(weights, []))
+        worst = max(residuals)
+        if worst * 2**precision > 10 * problem.tolerance:
+            return [], mp.inf  # Reweighting never gains this much.
+        weights = [w * r / worst for w, r in zip(weights, residuals, strict=True)]
+
+    fixed: list[Real] = []
+    while len(fixed) < terms:
+        fixed.append(rounded(solve(weights, fixed)[0], precision))
+    return fixed[::-1], max(errors(fixed)) * 2**precision
+
+
+def shortest_fit(problem: Problem, precision: int) -> tuple[list[Real], Real]:
+    """Returns the first fit that meets the problem's tolerance."""
+    for terms in range(2, MAX_TERMS):
+        coefficients, error = fit(problem, terms, precision)
+        if error <= problem.tolerance:
+            return coefficients, error
+    message = f"{problem.name}: no polynomial of fewer than {MAX_TERMS} terms meets the tolerance"
+    raise ValueError(message)
+
+
+def odd(function: Callable[[Real], Real]) -> Callable[[Real], tuple[Real, Real, Real]]:
+    """Samples P in function(x) = x + x^3 P(x^2)."""
+    return lambda x: (x * x, (function(x) - x) / x**3, x**3 / function(x))
+
+
+def problems(fmt: Format) -> Iterator[Problem]:
+    """Yields the polynomials that the given type needs."""
+    # Reduced arguments overshoot their ideal intervals a little, because the quotient is rounded.
+    half_ln2 = mp.ln2 / 2 + 0.0005
+    quarter_pi = mp.pi / 4 + 0.01
+    root2 = mp.sqrt(2)
+    ratio = (root2 - 1) / (root2 + 1)
+
+    def exp(r: Real) -> tuple[Real, Real, Real]:
+        return r, (mp.expm1(r) - r) / r**2, r**2 / mp.expm1(r)
+
+    def log(f: Real) -> tuple[Real, Real, Real]:
+        return f, (mp.log1p(f) - f) / f**2, f**2 / mp.log1p(f)
+
+    def log_ratio(s: Real) -> tuple[Real, Real, Real]:
+        return s * s, 2 * (mp.atanh(s) - s) / s**3, s**2 / 2
+
+    def pow_log(s: Real) -> tuple[Real, Real, Real]:
+        # The exponential magnifies the logarithm's error by up to the size of its argument.
+        return s * s, 2 * (mp.atanh(s) - s - s**3 / 3) / s**5, s**4 / 2 * 2 ** (fmt.exponent_bits - 1)
+
+    def cos(r: Real) -> tuple[Real, Real, Real]:
+        return r * r, (mp.cos(r) - 1) / r**2, r**2 / mp.cos(r)
+
+    def erf_near(x: Real) -> tuple[Real, Real, Real]:
+        return x * x, mp.erf(x) / x - 1, x / mp.erf(x)
+
+    def erf_far(x: Real) -> tuple[Real, Real, Real]:
+        # The floor keeps the fit close enough at the far end for the result to round to 1.
+        return x - 1, mp.log(mp.erfc(x), 2), max(mp.erfc(x), mp.ldexp(4, -fmt.precision))
+
+    def erfc(u: Real) -> tuple[Real, Real, Real]:
+        x = fmt.erfc_pivot * u / (1 - u)
+        scaled = (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+        return 2 * u - 1, (scaled - 1) / u, u / scaled
+
+    yield Problem("exp", "exp(r) = 1 + r + r^2 P(r)", (-half_ln2, half_ln2), exp)
+    if fmt.name == "float":
+        yield Problem("log", "log(1 + f) = f + f^2 P(f)", (1 / root2 - 1, root2 - 1), log, 0.6)
+    else:
+        yield Problem("log", "log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2)", (0, ratio), log_ratio)
+    yield Problem("pow_log", "log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2)", (0, ratio), pow_log)
+    yield Problem("sin", "sin(r) = r + r^3 P(r^2)", (0, quarter_pi), odd(mp.sin), 0.2)
+    yield Problem("cos", "cos(r) = 1 + r^2 P(r^2)", (0, quarter_pi), cos, 0.2)
+    yield Problem("asin", "asin(x) = x + x^3 P(x^2)", (0, 0.5), odd(mp.asin))
+    yield Problem("atan", "atan(x) = x + x^3 P(x^2)", (0, 1), odd(mp.atan))
+    yield Problem("erf_near", "erf(x) = x + x P(x^2)", (0, 1), erf_near, 0.8)
+    yield Problem("erf_far", "erf(x) = 1 - 2^P(x - 1)", (1, fmt.erf_limit), erf_far, 0.8)
+    yield Problem(
+        "erfc",
+        "(1 + 2 x) exp(x^2) erfc(x) = 1 + u P(2 u - 1), u = x / (x + erfc_pivot)",
+        (0, fmt.erfc_limit / (fmt.erfc_limit + fmt.erfc_pivot)),
+        erfc,
+    )
+
+
+def constants(fmt: Format) -> Iterator[tuple[str, str, list[Real]]]:
+    """Yields the name, description and pieces of each constant that needs more than one word."""
+    full = fmt.precision
+    short = full - fmt.exponent_bits
+    piece = full - fmt.quadrant_bits
+    yield (
+        "ln2",
+        "log(2), in positive pieces; an exponent times the first is exact",
+        split(mp.ln2, short, full, direction="d"),
+    )
+    yield "log10_2", "log10(2), likewise", split(mp.log10(2), short, full, direction="d")
+    yield "two_thirds", "2 / 3", split(mp.mpf(2) / 3, full, full)
+    yield "half_pi", "pi / 2", split(mp.pi / 2, full, full, full)
+    yield (
+        "half_pi_short",
+        "pi / 2; an integer of quadrant_bits times any piece but the last is exact",
+        split(mp.pi / 2, piece, piece, piece, full),
+    )
+
+
+def array(fmt: Format, name: str, comment: str, values: list[Real]) -> Iterator[str]:
+    """Yields the lines of one C++ array."""
+    literals = []
+    for value in values:
+        digits, exponent = float(value).hex().split("p")
+        literals.append(f"{digits.rstrip('0').rstrip('.')}p{exponent}{fmt.suffix},")
+    yield ""
+    yield f"  /// {comment}."
+    yield f"  static constexpr {fmt.name} {name}[] = {{"
+    for start in range(0, len(literals), 4):
+        yield "      " + " ".join(literals[start : start + 4])
+    yield "  };"
+
+
+def header() -> Iterator[str]:
+    """Yields the lines of the header."""
+    yield "#pragma once\n"
+    yield "// Written by tools/fit_polynomials.py; do not edit. Polynomials start at their highest power. Their"
+    yield "// errors are relative to the function's result, in units of half the type's epsilon.\n"
+    yield "namespace tensorkit::math::detail {\n"
+    yield "template <class T>\nstruct Coefficients;\n"
+    yield "// clang-format off"
+    for fmt in FORMATS:
+        yield f"template <>\nstruct Coefficients<{fmt.name}> {{"
+        yield f"  static constexpr int quadrant_bits = {fmt.quadrant_bits};"
+        for name in ("erf_limit", "erfc_limit", "erfc_pivot"):
+            yield f"  static constexpr double {name} = {getattr(fmt, name)};"
+        for name, comment, pieces in constants(fmt):
+            yield from array(fmt, name, comment, pieces)
+        for problem in problems(fmt):
+            coefficients, error = shortest_fit(problem, fmt.precision)
+            yield from array(fmt, problem.name, f"{problem.formula}; error {float(error):.2f}", coefficients)
+        yield "};\n"
+    yield "// clang-format on\n"
+    yield "}  // namespace tensorkit::math::detail"
+
+
+if __name__ == "__main__":
+    mp.mp.dps = 120  # The normal equations square an already poor condition number.
+    print("\n".join(header()))
