@@ -139,12 +139,10 @@ def problems(fmt: Format) -> Iterator[Problem]:
     def cos(r: Real) -> tuple[Real, Real, Real]:
         return r * r, (mp.cos(r) - 1) / r**2, r**2 / mp.cos(r)
 
-    def erf_near(x: Real) -> tuple[Real, Real, Real]:
-        return x * x, mp.erf(x) / x - 1, x / mp.erf(x)
-
-    def erf_far(x: Real) -> tuple[Real, Real, Real]:
+    def erf(x: Real) -> tuple[Real, Real, Real]:
         # The floor keeps the fit close enough at the far end for the result to round to 1.
-        return x - 1, mp.log(mp.erfc(x), 2), max(mp.erfc(x), mp.ldexp(4, -fmt.precision))
+        weight = max(mp.erfc(x), mp.ldexp(4, -fmt.precision)) * x / mp.erf(x)
+        return x, mp.log(mp.erfc(x)) / x + 1, weight
 
     def erfc(u: Real) -> tuple[Real, Real, Real]:
         x = fmt.erfc_pivot * u / (1 - u)
@@ -161,8 +159,7 @@ def problems(fmt: Format) -> Iterator[Problem]:
     yield Problem("cos", "cos(r) = 1 + r^2 P(r^2)", (0, quarter_pi), cos, 0.2)
     yield Problem("asin", "asin(x) = x + x^3 P(x^2)", (0, 0.5), odd(mp.asin))
     yield Problem("atan", "atan(x) = x + x^3 P(x^2)", (0, 1), odd(mp.atan))
-    yield Problem("erf_near", "erf(x) = x + x P(x^2)", (0, 1), erf_near, 0.8)
-    yield Problem("erf_far", "erf(x) = 1 - 2^P(x - 1)", (1, fmt.erf_limit), erf_far, 0.8)
+    yield Problem("erf", "log(1 - erf(x)) = x P(x) - x", (0, fmt.erf_limit), erf, 0.8)
     yield Problem(
         "erfc",
         "(1 + 2 x) exp(x^2) erfc(x) = 1 + u P(2 u - 1), u = x / (x + erfc_pivot)",

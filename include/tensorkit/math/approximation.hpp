@@ -39,17 +39,28 @@ bool rarely_any(const M& mask) {
   return __builtin_expect(static_cast<long>(any(mask)), 0) != 0;
 }
 
-template <class V, std::size_t... I>
-V horner(const V& x, const Scalar<V>* coefficients, std::index_sequence<I...> /*steps*/) {
-  V result(coefficients[0]);
-  ((result = fma(result, x, V(coefficients[I + 1]))), ...);
+/// Horner's rule from `start`, over every `Stride`-th coefficient.
+template <std::size_t Stride, class V, std::size_t... I>
+V horner(const V& start, const V& x, const Scalar<V>* coefficients, std::index_sequence<I...> /*steps*/) {
+  V result = start;
+  ((result = fma(result, x, V(coefficients[I * Stride]))), ...);
   return result;
 }
 
-/// The polynomial with these coefficients, highest power first.
+/// The polynomial with coefficients `c`, highest power first.
 template <class V, std::size_t N>
-V polynomial(const V& x, const Scalar<V> (&coefficients)[N]) {
-  return horner(x, coefficients, std::make_index_sequence<N - 1>{});
+V polynomial(const V& x, const Scalar<V> (&c)[N]) {
+  if constexpr (N < 8) {
+    return horner<1>(V(c[0]), x, c + 1, std::make_index_sequence<N - 1>{});
+  } else {
+    // One long chain would wait on its own latency, so the higher terms form two. The lowest, which
+    // decide the rounding error, stay in order.
+    constexpr std::size_t pairs = (N - 2) / 2;
+    const V square = x * x;
+    const V odd = horner<2>(V(c[0]), square, c + 2, std::make_index_sequence<pairs - 1>{});
+    const V even = horner<2>(V(c[1]), square, c + 3, std::make_index_sequence<pairs - 1>{});
+    return horner<1>(fma(odd, x, even), x, c + (2 * pairs), std::make_index_sequence<N - (2 * pairs)>{});
+  }
 }
 
 /// A number with twice the precision, as an unevaluated sum.

@@ -158,7 +158,7 @@ Mask<V> signbit(const V& x) {
 template <Packed V>
 Mask<V> isnan(const V& x) {
   if constexpr (FloatingPack<V>) {
-    return x != x;  // NOLINT(misc-redundant-expression)
+    return x != x;
   } else {
     return false;
   }

@@ -80,16 +80,10 @@ struct Coefficients<float> {
       0x1.b4dfdcp-4F, -0x1.230abp-3F, 0x1.9978eep-3F, -0x1.5554dcp-2F,
   };
 
-  /// erf(x) = x + x P(x^2); error 0.68.
-  static constexpr float erf_near[] = {
-      -0x1.273ce8p-11F, 0x1.4245bp-8F, -0x1.b5a302p-6F, 0x1.ce0936p-4F,
-      -0x1.812674p-2F, 0x1.06eba2p-3F,
-  };
-
-  /// erf(x) = 1 - 2^P(x - 1); error 0.40.
-  static constexpr float erf_far[] = {
-      -0x1.b63dc6p-10F, 0x1.abec92p-7F, -0x1.e5305cp-5F, -0x1.376cbap+0F,
-      -0x1.e752d2p+1F, -0x1.558eaep+1F,
+  /// log(1 - erf(x)) = x P(x) - x; error 0.65.
+  static constexpr float erf[] = {
+      -0x1.54f264p-15F, 0x1.8eff1ep-12F, -0x1.47c2b4p-10F, -0x1.b3c9bep-13F,
+      0x1.3c97aap-6F, -0x1.a52152p-4F, -0x1.45f296p-1F, -0x1.06ebaep-3F,
   };
 
   /// (1 + 2 x) exp(x^2) erfc(x) = 1 + u P(2 u - 1), u = x / (x + erfc_pivot); error 0.34.
@@ -179,20 +173,14 @@ struct Coefficients<double> {
       -0x1.2492491fa20ep-3, 0x1.999999998411p-3, -0x1.555555555544cp-2,
   };
 
-  /// erf(x) = x + x P(x^2); error 0.12.
-  static constexpr double erf_near[] = {
-      -0x1.ab13621f2d47p-31, 0x1.d6e30f4fb76c3p-27, -0x1.5bfe582a656bdp-23, 0x1.b97e3f3fbc774p-20,
-      -0x1.f4ca1fce4b7c7p-17, 0x1.f9a2b74d2c3a1p-14, -0x1.c02db0144bc33p-11, 0x1.565bccf7e093dp-8,
-      -0x1.b82ce311edfd2p-6, 0x1.ce2f21a0408cfp-4, -0x1.812746b0379b2p-2, 0x1.06eba8214db68p-3,
-  };
-
-  /// erf(x) = 1 - 2^P(x - 1); error 0.41.
-  static constexpr double erf_far[] = {
-      0x1.be77e653e1b56p-36, -0x1.2293dda10cf8fp-31, 0x1.406cf604b2ef4p-28, -0x1.5b2c9996e90d6p-26,
-      0x1.a1d3dc2ffb794p-27, 0x1.ca59d9a9bb054p-22, -0x1.b468536cb43e6p-19, 0x1.d9f1e66e478abp-17,
-      -0x1.4a312502c85afp-15, 0x1.3ec408d40bd12p-15, 0x1.66fbb003be655p-12, -0x1.7603ab6dcc937p-9,
-      0x1.da576247553e2p-7, -0x1.eb31367bb1eb9p-5, -0x1.37627e9b6127ep+0, -0x1.e75328fe78bbcp+1,
-      -0x1.558eada6637f3p+1,
+  /// log(1 - erf(x)) = x P(x) - x; error 0.76.
+  static constexpr double erf[] = {
+      -0x1.66af4c56f466cp-47, 0x1.c85f5e1aede66p-42, -0x1.07867bebcf071p-37, 0x1.69b17d81de738p-34,
+      -0x1.40b4a0560e28ep-31, 0x1.692eba8bf4251p-29, -0x1.84968ebcc6e59p-28, -0x1.01ea2e4bd67b8p-26,
+      0x1.989c4428edacep-23, -0x1.daf8d67e45456p-21, 0x1.4c66585d01973p-19, -0x1.e5e65e48e85ap-19,
+      -0x1.705317c8c709ap-19, 0x1.eb57dce5d335p-16, -0x1.0d90e09a15da9p-14, -0x1.b399101a38p-16,
+      0x1.35688162a0351p-11, -0x1.bca6cc357363ap-10, 0x1.b6b6dfcc49ea9p-13, 0x1.396685868c77p-6,
+      -0x1.a4f4e2a18e942p-4, -0x1.45f306dc9c9c2p-1, -0x1.06eba8214db65p-3,
   };
 
   /// (1 + 2 x) exp(x^2) erfc(x) = 1 + u P(2 u - 1), u = x / (x + erfc_pivot); error 0.40.

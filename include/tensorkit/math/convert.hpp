@@ -32,7 +32,7 @@ template <class U, class T, class A>
 Pack<U, A> saturate(const Pack<T, A>& x) {
   using V = Pack<T, A>;
   using Ops = typename V::Instructions;
-  const V number = (x == x).select(x, V(0));  // NOLINT(misc-redundant-expression)
+  const V number = (x == x).select(x, V(0));
   const V floored = Ops::greater(number, V(lowest<U>));
   if constexpr (sizeof(U) < sizeof(T)) {
     // T holds both ends of U's range exactly.

@@ -17,11 +17,7 @@ template <FloatingPack V>
 V erf(const V& x) {
   using Table = detail::Table<V>;
   const V a = detail::at_most(abs(x), Table::erf_limit);
-  const V near = fma(detail::polynomial(a * a, Table::erf_near), a, a);
-  const V exponent = detail::polynomial(a - 1, Table::erf_far);
-  const auto n = detail::NormalExponent<V>::nearest(exponent);
-  const V far = fma(detail::reduced_exp((exponent - n.value) * detail::ln_2), -detail::power_of_two(n), 1);
-  return detail::flip_sign(select(a > 1, far, near), detail::sign_of(x));
+  return copysign(detail::short_expm1(fma(detail::polynomial(a, Table::erf), a, -a)), x);
 }
 
 template <FloatingPack V>

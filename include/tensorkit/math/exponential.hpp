@@ -58,6 +58,15 @@ V scaled_expm1(const V& x) {
   return fma(reduced_expm1(exp_remainder(x, n.value)), power, hidden(power - (1.0 / (1 << -Shift))));
 }
 
+/// expm1(x) where 2^n is normal. Takes log(2) in one piece, so its error grows with n: it is for
+/// functions that level off faster than that.
+template <class V>
+V short_expm1(const V& x) {
+  const auto n = NormalExponent<V>::nearest_product(x, log2_e);
+  const V power = power_of_two(n);
+  return fma(reduced_expm1(fma(n.value, -ln_2, x)), power, hidden(power - 1));
+}
+
 /// `x` where it is too small for a function of slope 1 to change, otherwise `result`. Keeps -0 and
 /// the last bits of subnormals.
 template <class V>

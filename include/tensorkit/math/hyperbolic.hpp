@@ -42,11 +42,7 @@ template <FloatingPack V>
 V tanh(const V& x) {
   // With t = expm1(2 |x|), the result is t / (t + 2), which rounds to 1 beyond the bound.
   const V a = detail::at_most(abs(x), 20);
-  const V doubled = a + a;
-  const auto n = detail::NormalExponent<V>::nearest_product(a, 2 * detail::log2_e);
-  const V power = detail::power_of_two(n);
-  // One piece of log(2) is enough, since the result flattens faster than the error grows with n.
-  const V t = fma(detail::reduced_expm1(fma(n.value, -detail::ln_2, doubled)), power, detail::hidden(power - 1));
+  const V t = detail::short_expm1(a + a);
   return detail::flip_sign(t / (t + 2), detail::sign_of(x));
 }
 

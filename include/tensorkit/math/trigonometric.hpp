@@ -7,6 +7,20 @@
 #include "tensorkit/math/scalar.hpp"
 #include "tensorkit/math/traits.hpp"
 
+namespace tensorkit::math::detail {
+
+/// Replaces the results of the arguments beyond `limit` with those of `exact`.
+template <class T>
+[[gnu::cold, gnu::noinline]] void redo_beyond(T limit, T (*exact)(T), const T* arguments, T* results, int count) {
+  for (int i = 0; i < count; ++i) {
+    if (abs(arguments[i]) > limit) {
+      results[i] = exact(arguments[i]);
+    }
+  }
+}
+
+}  // namespace tensorkit::math::detail
+
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
@@ -65,16 +79,11 @@ V sine_in(const Quadrant<V>& quadrant, const Bits<V>& n) {
 template <class V>
 V patch_huge(const V& x, const V& result, Scalar<V> (*exact)(Scalar<V>)) {
   if (rarely_any(abs(x) > quadrant_limit<V>())) {
-    // Indexing the packs themselves would keep them in memory on the fast path too.
     Scalar<V> arguments[V::lanes];
     Scalar<V> results[V::lanes];
     x.store(arguments);
     result.store(results);
-    for (int i = 0; i < V::lanes; ++i) {
-      if (abs(arguments[i]) > quadrant_limit<V>()[0]) {
-        results[i] = exact(arguments[i]);
-      }
-    }
+    redo_beyond(quadrant_limit<V>()[0], exact, arguments, results, V::lanes);
     return V::load(results);
   }
   return result;

@@ -56,7 +56,7 @@ struct __attribute__((packed, may_alias)) Unaligned {
 /// 0, 1, 2, ... for the longest pack of T.
 template <class T>
 struct Counting {
-  T values[64 / sizeof(T)]{};  // NOLINT(*-avoid-c-arrays)
+  T values[64 / sizeof(T)]{};
 
   constexpr Counting() {
     for (std::size_t i = 0; i < 64 / sizeof(T); ++i) {

@@ -55,7 +55,7 @@ template <class A>
 Pack<std::uint16_t, A> to_bfloat16(const Pack<float, A>& x) {
   using Ops = Instructions<typename A::InstructionSetTag>;
   const auto bits = reinterpret<std::uint32_t>(x);
-  const auto nan = x != x;  // NOLINT(misc-redundant-expression)
+  const auto nan = x != x;
   return Ops::template resize<std::uint16_t>(nan.select(bits | 0x400000, bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
 }
 

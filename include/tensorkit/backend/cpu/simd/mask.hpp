@@ -36,10 +36,10 @@ struct Pack<bool, A> {
   using Register = std::conditional_t<bits, simd::Unsigned<(count + 7) / 8>,
                                       simd::Vector<Lane, count * sizeof(Lane) < 16 ? 16 : count * sizeof(Lane)>>;
 
-  alignas(sizeof(Register)) Register data;
+  alignas(sizeof(Register)) mutable Register data;  // For `mutable` and the copy, see Pack<T, A>.
 
   Pack() = default;
-  Pack(const Pack& other) : data(other.data) {}  // NOLINT(*-use-equals-default): see Pack<T, A>.
+  Pack(const Pack& other) : data(other.data) {}
   Pack& operator=(const Pack&) = default;
   ~Pack() = default;
 
@@ -81,6 +81,7 @@ struct Pack<bool, A> {
     } else {
       Pack result;
       result.data = Instructions::template resize<Lane>(Instructions::template compare<C>(a, b)).data;
+      Instructions::hide(result.data);  // GCC would turn logic on masks into slower blends.
       return result;
     }
   }

@@ -29,12 +29,13 @@ struct Pack {
 
   using Register = simd::Vector < T, bytes<16 ? 16 : bytes>;
 
-  alignas(sizeof(Register)) Register data;
+  // `mutable` only because GCC will not keep a const struct of packs in registers otherwise.
+  alignas(sizeof(Register)) mutable Register data;
 
   Pack() = default;
   // A trivial copy would let packs be passed in registers, on which functions of different targets
   // disagree wherever they are not inlined.
-  Pack(const Pack& other) : data(other.data) {}  // NOLINT(*-use-equals-default)
+  Pack(const Pack& other) : data(other.data) {}
   Pack& operator=(const Pack&) = default;
   ~Pack() = default;
 
@@ -80,7 +81,7 @@ struct Pack {
   /// The pack whose lane i is `lane(i)`, called in order.
   template <class F>
   static Pack generate(F&& lane) {
-    T values[bytes / sizeof(T)];  // NOLINT(*-avoid-c-arrays)
+    T values[bytes / sizeof(T)];
     for (int i = 0; i < lanes; ++i) {
       values[i] = static_cast<T>(lane(i));
     }
