@@ -1,0 +1,28 @@
+# Enables CUDA for the project's own programs if there is a toolkit, and sets tensorkit_has_cuda.
+
+set(tensorkit_has_cuda OFF)
+if(TENSORKIT_USE_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(NOT TENSORKIT_USE_CUDA OR NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "tensorkit: building for the CPU only")
+  return()
+endif()
+
+# One architecture and no PTX, since each further one compiles every kernel again.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
+  if(gpus MATCHES "GPU 0")
+    set(architecture native)
+  else()
+    set(architecture 90-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architecture} CACHE STRING "CUDA architectures")
+endif()
+
+enable_language(CUDA)
+# A program with the static runtime starts on a machine that has no toolkit or driver, and uses the CPU there.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+set(tensorkit_has_cuda ON)
+message(STATUS "tensorkit: building for the CPU and for CUDA architecture ${CMAKE_CUDA_ARCHITECTURES}")

@@ -1,0 +1,36 @@
+# host/*_test.cpp   need no back end but the CPU, and are compiled once, by the C++ compiler
+# cuda/*_test.cu    test what only CUDA has
+# */*_test.cpp      are written once for the `Backend` of support/testing.hpp, and compiled for each back end
+
+file(GLOB host_sources CONFIGURE_DEPENDS host/*_test.cpp)
+file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*_test.cu)
+file(GLOB shared_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(FILTER shared_sources EXCLUDE REGEX "^(host|cuda|support)/")
+
+function(tensorkit_add_test_program name)
+  tensorkit_add_program(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE Catch2::Catch2)
+  # Not the library's own headers: precompiled, they would count as system headers and lose their warnings.
+  target_precompile_headers(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<catch2/catch_test_macros.hpp$<ANGLE-R>>")
+endfunction()
+
+tensorkit_add_test_program(tests_host ${host_sources})
+target_link_libraries(tests_host PRIVATE Catch2::Catch2WithMain tensorkit_fmt)
+add_test(NAME host COMMAND tests_host)
+
+if(shared_sources)
+  tensorkit_add_test_program(tests_cpu ${shared_sources})
+  target_link_libraries(tests_cpu PRIVATE Catch2::Catch2WithMain)
+  foreach(isa baseline avx2 avx512)
+    add_test(NAME cpu.${isa} COMMAND tests_cpu)
+    set_tests_properties(cpu.${isa} PROPERTIES ENVIRONMENT TENSORKIT_ISA=${isa})
+  endforeach()
+endif()
+
+if(tensorkit_has_cuda)
+  tensorkit_wrap_for_cuda(wrappers ${shared_sources})
+  tensorkit_add_test_program(tests_cuda support/cuda_main.cu ${cuda_sources} ${wrappers})
+  add_test(NAME cuda COMMAND tests_cuda)
+  set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77)
+endif()
