@@ -1,0 +1,47 @@
+#pragma once
+
+#include <type_traits>
+
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/half.hpp>
+#include <tensorkit/eval/evaluate.hpp>
+#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/io/file.hpp>
+#include <tensorkit/io/npy_header.hpp>
+#include <tensorkit/io/npy_values.hpp>
+#include <tensorkit/tensor/factories.hpp>
+#include <tensorkit/tensor/tensor.hpp>
+
+namespace tensorkit {
+
+/// Reads a NumPy .npy file of bools, integers or floats into a contiguous tensor on the CPU. `path` is a string or a
+/// std::filesystem::path.
+///
+/// Values are converted to T: a floating type rounds, and bool is true for all but zero. An integer type must hold
+/// each value exactly, so 300 as uint8, or 2.5 or NaN as int32, is a FileError, as is any fault in the file.
+template <Element T>
+Tensor<T> load_npy(const detail::FilePath& path) {
+  detail::InputFile file({.op = "load_npy", .path = path.string()});
+  const detail::NpyHeader header = detail::read_npy_header(file);
+  Tensor<T> result = empty<T>(header.shape);
+  detail::read_npy_values(file, header, result.data());
+  return result;
+}
+
+/// Writes a tensor or an expression on any back end as a .npy file, under exactly the name given.
+/// If that fails, it throws FileError and leaves any earlier file of that name as it was.
+template <Expression E>
+void save_npy(const detail::FilePath& path, const E& e) {
+  using T = std::remove_cv_t<typename E::value_type>;
+  static_assert(!std::is_same_v<T, bfloat16>,
+                "save_npy: bfloat16 has no .npy type; save cast<float>(x) instead, which loses nothing");
+  if constexpr (requires { e.data(); }) {
+    const auto host = e.to(Cpu{}).contiguous();
+    detail::write_npy_file({.op = "save_npy", .path = path.string()}, detail::npy_type_of<T>(), host.shape(),
+                           host.data());
+  } else {
+    save_npy(path, eval(e));
+  }
+}
+
+}  // namespace tensorkit
