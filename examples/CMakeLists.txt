@@ -1,0 +1,24 @@
+# Each NAME.cpp is a program. nvcc compiles it if there is one, and it then runs on either back end.
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  if(tensorkit_has_cuda)
+    set_source_files_properties(${source} PROPERTIES LANGUAGE CUDA)
+  endif()
+  tensorkit_add_program(${name} ${source})
+  if(TENSORKIT_BUILD_TESTS)
+    add_test(NAME example.${name} COMMAND ${name})
+  endif()
+endforeach()
+
+tensorkit_add_workflow_step(run_demo BUILD classify RUN)
+
+if(TENSORKIT_BUILD_TESTS)
+  foreach(case generated files missing truncated mismatched swapped negative_label usage)
+    add_test(NAME example.classify.${case}
+             COMMAND ${CMAKE_COMMAND} -D program=$<TARGET_FILE:classify> -D case=${case}
+                     -D folder=${CMAKE_CURRENT_BINARY_DIR}/classify_files/${case}
+                     -P ${PROJECT_SOURCE_DIR}/cmake/test_classify.cmake)
+  endforeach()
+endif()
