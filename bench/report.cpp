@@ -1,0 +1,71 @@
+#include "report.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <iomanip>
+#include <stdexcept>
+#include <utility>
+
+namespace bench {
+
+Report::Report(std::string device, std::string device_name, double copy_bytes_per_ms)
+    : device_(std::move(device)), device_name_(std::move(device_name)), copy_bytes_per_ms_(copy_bytes_per_ms) {
+  std::printf("%s, copy %.0f GB/s\n", device_name_.c_str(), copy_bytes_per_ms_ / 1e6);
+  std::printf("%-32s%7s%12s%8s\n", "workload", "MB", "ms", "share");
+}
+
+void Report::add(const Result& result) {
+  results_.push_back(result);
+  std::printf("%-32s%7.0f%12.3f%7.0f%%", result.name.c_str(), static_cast<double>(result.bytes) / 1e6, result.ms,
+              100 * share(result));
+  if (!result.error.empty()) std::printf("  FAILED: %s", result.error.c_str());
+  std::printf("\n");
+  std::fflush(stdout);
+}
+
+void Report::print_summary() const {
+  if (!all_correct()) {
+    std::printf("Some workloads FAILED.\n");
+    return;
+  }
+  double log_sum = 0;
+  int count = 0;
+  for (const Result& result : results_) {
+    // The first is bound by arithmetic, and the second repeats another row.
+    if (result.name == "nearest_centroid_f32" || result.name == "softmax_spelled_out_4096_bf16") continue;
+    log_sum += std::log(share(result));
+    ++count;
+  }
+  std::printf("All results are right.\n");
+  if (count > 1) {
+    std::printf("Geometric mean share of %d memory-bound workloads: %.0f%%\n", count, 100 * std::exp(log_sum / count));
+  }
+}
+
+void Report::write_json(const std::string& path) const {
+  std::ofstream file(path);
+  file << "{\n \"device\": " << std::quoted(device_) << ",\n \"name\": " << std::quoted(device_name_)
+       << ",\n \"threads\": " << thread_count() << ",\n \"copy_bytes_per_ms\": " << copy_bytes_per_ms_
+       << ",\n \"rows\": {";
+  const char* separator = "\n  ";
+  for (const Result& result : results_) {
+    file << separator << std::quoted(result.name) << ": {\"bytes\": " << result.bytes << ", \"ms\": " << result.ms
+         << ", \"share\": " << share(result) << ", \"correct\": " << std::boolalpha << result.error.empty() << "}";
+    separator = ",\n  ";
+  }
+  file << "\n }\n}\n";
+  file.close();
+  if (!file) throw std::runtime_error("cannot write '" + path + "'");
+}
+
+bool Report::all_correct() const {
+  return std::ranges::all_of(results_, [](const Result& result) { return result.error.empty(); });
+}
+
+double Report::share(const Result& result) const {
+  return result.ms > 0 ? static_cast<double>(result.bytes) / result.ms / copy_bytes_per_ms_ : 0;
+}
+
+}  // namespace bench
