@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import mpmath as mp  # type: ignore[import-untyped]
+import mpmath as mp
 
 Real: TypeAlias = Any  # mpmath has no type annotations.
 

@@ -15,8 +15,7 @@
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
 
-namespace tensorkit::math {
-namespace detail {
+namespace tensorkit::math::detail {
 
 template <class V>
 using Table = Coefficients<Scalar<V>>;
@@ -143,9 +142,7 @@ V scale(const V& x, const Whole<V, Offset>& n) {
   }
 }
 
-}  // namespace detail
-
-}  // namespace tensorkit::math
+}  // namespace tensorkit::math::detail
 
 #if defined(__clang__)
 #pragma clang attribute pop

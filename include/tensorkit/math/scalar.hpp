@@ -27,7 +27,7 @@ inline constexpr T lowest = std::numeric_limits<T>::lowest();
 
 /// The power of two just above the integer type U; unlike U's maximum, it is exact in T.
 template <class U, class T>
-inline constexpr T above_range = static_cast<T>((highest<U> / 2) + 1) * 2;
+inline constexpr T above_range = static_cast<T>((highest<U> >> 1) + 1) * 2;
 
 }  // namespace detail
 

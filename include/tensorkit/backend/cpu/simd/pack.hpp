@@ -82,9 +82,18 @@ struct Pack {
   template <class F>
   static Pack generate(F&& lane) {
     T values[bytes / sizeof(T)];
+    // Unrolled, the lanes meet in a register; reading them back from memory would stall.
+#if defined(__NVCC__)
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 1675  // nvcc does not know the pragma, but hands it on.
+#endif
+#pragma GCC unroll 16
     for (int i = 0; i < lanes; ++i) {
       values[i] = static_cast<T>(lane(i));
     }
+#if defined(__NVCC__)
+#pragma nv_diagnostic pop
+#endif
     return load(&values[0]);
   }
 
