@@ -3,6 +3,8 @@
 // tensorkit::math: one name for each function of scalars, on the host or the device, and of SIMD
 // packs, so that a formula is written once. docs/accuracy.md gives the errors.
 
+#include <tensorkit/math/arithmetic.hpp>
+
 #include "tensorkit/math/basic.hpp"
 #include "tensorkit/math/convert.hpp"
 #include "tensorkit/math/error_function.hpp"

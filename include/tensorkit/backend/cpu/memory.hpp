@@ -1,0 +1,102 @@
+#pragma once
+
+// Host memory: for tensors, and each thread's scratch space for tiles.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/shape.hpp>
+
+namespace tensorkit::detail {
+
+inline void* allocate_host(std::size_t bytes) {
+  const auto wanted = static_cast<std::int64_t>(bytes);
+  const bool huge = wanted >= 2 * cpu_tuning::huge_page_bytes;
+  const std::int64_t alignment = huge ? cpu_tuning::huge_page_bytes : cpu_tuning::cache_line_bytes;
+  void* data = nullptr;
+  if (posix_memalign(&data, static_cast<std::size_t>(alignment), bytes == 0 ? 1 : bytes) != 0) {
+    fail<DeviceError>("cpu", "out of memory while allocating ", bytes, " bytes");
+  }
+#if defined(__linux__)
+  if (huge) madvise(data, bytes, MADV_HUGEPAGE);  // only a hint, so failure does not matter
+#endif
+  return data;
+}
+
+class HostStorage : public Storage {
+ public:
+  explicit HostStorage(std::size_t bytes) : Storage(allocate_host(bytes)) {}
+  ~HostStorage() override { std::free(data()); }
+};
+
+/// Hands out buffers from this thread's stack of blocks, and takes them back when it goes out of scope. The blocks are
+/// kept, so only a thread's first evaluations allocate.
+class Scratch {
+ public:
+  Scratch() : stack_(thread_stack()), block_(stack_.current), used_(stack_.used) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    stack_.current = block_;
+    stack_.used = used_;
+  }
+
+  std::byte* take(std::int64_t bytes) {
+    bytes = round_up(bytes, cpu_tuning::cache_line_bytes);
+    if (!stack_.current || stack_.used + bytes > stack_.current->bytes) advance(bytes);
+    return static_cast<std::byte*>(stack_.current->memory.data()) + std::exchange(stack_.used, stack_.used + bytes);
+  }
+
+ private:
+  struct Block {
+    explicit Block(std::int64_t size) : bytes(size), memory(static_cast<std::size_t>(size)) {}
+    std::int64_t bytes;
+    HostStorage memory;
+    Block* next = nullptr;
+  };
+
+  struct Stack {
+    Block* first = nullptr;
+    Block* current = nullptr;
+    std::int64_t used = 0;
+  };
+
+  /// Apart from the stack, which has no destructor and so still serves the destructors of static objects.
+  struct Reaper {
+    ~Reaper() { release(thread_stack().first); }
+  };
+
+  static Stack& thread_stack() {
+    thread_local Stack stack;
+    return stack;
+  }
+
+  static void release(Block*& chain) {
+    while (chain) delete std::exchange(chain, chain->next);
+  }
+
+  [[gnu::noinline]] void advance(std::int64_t bytes) {
+    [[maybe_unused]] thread_local const Reaper reaper;
+    Block*& next = stack_.current ? stack_.current->next : stack_.first;
+    if (next && next->bytes < bytes) release(next);
+    if (!next) next = new Block(greater(bytes, std::int64_t{1} << 20));
+    stack_.current = next;
+    stack_.used = 0;
+  }
+
+  Stack& stack_;
+  Block* block_;
+  std::int64_t used_;
+};
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,181 @@
+#pragma once
+
+// Where each operand's tile lies in shared memory, and how it gets there. Plain C++, tested without a GPU.
+
+#include <bit>
+#include <cstdint>
+#include <utility>
+
+#include <tensorkit/backend/cuda/program.hpp>
+#include <tensorkit/backend/cuda/tuning.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/plan/pass.hpp>
+#include <tensorkit/plan/tiling.hpp>
+
+namespace tensorkit::detail {
+
+inline int power_of_two_below(std::int64_t n) {
+  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(greater(n, 1))));
+}
+inline int power_of_two_above(std::int64_t n) { return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(n))); }
+
+class SharedLayout {
+ public:
+  /// Fills in the operands of `program`, and its steps' `states`.
+  SharedLayout(const Pass& pass, const Tile& tile, int cluster, GpuProgram& program) : pass_(pass), tile_(tile) {
+    for (int o = 0; o < pass.operands.size(); ++o) place(pass.operands[o], program.operands[o]);
+    for (int s = 0; s < pass.steps.size(); ++s) {
+      const Step& step = pass.steps[s];
+      if (step.target != none) place_target(step, program);
+      if (step.reduced_axis == none) continue;
+      const std::int64_t rows = tile.numel(step.result_axes());
+      const std::int64_t cells =
+          greater(rows, gpu_tuning::max_threads / warp_size) + (cluster > 1 ? rows * cluster : 0);
+      program.steps[s].states = take(cells * step.info->state_size);
+    }
+  }
+
+  std::int64_t bytes() const { return bytes_; }
+
+ private:
+  using Place = PassOperand::Place;
+
+  int take(std::int64_t bytes) {
+    const std::int64_t offset = bytes_;
+    bytes_ += round_up(bytes, chunk_bytes);
+    return static_cast<int>(offset);
+  }
+
+  void place(const PassOperand& operand, GpuOperand& placed) {
+    const std::int64_t scale = operand.place == Place::memory ? operand.size : 1;
+    placed = {};
+    placed.origin = operand.origin * scale;
+    placed.size = operand.place == Place::position ? 8 : operand.size;
+    placed.tile = none;
+    placed.counted = static_cast<std::uint8_t>(operand.varies);
+    placed.irregular = static_cast<std::uint8_t>(operand.irregular);
+    placed.line_factor = 1;
+    const AxisOrder order(operand);
+    for (int d = 0; d < max_rank; ++d) placed.strides[d] = operand.strides[d] * scale;
+    for (int a = 0; a < axis_count; ++a) {
+      placed.step[a] = contains(operand.irregular, a) ? 0 : operand.step[a] * scale;
+      placed.order[a] = static_cast<std::uint8_t>(order.axis[a]);
+    }
+    if (operand.place == Place::on_chip) {
+      place_units(placed, Transfer::none);
+    } else if (operand.place == Place::position) {
+      if (operand.irregular != 0) place_units(placed, Transfer::numbers);
+    } else if (operand.is_read && !place_chunks(operand, placed)) {
+      if (has_aligned_pieces(operand, placed)) {
+        placed.log_width =
+            static_cast<std::uint8_t>(std::countr_zero(static_cast<unsigned>(chunk_bytes / placed.size)));
+      }
+      place_units(placed, Transfer::units);
+    }
+  }
+
+  /// A target that later steps read, or that strides cannot describe, is assembled on chip.
+  void place_target(const Step& step, GpuProgram& program) {
+    GpuOperand& target = program.operands[step.target];
+    if (step.on_chip == none) {
+      if (target.irregular != 0) place_units(target, Transfer::store);
+      return;
+    }
+    const GpuOperand& result = program.operands[step.on_chip];
+    target.transfer = Transfer::store;
+    target.tile = result.tile;
+    for (int a = 0; a < axis_count; ++a) target.pitch[a] = result.pitch[a];
+    count_units(target);
+  }
+
+  std::int64_t counted_extent(const GpuOperand& placed, int place) const {
+    return contains(placed.counted, placed.order[place]) ? tile_.extent[placed.order[place]] : 1;
+  }
+
+  void count_units(GpuOperand& placed) const {
+    placed.count[0] = static_cast<int>(counted_extent(placed, 0) >> placed.log_width);
+    placed.count[1] = static_cast<int>(counted_extent(placed, 1));
+  }
+
+  /// Lines start 16 bytes past a multiple of 128 from each other, which spreads a column over the memory banks.
+  static std::int64_t padded(std::int64_t line_bytes) {
+    const std::int64_t bytes = round_up(line_bytes, chunk_bytes);
+    return bytes % 128 == 0 ? bytes + chunk_bytes : bytes;
+  }
+
+  void place_units(GpuOperand& placed, Transfer transfer) {
+    placed.transfer = transfer;
+    std::int64_t bytes = placed.size;
+    for (const int a : placed.order) {
+      if (!contains(placed.counted, a)) continue;
+      placed.pitch[a] = static_cast<int>(bytes);
+      bytes *= tile_.extent[a];
+      if (bytes >= 2 * chunk_bytes) bytes = padded(bytes);
+    }
+    placed.tile = take(bytes);
+    count_units(placed);
+  }
+
+  bool is_aligned_except(const GpuOperand& placed, int dim) const {
+    for (int d = 0; d < pass_.extents.size(); ++d) {
+      if (d != dim && placed.strides[d] % chunk_bytes != 0) return false;
+    }
+    return true;
+  }
+
+  /// Whether the line's axis, though irregular, is made of aligned 16-byte pieces.
+  bool has_aligned_pieces(const PassOperand& operand, const GpuOperand& placed) const {
+    const int a = placed.order[0];
+    const int inner = pass_.axes[a].first_dim + pass_.axes[a].dim_count - 1;
+    return operand.step[a] == 1 && placed.origin % chunk_bytes == 0 && is_aligned_except(placed, inner) &&
+           pass_.extents[inner] * placed.size % chunk_bytes == 0 && tile_.extent[a] * placed.size % chunk_bytes == 0;
+  }
+
+  bool place_chunks(const PassOperand& operand, GpuOperand& placed) {
+    // A line goes on through further axes for as long as they are contiguous and the tile spans them.
+    int joined = 0;
+    std::int64_t line_bytes = placed.size;
+    while (joined < axis_count && placed.step[placed.order[joined]] == line_bytes) {
+      const int a = placed.order[joined++];
+      line_bytes *= tile_.extent[a];
+      if (tile_.extent[a] < pass_.axes[a].extent) break;
+    }
+    if (line_bytes < 2 * chunk_bytes) return false;
+    bool aligned = placed.origin % chunk_bytes == 0;
+    for (int i = joined; i < axis_count; ++i) aligned &= placed.step[placed.order[i]] % chunk_bytes == 0;
+    for (int a = 0; a < axis_count; ++a) {
+      const Axis& axis = pass_.axes[a];
+      for (int d = axis.first_dim; d < axis.first_dim + axis.dim_count && contains(operand.irregular, a); ++d) {
+        if (placed.strides[d] % chunk_bytes != 0) return false;  // no pitch would keep each line's phase
+      }
+    }
+    const int line_axis = placed.order[joined - 1];
+    aligned &= line_bytes % chunk_bytes == 0 || tile_.extent[line_axis] == pass_.axes[line_axis].extent;
+
+    placed.transfer = Transfer::chunks;
+    // Room for the chunks that a line shares with its neighbours in memory.
+    std::int64_t bytes = line_bytes + (aligned ? 0 : 2 * chunk_bytes);
+    for (int i = 0; i < axis_count; ++i) {
+      const int a = placed.order[i];
+      if (i < joined) {
+        placed.pitch[a] = static_cast<int>(placed.step[a]);
+        if (a != line_axis) placed.counted &= static_cast<std::uint8_t>(~(1U << a));
+      } else if (contains(placed.counted, a)) {
+        const std::int64_t pitch = padded(bytes) + (placed.step[a] & (chunk_bytes - 1));
+        placed.pitch[a] = static_cast<int>(pitch);
+        bytes = pitch * tile_.extent[a];
+      }
+    }
+    placed.tile = take(bytes);
+    placed.line_factor = placed.pitch[line_axis] / placed.size;
+    std::swap(placed.order[0], placed.order[joined - 1]);
+    count_units(placed);
+    return true;
+  }
+
+  const Pass& pass_;
+  const Tile& tile_;
+  std::int64_t bytes_ = 0;
+};
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+namespace tensorkit {
+
+/// The base of everything that tensorkit throws.
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Shapes that do not fit.
+struct ShapeError : Error {
+  using Error::Error;
+};
+
+/// A dimension, index or class out of range.
+struct IndexError : Error {
+  using Error::Error;
+};
+
+/// Any other bad argument.
+struct ValueError : Error {
+  using Error::Error;
+};
+
+/// A back end failed, or ran out of memory.
+struct DeviceError : Error {
+  using Error::Error;
+};
+
+/// A file cannot be read or written.
+struct FileError : Error {
+  using Error::Error;
+};
+
+namespace detail {
+
+template <class Part>
+void append_part(std::string& message, const Part& part) {
+  if constexpr (std::is_convertible_v<Part, std::string>) {
+    message += part;
+  } else {
+    using std::to_string;
+    message += to_string(part);
+  }
+}
+
+/// Throws an E that reads "op: parts...".
+template <class E, class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const char* op, Parts... parts) {  // NOLINT(*-value-param)
+  std::string message = op;
+  message += ": ";
+  (append_part(message, parts), ...);
+  throw E(message);
+}
+
+/// False, but only once instantiated: for a static_assert that explains a misuse.
+template <class...>
+inline constexpr bool never = false;
+
+}  // namespace detail
+}  // namespace tensorkit

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <type_traits>
+
+namespace tensorkit::detail {
+
+/// Distinct types, in order of first appearance.
+template <class... Ts>
+struct TypeSet {};
+
+// Only ever named in decltype.
+template <class... Ts, class U>
+auto operator+(TypeSet<Ts...>, std::type_identity<U>)
+    -> std::conditional_t<(std::is_same_v<Ts, U> || ...), TypeSet<Ts...>, TypeSet<Ts..., U>>;
+
+template <class... Sets>
+struct UnionOf : std::type_identity<TypeSet<>> {};
+
+template <class Set>
+struct UnionOf<Set> : std::type_identity<Set> {};
+
+template <class Set, class... Us, class... Rest>
+struct UnionOf<Set, TypeSet<Us...>, Rest...> : UnionOf<decltype((Set{} + ... + std::type_identity<Us>{})), Rest...> {};
+
+template <class... Sets>
+using Union = typename UnionOf<Sets...>::type;
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,183 @@
+#pragma once
+
+// eval, assign and tie: where expressions become values.
+
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/eval/run.hpp>
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/tensor/tensor.hpp>
+
+namespace tensorkit {
+
+/// The outputs of an `assign`, made by `tie`.
+template <class... Tensors>
+struct Tied {
+  std::tuple<Tensors...> tensors;
+};
+
+/// Takes handles by value, so views may be given in place.
+template <class... Ts, class... Bs>
+Tied<Tensor<Ts, Bs>...> tie(const Tensor<Ts, Bs>&... tensors) {
+  return {{tensors...}};
+}
+
+/// What `min` and `max` along a dimension give. Evaluating it gives one of these that holds tensors.
+template <class Values, class Indices>
+struct ValuesAndIndices {
+  Values values;
+  Indices indices;
+};
+
+namespace detail {
+
+/// The operands in an argument of `eval` or `assign`, as a tuple of references.
+template <Operand X>
+std::tuple<const X&> operands_in(const X& x) {
+  return {x};
+}
+
+template <class Values, class Indices>
+std::tuple<const Values&, const Indices&> operands_in(const ValuesAndIndices<Values, Indices>& pair) {
+  return {pair.values, pair.indices};
+}
+
+template <Operand... Xs>
+std::tuple<const Xs&...> operands_in(const std::tuple<Xs...>& xs) {
+  return xs;
+}
+
+}  // namespace detail
+
+/// An operand, or the several results of one op, as of `min(x, dim)`, `var_mean` or `grad`.
+template <class X>
+concept Evaluable = requires(const X& x) { detail::operands_in(x); };
+
+namespace detail {
+
+/// `x` as the formula that is written to elements of T, broadcast to `shape`.
+template <class T, class B, class X>
+auto root_for(const char* op, const X& x, const Shape& shape, const B& backend) {
+  static_assert(!Tracked<X>,
+                "evaluating a variable inside the function being differentiated would cut its gradient: "
+                "keep it lazy, or say detach(e) if that is intended");
+  if constexpr (Scalar<X>) {
+    static_assert(kind_of<X> != Kind::floating || Floating<T>,
+                  "a floating value cannot be assigned to an integer or bool tensor: round it, or use cast<T>");
+    return constant<T>(stored_scalar<T>(op, x), backend).expand(shape);
+  } else {
+    static_assert(fits_backend<B, X>, "the output and the expression are on different back ends: use x.to(backend)");
+    static_assert(kind_of<typename X::value_type> <= kind_of<T>,
+                  "a floating result cannot be assigned to an integer tensor, nor a number to a bool one: "
+                  "use cast<T>(e)");
+    require_same_backend(op, backend, x.backend());
+    auto root = typed_as<T>(op, x);
+    if (root.shape() == shape) return root;
+    return root.expand(expand_map(op, root.shape(), shape).shape);
+  }
+}
+
+template <class Root>
+Request request_for(const Root& root, const Access& target) {
+  const FormulaData data = data_of(root);
+  return {&stage_info<MapStage<FormulaOf<Root>>>, &data.shape, data.slots, data.words, target};
+}
+
+template <class... Roots>
+using StagesOfRoots = Union<StagesOf<Roots>..., TypeSet<MapStage<FormulaOf<Roots>>>...>;
+
+/// Whether outputs may overlap inputs. If not, the kernels that would copy them are not compiled.
+enum class Outputs : bool { fresh, existing };
+
+template <Outputs Kind, class... Ts, class B, class... Xs>
+void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, B>&... outs) {
+  static_assert(!(std::is_const_v<Ts> || ...), "a Tensor<const T> is read-only, and cannot be assigned to");
+  const B backend = backend_of(outs...);
+  (require_same_backend(op, backend, outs.backend()), ...);
+  const Access targets[] = {access_of(op, outs)...};
+  const auto run_roots = [&]<class... Roots>(const Roots&... roots) {
+    const Access* target = targets;
+    const Request requests[] = {request_for(roots, *target++)...};
+    const PassRunner<B> run = runner_for<B>(StagesOfRoots<Roots...>{});
+    (Internals::storage(outs)->note_use(), ...);
+    if constexpr (Kind == Outputs::fresh) {
+      run_requests<B>(op, backend, requests, sizeof...(Ts), run, nullptr);
+    } else {
+      const Copier<B> copiers[] = {copier_of<Ts, B>...};
+      run_requests<B>(op, backend, requests, sizeof...(Ts), run, copiers);
+    }
+  };
+  std::apply([&](const Xs&... x) { run_roots(root_for<std::remove_const_t<Ts>>(op, x, outs.shape(), backend)...); },
+             xs);
+}
+
+template <class T, class B, class E>
+void assign_one(const Tensor<T, B>& out, const E& e) {
+  write<Outputs::existing>("assign", operands_in(e), out);
+}
+
+template <class T, class B, class E>
+Tensor<T, B> evaluate_as(const E& e) {
+  static_assert(fits_backend<B, E>, "the tensor and the expression are on different back ends: use x.to(backend)");
+  Tensor<T, B> out = empty<T>(e.shape(), place_of_results(e.backend()));
+  write<Outputs::fresh>("eval", operands_in(e), out);
+  return out;
+}
+
+template <class... Es>
+auto evaluate_all(const std::tuple<const Es&...>& es) {
+  static_assert((Expression<Es> && ...), "eval takes tensors and expressions, not scalars");
+  std::tuple outs = std::apply(
+      [](const Es&... e) {
+        return std::make_tuple(empty<typename Es::value_type>(e.shape(), place_of_results(e.backend()))...);
+      },
+      es);
+  std::apply([&](const auto&... out) { write<Outputs::fresh>("eval", es, out...); }, outs);
+  return outs;
+}
+
+}  // namespace detail
+
+/// A new contiguous tensor with the values of `e`.
+template <Expression E>
+auto eval(const E& e) {
+  return detail::evaluate_as<typename E::value_type, typename E::backend_type>(e);
+}
+
+template <Expression Values, Expression Indices>
+auto eval(const ValuesAndIndices<Values, Indices>& pair) {
+  auto [values, indices] = detail::evaluate_all(detail::operands_in(pair));
+  return ValuesAndIndices<decltype(values), decltype(indices)>{std::move(values), std::move(indices)};
+}
+
+/// A tuple of new tensors, one for each result, from one plan: the results share their reads.
+template <Evaluable First, Evaluable... Rest>
+  requires(sizeof...(Rest) > 0 || !Expression<First>)
+auto eval(const First& first, const Rest&... rest) {
+  return detail::evaluate_all(std::tuple_cat(detail::operands_in(first), detail::operands_in(rest)...));
+}
+
+/// Writes each result into its tensor, as if all inputs had been read first.
+template <class... Tensors, Evaluable... Xs>
+void assign(const Tied<Tensors...>& outs, const Xs&... xs) {
+  const auto results = std::tuple_cat(detail::operands_in(xs)...);
+  static_assert(std::tuple_size_v<decltype(results)> == sizeof...(Tensors),
+                "assign needs exactly one result for each tied tensor");
+  std::apply([&](const auto&... out) { detail::write<detail::Outputs::existing>("assign", results, out...); },
+             outs.tensors);
+}
+
+/// The same as `out.assign(x)`.
+template <class T, Backend B, Operand X>
+void assign(const Tensor<T, B>& out, const X& x) {
+  out.assign(x);
+}
+
+}  // namespace tensorkit

@@ -1,0 +1,119 @@
+#pragma once
+
+// Moving values between back ends, and to the host.
+
+#include <cstddef>
+#include <type_traits>
+#include <vector>
+
+#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/cpu/cpu.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/eval/evaluate.hpp>
+#include <tensorkit/tensor/tensor.hpp>
+
+namespace tensorkit {
+namespace detail {
+
+template <class T, class B>
+std::size_t bytes_of(const Tensor<T, B>& tensor) {
+  return static_cast<std::size_t>(tensor.numel()) * sizeof(T);
+}
+
+/// A contiguous tensor of T with the values of `e`, which is `e` itself if possible.
+template <class T, class E>
+Tensor<const T, typename E::backend_type> dense(const char* op, const E& e) {
+  using B = typename E::backend_type;
+  if constexpr (is_tensor<E> && std::is_same_v<T, typename E::value_type>) {
+    if (!e.defined()) fail<ValueError>(op, "the tensor is not defined");
+    if (e.is_contiguous()) return e;
+    // As bits, so that all types of one size share a kernel.
+    const Tensor<T, B> result = empty<T>(e.shape(), place_of_results(e.backend()));
+    copy_bits(op, e.backend(), e.shape(), {access_of(op, e), Internals::storage(e)}, access_of(op, result),
+              copier_of<T, B>);
+    return result;
+  } else {
+    return evaluate_as<T, B>(e);
+  }
+}
+
+template <class E>
+std::vector<typename E::value_type> read_values(const E& e) {
+  using T = typename E::value_type;
+  using Traits = backend_traits<typename E::backend_type>;
+  const auto source = dense<T>("to_vector", e);
+  // vector<bool> has no bytes to copy into.
+  std::vector<std::conditional_t<std::is_same_v<T, bool>, char, T>> values(static_cast<std::size_t>(source.numel()));
+  Internals::storage(source)->note_use();
+  if (!values.empty()) Traits::download(source.backend(), values.data(), source.data(), bytes_of(source));
+  Traits::synchronize(source.backend());
+  if constexpr (std::is_same_v<T, bool>) {
+    return std::vector<bool>(values.begin(), values.end());
+  } else {
+    return values;
+  }
+}
+
+template <class B, class T>
+void note_copy(const B& backend, const Tensor<T>& host) {
+  const Storage& storage = *Internals::storage(host);
+  if constexpr (requires { backend_traits<B>::note_copy(backend, storage); })
+    backend_traits<B>::note_copy(backend, storage);
+}
+
+/// Between contiguous tensors on different back ends. `wait` makes a download visible to the host on return.
+template <class T, class To, class From>
+void transfer(const Tensor<T, To>& to, const Tensor<const T, From>& from, bool wait) {
+  if (to.numel() == 0) return;
+  Internals::storage(to)->note_use();
+  Internals::storage(from)->note_use();
+  if constexpr (std::is_same_v<From, Cpu>) {
+    note_copy(to.backend(), from);
+    backend_traits<To>::upload(to.backend(), to.data(), from.data(), bytes_of(to));
+  } else if constexpr (std::is_same_v<To, Cpu>) {
+    note_copy(from.backend(), to);
+    backend_traits<From>::download(from.backend(), to.data(), from.data(), bytes_of(to));
+    if (wait) backend_traits<From>::synchronize(from.backend());
+  } else {
+    const Tensor<T> host = empty<T>(to.shape());
+    transfer(host, from, true);
+    transfer(to, Tensor<const T>(host), true);
+  }
+}
+
+template <class T, class B, class To>
+Tensor<T, To> moved_to(const Tensor<T, B>& tensor, const To& backend) {
+  using Value = std::remove_const_t<T>;
+  if constexpr (std::is_same_v<B, To>) {
+    if (backend == tensor.backend() || backend == place_of_results(tensor.backend())) return tensor;
+  }
+  const auto source = dense<Value>("to", tensor);
+  const Tensor<Value, To> result = empty<Value>(tensor.shape(), backend);
+  transfer(result, source, true);
+  return result;
+}
+
+}  // namespace detail
+
+/// `dst.assign(src)` for any two back ends, in the order of the current stream. A copy into contiguous pinned memory
+/// of the same shape does not wait: call `synchronize` before reading it, or before changing a pinned source.
+template <class T, Backend To, Expression E>
+void copy(const Tensor<T, To>& dst, const E& src) {
+  static_assert(!std::is_const_v<T>, "a Tensor<const T> is read-only, and cannot be copied to");
+  if constexpr (std::is_same_v<To, typename E::backend_type>) {
+    if (std::is_same_v<To, Cpu> || dst.backend() == src.backend()) {
+      dst.assign(src);
+      return;
+    }
+  }
+  if (!dst.defined()) detail::fail<ValueError>("copy", "the destination is not defined");
+  detail::expand_map("copy", src.shape(), dst.shape());
+  const auto source = detail::dense<T>("copy", src);
+  if (dst.is_contiguous() && dst.shape() == src.shape()) {
+    detail::transfer(dst, source, dst.backend() == detail::place_of_results(dst.backend()));
+  } else {
+    dst.assign(source.to(detail::place_of_results(dst.backend())));
+  }
+}
+
+}  // namespace tensorkit

@@ -1,0 +1,160 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/type_list.hpp>
+#include <tensorkit/core/view_map.hpp>
+#include <tensorkit/expr/formula.hpp>
+#include <tensorkit/expr/stage.hpp>
+#include <tensorkit/expr/views.hpp>
+
+namespace tensorkit {
+namespace detail {
+
+struct Internals;
+
+/// The run-time part of a formula.
+template <int Slots, int Words>
+struct Bound {
+  Shape shape;
+  Binding slots[Slots == 0 ? 1 : Slots];
+  Word words[Words == 0 ? 1 : Words] = {};
+};
+
+template <class T>
+void write_words(Word* words, const T& object) {
+  static_assert(std::is_trivially_copyable_v<T> || is_extended_lambda<T>,
+                "a functor or reducer travels to the kernel as bytes, so it must be trivially copyable: "
+                "pass tensors as operands instead of capturing them");
+  static_assert(alignof(T) <= 8 && sizeof(T) <= (is_extended_lambda<T> ? 64 : 128),
+                "a functor or reducer may hold at most 128 bytes (an extended lambda 56), aligned to at most 8");
+  if constexpr (words_of<T> > 0) std::memcpy(words, static_cast<const void*>(&object), sizeof(T));
+}
+
+/// Defined in expr/build.hpp.
+template <class E>
+auto reshaped(const E& e, const Shape& shape);
+
+}  // namespace detail
+
+/// A formula over tensors that has not been computed yet. It shares ownership of those tensors, and reads them when it
+/// is evaluated. Hold one with `auto` or the concept Expression: its template arguments are not part of the interface.
+///
+/// `Stages` has the type of every stage that its slots may lead to.
+template <class F, class B, class Stages = detail::TypeSet<>, std::uint32_t Tracked = 0, bool FromReductions = false>
+class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions>> {
+ public:
+  using value_type = typename F::value_type;
+  using backend_type = B;
+
+  const Shape& shape() const { return bound_.shape; }
+  const B& backend() const { return backend_; }
+
+  /// Stays lazy. One extent may be -1.
+  auto reshape(const Shape& shape) const { return detail::reshaped(*this, shape); }
+
+  /// Like reshape, but a ShapeError unless every tensor that is read can be viewed so.
+  Lazy view(const Shape& shape) const {
+    Lazy result = *this;
+    result.bound_.shape = detail::infer_shape("view", bound_.shape, shape);
+    for (int s = 0; s < slot_count; ++s) {
+      detail::Access& slot = result.bound_.slots[s];
+      slot.set_strides(result.shape(), detail::viewed_strides(bound_.shape, slot.strides, result.shape()));
+    }
+    return result;
+  }
+
+  Lazy(const Lazy&) = default;
+  Lazy(Lazy&&) noexcept = default;
+  Lazy& operator=(const Lazy&) & = default;
+  Lazy& operator=(Lazy&&) & noexcept = default;
+  ~Lazy() = default;
+
+  template <class T>
+  void operator=(const T&) && {
+    static_assert(detail::never<T>, "an expression has no memory to write to: use assign on a tensor");
+  }
+
+ private:
+  friend struct detail::Internals;
+  friend ExpressionMembers<Lazy>;
+  static constexpr int slot_count = F::outline.slots;
+  using Bound = detail::Bound<F::outline.slots, F::outline.words>;
+
+  explicit Lazy(const B& backend) : backend_(backend) {}
+
+  Lazy viewed(const detail::ViewMap& map) const {
+    Lazy result = *this;
+    result.bound_.shape = map.shape;
+    for (int s = 0; s < slot_count; ++s) result.bound_.slots[s].apply(map);
+    return result;
+  }
+
+  Bound bound_;
+  B backend_;
+};
+
+namespace detail {
+
+template <class E>
+struct Parts;
+
+template <class F, class B, class S, std::uint32_t Tracked, bool FromReductions>
+struct Parts<Lazy<F, B, S, Tracked, FromReductions>> {
+  using Formula = F;
+  using Stages = S;
+  /// The slots that depend on a variable being differentiated.
+  static constexpr std::uint32_t tracked = Tracked;
+  /// Whether every slot is the result of a reduction, so that the values are probably few and about to be broadcast.
+  static constexpr bool from_reductions = FromReductions;
+};
+
+/// The library's own way in to tensors and expressions.
+struct Internals {
+  template <class E, class... Arguments>
+  static E make(Arguments&&... arguments) {
+    return E(std::forward<Arguments>(arguments)...);
+  }
+
+  template <class E>
+  static auto& bound(E& e) {
+    return e.bound_;
+  }
+
+  template <class T>
+  static const auto& storage(const T& tensor) {
+    return tensor.storage_;
+  }
+};
+
+template <class E>
+FormulaData data_of(const E& e) {
+  const auto& bound = Internals::bound(e);
+  return {bound.shape, bound.slots, bound.words};
+}
+
+/// An expression whose formula is one slot.
+template <class E>
+E bind_slot(Binding binding, const Shape& shape, const typename E::backend_type& backend) {
+  E result = Internals::make<E>(backend);
+  Internals::bound(result).shape = shape;
+  Internals::bound(result).slots[0] = std::move(binding);
+  return result;
+}
+
+/// The slots and words of `e` under another type, whose formula numbers them alike.
+template <class To, class E>
+To retyped(const E& e) {
+  To result = Internals::make<To>(e.backend());
+  Internals::bound(result) = Internals::bound(e);
+  return result;
+}
+
+}  // namespace detail
+}  // namespace tensorkit

@@ -1,0 +1,37 @@
+#pragma once
+
+// What the author of a pointwise op builds on.
+
+#include <cstddef>
+#include <type_traits>
+
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/math/math.hpp>
+
+namespace tensorkit {
+
+/// The base of a pointwise op whose operands are promoted to one type. Its `operator()` is called with scalars on the
+/// device and with SIMD packs on the CPU, unless it accepts no packs or sets `scalar_only`.
+struct PointwiseOp {
+  static constexpr bool scalar_only = false;
+  /// Whether `backward` turns a zero gradient into zeros whatever the operands are. If not, the caller sees to it.
+  static constexpr bool preserves_zero = false;
+
+  /// The type that operands are converted to, given their promoted type.
+  template <class Promoted>
+  using Argument = Promoted;
+};
+
+/// A pointwise op that takes integers and bools as `float`.
+struct FloatingOp : PointwiseOp {
+  template <class Promoted>
+  using Argument = detail::AtLeastFloating<Promoted>;
+};
+
+/// What `backward` returns for an op of N operands: the gradient of each.
+template <class V, std::size_t N>
+struct Gradients {
+  V of[N];
+};
+
+}  // namespace tensorkit

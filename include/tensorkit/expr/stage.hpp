@@ -1,0 +1,202 @@
+#pragma once
+
+// Stages: a formula over a domain, perhaps reduced. The type says what to compute, and is what kernels are
+// instantiated for. The node says on what, and is not a template.
+
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/view_map.hpp>
+#include <tensorkit/expr/formula.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+namespace tensorkit::detail {
+
+/// The most that the formula of an expression may hold; a larger one is cut into stages, which the plan fuses again.
+inline constexpr int max_formula_slots = 12;
+inline constexpr int max_formula_words = 40;
+
+template <class Reducer>
+using StateOf = decltype(std::declval<const Reducer&>().identity());
+
+template <class Reducer, class V>
+concept TakesIndex = requires(const Reducer& reducer, StateOf<Reducer> state, V x, math::Rebind<std::int64_t, V> at) {
+  reducer.accumulate(state, x, at);
+};
+
+/// `index` counts the reduced elements in row-major order; a reducer need not take it.
+template <class Reducer, class V, class Index>
+__attribute__((host, device)) StateOf<Reducer> accumulate(const Reducer& reducer, const StateOf<Reducer>& state,
+                                                          const V& x, [[maybe_unused]] const Index& index) {
+  if constexpr (TakesIndex<Reducer, V>) {
+    return reducer.accumulate(state, x, index);
+  } else {
+    return reducer.accumulate(state, x);
+  }
+}
+
+/// `count` is the number of reduced elements; a reducer need not take it.
+template <class Reducer>
+__attribute__((host, device)) auto finish(const Reducer& reducer, const StateOf<Reducer>& state,
+                                          [[maybe_unused]] std::int64_t count) {
+  if constexpr (requires { reducer.finish(state, count); }) {
+    return reducer.finish(state, count);
+  } else {
+    return reducer.finish(state);
+  }
+}
+
+template <class F>
+struct MapStage {
+  using Formula = F;
+  using value_type = typename F::value_type;
+  static constexpr bool reduces = false;
+};
+
+/// The reducer's state follows the formula's words.
+template <class T, class R, class F>
+struct ReduceStage {
+  using Formula = F;
+  using Reducer = R;
+  using value_type = T;
+  static constexpr bool reduces = true;
+  static constexpr int reducer_word = F::outline.words;
+};
+
+/// What the planner knows of a stage type. Its address identifies the type.
+struct StageInfo {
+  Outline outline;
+  int words = 0;
+  int value_size = 0;   // of the formula's values
+  int result_size = 0;  // before any rounding to 16 bits
+  int declared_size = 0;
+  int state_size = 0;  // 0 for a map
+  const void* result_type = nullptr;
+  bool reads_one_slot = false;  // the formula computes nothing
+  bool needs_order = false;     // the reducer sees indices, so reduced dimensions keep their order
+
+  bool is_copy() const { return reads_one_slot && state_size == 0; }
+};
+
+template <class T>
+inline constexpr char type_tag = 0;
+
+template <class Stage>
+constexpr StageInfo describe_stage() {
+  using F = typename Stage::Formula;
+  using V = Compute<typename F::value_type>;
+  StageInfo info{.outline = F::outline,
+                 .words = F::outline.words,
+                 .value_size = sizeof(V),
+                 .result_size = sizeof(Compute<typename Stage::value_type>),
+                 .declared_size = sizeof(typename Stage::value_type),
+                 .result_type = &type_tag<typename Stage::value_type>,
+                 .reads_one_slot = is_slot<F>};
+  if constexpr (Stage::reduces) {
+    info.words += words_of<typename Stage::Reducer>;
+    info.state_size = sizeof(StateOf<typename Stage::Reducer>);
+    info.needs_order = TakesIndex<typename Stage::Reducer, V>;
+  }
+  return info;
+}
+
+template <class Stage>
+inline constexpr StageInfo stage_info = describe_stage<Stage>();
+
+/// Where a slot's elements are, over the domain of its formula. All counts are in elements.
+struct Access {
+  enum class Source : std::uint8_t { memory, position, stage };
+
+  Source source = Source::position;
+  std::uint8_t size = 8;
+  /// The slot is under a Reindex, which fetches for itself from `reach_low` to `reach_high` around each element.
+  bool addressed = false;
+  /// The first element: its address, its value, or its offset in the stage's row-major result.
+  std::int64_t origin = 0;
+  /// 0 for dimensions of extent 1, so that equal views compare equal.
+  Shape strides;
+  std::int64_t reach_low = 0;
+  std::int64_t reach_high = 0;
+
+  bool operator==(const Access&) const = default;
+
+  void set_strides(const Shape& shape, const Shape& new_strides) {
+    strides = new_strides;
+    for (int d = 0; d < shape.size(); ++d) strides[d] = shape[d] == 1 ? 0 : strides[d];
+  }
+
+  void apply(const ViewMap& map) {
+    origin += map.offset(strides);
+    set_strides(map.shape, map.strides_from(strides));
+  }
+};
+
+struct StageNode;
+
+/// An access, and a share in what it reads.
+struct Binding : Access {
+  std::shared_ptr<const void> owner;
+
+  const Storage* storage() const { return static_cast<const Storage*>(owner.get()); }
+  const StageNode* stage() const { return static_cast<const StageNode*>(owner.get()); }
+};
+
+class Pullback;
+
+struct StageNode {
+  const StageInfo* info = nullptr;
+  const char* op = "";
+  Shape domain;
+  DimSet reduced = 0;
+  /// The size of a result's element: less than the info's only for a copy of 16-bit floats.
+  int result_size = 0;
+  /// Keep the result in memory. Otherwise a map is computed within each pass that needs it.
+  bool stored = false;
+  std::vector<Binding> slots;
+  std::vector<Word> words;
+  /// Set if the result depends on a variable that is being differentiated.
+  std::shared_ptr<const Pullback> pullback;
+
+  Shape result_shape() const { return reduced_shape(domain, reduced, true); }
+};
+
+/// The whole result of a stage, under `shape`, which may differ from the result's own if it has as many elements.
+inline Binding bind_result(std::shared_ptr<const StageNode> node, const Shape& shape) {
+  Binding binding;
+  binding.source = Access::Source::stage;
+  binding.size = static_cast<std::uint8_t>(node->result_size);
+  binding.set_strides(shape, row_major_strides(shape));
+  binding.owner = std::move(node);
+  return binding;
+}
+
+/// What an expression holds, whatever its formula.
+struct FormulaData {
+  const Shape& shape;
+  const Binding* slots;
+  const Word* words;
+};
+
+inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info, const FormulaData& data) {
+  auto node = std::make_shared<StageNode>();
+  node->info = &info;
+  node->op = op;
+  node->domain = data.shape;
+  node->result_size = info.result_size;
+  node->slots.assign(data.slots, data.slots + info.outline.slots);
+  node->words.assign(data.words, data.words + info.outline.words);
+  node->words.resize(static_cast<std::size_t>(info.words) + 1);  // never empty, so that data() is an address
+  return node;
+}
+
+}  // namespace tensorkit::detail
+
+#pragma GCC diagnostic pop

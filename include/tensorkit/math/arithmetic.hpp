@@ -1,0 +1,60 @@
+#pragma once
+
+// Sums for formulas. Unlike the operators on scalars they wrap, keep their type, and are never contracted with a
+// product into an FMA, which would give one subexpression two values.
+
+#include <type_traits>
+
+#include <tensorkit/math/basic.hpp>
+#include <tensorkit/math/scalar.hpp>
+#include <tensorkit/math/traits.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+namespace tensorkit::math {
+
+template <class V>
+__attribute__((host, device)) V add(V a, V b) {
+  if constexpr (std::is_same_v<Scalar<V>, bool>) {
+    return a || b;
+  } else if constexpr (std::is_integral_v<V>) {
+    return fma(b, V(1), a);
+#if defined(__CUDA_ARCH__)
+  } else if constexpr (std::is_same_v<V, float>) {
+    return __fadd_rn(a, b);
+  } else if constexpr (std::is_same_v<V, double>) {
+    return __dadd_rn(a, b);
+#endif
+  } else {
+    return a + b;
+  }
+}
+
+template <class V>
+__attribute__((host, device)) V negate(V x) {
+  if constexpr (std::is_integral_v<V>) {
+    return multiply(x, static_cast<V>(-1));
+  } else {
+    return -x;
+  }
+}
+
+template <class V>
+__attribute__((host, device)) V subtract(V a, V b) {
+  if constexpr (Packed<V>) {
+    return a - b;
+  } else {
+    return add(a, negate(b));
+  }
+}
+
+/// `x` where `mask` is true, otherwise 0.
+template <class V>
+__attribute__((host, device)) V only_where(Mask<V> mask, V x) {
+  return select(mask, x, V(0));
+}
+
+}  // namespace tensorkit::math
+
+#pragma GCC diagnostic pop

@@ -1,0 +1,288 @@
+#pragma once
+
+// Comparisons, and choosing by them: where, maximum, minimum, clamp.
+
+#include <limits>
+#include <type_traits>
+
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/expr/op.hpp>
+#include <tensorkit/math/math.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+namespace tensorkit {
+namespace detail {
+
+struct Equal : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
+    return a == b;
+  }
+};
+
+struct NotEqual : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
+    return a != b;
+  }
+};
+
+struct Less : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
+    return a < b;
+  }
+};
+
+struct LessEqual : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
+    return a <= b;
+  }
+};
+
+struct Greater : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
+    return a > b;
+  }
+};
+
+struct GreaterEqual : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
+    return a >= b;
+  }
+};
+
+/// A comparison whose answer is `answer` everywhere if `is_known`.
+template <class Comparison>
+struct UnlessKnown : PointwiseOp {
+  bool is_known;
+  bool answer;
+
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
+    return is_known ? math::Mask<V>(answer) : Comparison{}(a, b);
+  }
+};
+
+/// An operand of a comparison in T. As in PyTorch a scalar is rounded to T first, so `half(0.1) == 0.1`.
+template <class T, class X>
+decltype(auto) rounded_if_scalar(const X& x) {
+  if constexpr (Scalar<X> && Float16<T>) {
+    return T(x);
+  } else {
+    return x;
+  }
+}
+
+/// An integer scalar is compared by its value, even where the tensor's type cannot hold it.
+template <class Comparison, class A, class B>
+auto compare(const char* op, const A& a, const B& b) {
+  using T = Common<A, B>;
+  if constexpr (Integer<T> && (Scalar<A> || Scalar<B>)) {
+    const auto side = []<class X>([[maybe_unused]] const X& x) {
+      if constexpr (Scalar<X>) return in_range<T>(x) ? 0 : math::signbit(+x) ? -1 : 1;
+      return 0;
+    };
+    const UnlessKnown<Comparison> functor{{}, side(a) != side(b), Comparison{}(side(a), side(b))};
+    return pointwise_in<T>(op, functor, a, b);
+  } else {
+    return pointwise_in<T>(op, Comparison{}, rounded_if_scalar<T>(a), rounded_if_scalar<T>(b));
+  }
+}
+
+/// A scalar bound that an integer type cannot hold becomes its nearest value, rather than wrapping.
+template <class T, class X>
+decltype(auto) saturated_if_scalar(const X& x) {
+  if constexpr (Scalar<X> && Integer<T>) {
+    using Limits = std::numeric_limits<T>;
+    return in_range<T>(x) ? static_cast<T>(x) : math::signbit(+x) ? Limits::min() : Limits::max();
+  } else {
+    return x;
+  }
+}
+
+template <class Op, class... Xs>
+auto bounded(const char* op, const Op& functor, const Xs&... xs) {
+  using T = Common<Xs...>;
+  return pointwise_in<T>(op, functor, saturated_if_scalar<T>(xs)...);
+}
+
+struct Where : PointwiseOp {
+  static constexpr bool preserves_zero = true;
+
+  template <class M, class V>
+  __attribute__((host, device)) V operator()(M condition, V a, V b) const {
+    return math::select(condition, a, b);
+  }
+
+  template <class M, class V>
+  __attribute__((host, device)) Gradients<V, 3> backward(V grad, V /*y*/, M condition, V /*a*/, V /*b*/) const {
+    return {V(0), math::only_where(condition, grad), math::only_where(!condition, grad)};
+  }
+};
+
+/// `TieShare` is the part of the gradient that the first operand gets at a tie, in halves.
+template <bool Greatest, int TieShare>
+struct Extremum : PointwiseOp {
+  static constexpr bool preserves_zero = true;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V a, V b) const {
+    return Greatest ? math::maximum(a, b) : math::minimum(a, b);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V a, V b) const {
+    const auto a_loses = Greatest ? a < b : a > b;
+    const auto b_loses = Greatest ? b < a : b > a;
+    if constexpr (TieShare == 2) {
+      return {math::only_where(b_loses || a == b, grad), math::only_where(a_loses, grad)};
+    } else {
+      const V share = math::select(a == b, grad * V(0.5), grad);
+      return {math::only_where(!a_loses, share), math::only_where(!b_loses, share)};
+    }
+  }
+};
+
+struct Clamp : PointwiseOp {
+  static constexpr bool preserves_zero = true;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V x, V low, V high) const {
+    return math::minimum(math::maximum(x, low), high);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 3> backward(V grad, V /*y*/, V x, V low, V high) const {
+    return {math::only_where(x >= low && x <= high, grad), math::only_where(x < low && low < high, grad),
+            math::only_where(x > high || high < low, grad)};
+  }
+};
+
+}  // namespace detail
+
+template <class A, class B>
+  requires Operands<A, B>
+auto eq(const A& a, const B& b) {
+  return detail::compare<detail::Equal>("eq", a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto ne(const A& a, const B& b) {
+  return detail::compare<detail::NotEqual>("ne", a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto lt(const A& a, const B& b) {
+  return detail::compare<detail::Less>("lt", a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto le(const A& a, const B& b) {
+  return detail::compare<detail::LessEqual>("le", a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto gt(const A& a, const B& b) {
+  return detail::compare<detail::Greater>("gt", a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto ge(const A& a, const B& b) {
+  return detail::compare<detail::GreaterEqual>("ge", a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto operator==(const A& a, const B& b) {
+  return eq(a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto operator!=(const A& a, const B& b) {
+  return ne(a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto operator<(const A& a, const B& b) {
+  return lt(a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto operator<=(const A& a, const B& b) {
+  return le(a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto operator>(const A& a, const B& b) {
+  return gt(a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto operator>=(const A& a, const B& b) {
+  return ge(a, b);
+}
+
+/// `a` where `condition` holds, and `b` elsewhere. The other one gets no gradient, even if its own is not finite.
+template <Expression C, Operand A, Operand B>
+auto where(const C& condition, const A& a, const B& b) {
+  static_assert(std::is_same_v<typename C::value_type, bool>, "where needs a bool condition, such as x != 0");
+  using T = detail::Common<A, B>;
+  const auto backend = detail::backend_of(condition, a, b);
+  const auto choice = [&]<class X>(const X& x) -> decltype(auto) {
+    if constexpr (Scalar<X>) detail::stored_scalar<T>("where", x);
+    return detail::computed_as<T>("where", x, backend);
+  };
+  return detail::apply<T>("where", detail::Where{}, detail::lazy("where", condition), choice(a), choice(b));
+}
+
+/// NaN in either gives NaN. A tie splits the gradient.
+template <class A, class B>
+  requires Operands<A, B>
+auto maximum(const A& a, const B& b) {
+  return detail::bounded("maximum", detail::Extremum<true, 1>{}, a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto minimum(const A& a, const B& b) {
+  return detail::bounded("minimum", detail::Extremum<false, 1>{}, a, b);
+}
+
+/// Like maximum, but at the bound `x` gets all of the gradient.
+template <Expression E, Operand Low>
+auto clamp_min(const E& x, const Low& low) {
+  return detail::bounded("clamp_min", detail::Extremum<true, 2>{}, x, low);
+}
+
+template <Expression E, Operand High>
+auto clamp_max(const E& x, const High& high) {
+  return detail::bounded("clamp_max", detail::Extremum<false, 2>{}, x, high);
+}
+
+/// `high` wins if it is below `low`. NaN stays.
+template <Expression E, Operand Low, Operand High>
+auto clamp(const E& x, const Low& low, const High& high) {
+  return detail::bounded("clamp", detail::Clamp{}, x, low, high);
+}
+
+}  // namespace tensorkit
+
+#pragma GCC diagnostic pop

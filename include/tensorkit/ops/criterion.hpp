@@ -1,0 +1,83 @@
+#pragma once
+
+// What all criterions share, and Torch7's margin criterion.
+
+#include <cstdint>
+
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/ops/activation.hpp>
+#include <tensorkit/ops/arithmetic.hpp>
+#include <tensorkit/ops/comparison.hpp>
+#include <tensorkit/ops/reduction.hpp>
+
+namespace tensorkit {
+
+/// What a criterion does with the losses of its elements. `batchmean` is for kl_div only.
+enum class Reduction : std::uint8_t { mean, sum, none, batchmean };
+
+namespace detail {
+
+/// What a sum of losses of the given shape is divided by.
+inline double loss_divisor(const char* op, const Shape& shape, Reduction reduction) {
+  if (reduction > Reduction::none) fail<ValueError>(op, "the reduction must be mean, sum or none");
+  return reduction == Reduction::mean ? static_cast<double>(shape.numel()) : 1;
+}
+
+/// The losses themselves if `keep`, and otherwise their sum over `divisor`.
+template <class E>
+auto scaled_total(const char* op, const E& losses, bool keep, double divisor) {
+  const auto plain = detached(losses);
+  const auto value = either(
+      keep, [&] { return map_stage<false>(op, plain, plain.shape()); },
+      [&] { return sum_divided(op, plain, {first_members(plain.dim()), false}, divisor); });
+  return with_pullback(value, losses, [divisor](const auto& grad) { return grad * (1 / divisor); });
+}
+
+/// Has one type for all reductions.
+template <class E>
+auto reduce_loss(const char* op, const E& losses, Reduction reduction) {
+  return scaled_total(op, losses, reduction == Reduction::none, loss_divisor(op, losses.shape(), reduction));
+}
+
+template <class X, class Y>
+auto margin_shortfall(const char* op, const X& input, const Y& target, double margin) {
+  require_same_shape(op, input, target);
+  return margin - pointwise_in<AtLeastFloating<Common<X, Y>>>(op, Multiply{}, input, target);
+}
+
+}  // namespace detail
+
+struct MarginOptions {
+  double margin = 1;
+  Reduction reduction = Reduction::mean;
+};
+
+/// The hinge loss max(0, margin - input * target), for targets of -1 and 1.
+template <Expression X, Expression Y>
+auto margin_loss(const X& input, const Y& target, MarginOptions options = {}) {
+  return detail::reduce_loss(
+      "margin_loss", relu(detail::margin_shortfall("margin_loss", input, target, options.margin)), options.reduction);
+}
+
+/// The gradient of margin_loss for `input`; 0 at the hinge. `grad` is a scalar, or has the shape of the loss.
+template <Operand G, Expression X, Expression Y>
+auto margin_loss_backward(const G& grad, const X& input, const Y& target, MarginOptions options = {}) {
+  constexpr const char* op = "margin_loss_backward";
+  const auto shortfall = detail::margin_shortfall(op, input, target, options.margin);
+  using T = typename decltype(shortfall)::value_type;
+  if constexpr (Expression<G>) {
+    if (options.reduction == Reduction::none ? grad.dim() != 0 && grad.shape() != input.shape() : grad.numel() != 1) {
+      detail::fail<ShapeError>(op, "a gradient of shape ", grad.shape(), " does not fit the loss of shape ",
+                               input.shape());
+    }
+  }
+  auto scale = detail::computed_as<T>(op, grad, shortfall.backend()) *
+               (-1 / detail::loss_divisor(op, input.shape(), options.reduction));
+  if (options.reduction != Reduction::none) scale = scale.view({});
+  return detail::typed_as<T>(op,
+                             where(shortfall <= 0, 0, detail::pointwise_in<T>(op, detail::Multiply{}, scale, target)));
+}
+
+}  // namespace tensorkit

@@ -1,0 +1,213 @@
+#pragma once
+
+// Exponentials, logarithms and roots. Integers and bools are taken as `float`; special values are C's.
+
+#include <numbers>
+
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/expr/op.hpp>
+#include <tensorkit/math/math.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+namespace tensorkit {
+namespace detail {
+
+struct Exp : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::exp(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
+    return grad * y;
+  }
+};
+
+struct Exp2 : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::exp2(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
+    return grad * y * V(std::numbers::ln2);
+  }
+};
+
+struct Expm1 : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::expm1(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
+    return grad * (y + V(1));
+  }
+};
+
+struct Log : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::log(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return grad / x;
+  }
+};
+
+struct Log2 : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::log2(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return grad / (x * V(std::numbers::ln2));
+  }
+};
+
+struct Log10 : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::log10(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return grad / (x * V(std::numbers::ln10));
+  }
+};
+
+struct Log1p : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::log1p(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return grad / (x + V(1));
+  }
+};
+
+struct Sqrt : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::sqrt(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
+    return grad / (y + y);
+  }
+};
+
+struct Rsqrt : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::rsqrt(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
+    return V(-0.5) * grad * (y * y * y);
+  }
+};
+
+struct Reciprocal : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return V(1) / x;
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
+    return -grad * (y * y);
+  }
+};
+
+struct Sigmoid : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return V(1) / math::add(V(1), math::exp(-x));
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
+    return grad * y * (V(1) - y);
+  }
+};
+
+}  // namespace detail
+
+template <Expression E>
+auto exp(const E& x) {
+  return detail::pointwise("exp", detail::Exp{}, x);
+}
+
+template <Expression E>
+auto exp2(const E& x) {
+  return detail::pointwise("exp2", detail::Exp2{}, x);
+}
+
+/// exp(x) - 1, accurate near 0.
+template <Expression E>
+auto expm1(const E& x) {
+  return detail::pointwise("expm1", detail::Expm1{}, x);
+}
+
+template <Expression E>
+auto log(const E& x) {
+  return detail::pointwise("log", detail::Log{}, x);
+}
+
+template <Expression E>
+auto log2(const E& x) {
+  return detail::pointwise("log2", detail::Log2{}, x);
+}
+
+template <Expression E>
+auto log10(const E& x) {
+  return detail::pointwise("log10", detail::Log10{}, x);
+}
+
+/// log(1 + x), accurate near 0.
+template <Expression E>
+auto log1p(const E& x) {
+  return detail::pointwise("log1p", detail::Log1p{}, x);
+}
+
+template <Expression E>
+auto sqrt(const E& x) {
+  return detail::pointwise("sqrt", detail::Sqrt{}, x);
+}
+
+/// 1 / sqrt(x).
+template <Expression E>
+auto rsqrt(const E& x) {
+  return detail::pointwise("rsqrt", detail::Rsqrt{}, x);
+}
+
+template <Expression E>
+auto reciprocal(const E& x) {
+  return detail::pointwise("reciprocal", detail::Reciprocal{}, x);
+}
+
+/// The logistic function. sigmoid(-inf) = 0, sigmoid(inf) = 1.
+template <Expression E>
+auto sigmoid(const E& x) {
+  return detail::pointwise("sigmoid", detail::Sigmoid{}, x);
+}
+
+}  // namespace tensorkit
+
+#pragma GCC diagnostic pop

@@ -1,0 +1,155 @@
+#pragma once
+
+// The least and greatest elements and their indices. NaN wins, and of equal elements the first.
+
+#include <cstdint>
+#include <tuple>
+#include <type_traits>
+
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/eval/evaluate.hpp>
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/build_index.hpp>
+#include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/ops/arithmetic.hpp>
+#include <tensorkit/ops/comparison.hpp>
+#include <tensorkit/ops/reducers.hpp>
+#include <tensorkit/ops/reduction.hpp>
+
+namespace tensorkit {
+namespace detail {
+
+/// Accepts no elements, and gives the reducer's identity for them. Gradients do not pass.
+template <bool Greatest, class E>
+auto extreme_stage(const char* op, const E& e, Over dims) {
+  using T = typename E::value_type;
+  return reduce_stage<T>(op, Extreme<Compute<T>, Greatest>{}, e, dims);
+}
+
+/// Ties share the gradient.
+template <bool Greatest, class E>
+auto extreme_over(const char* op, const E& e, Over dims) {
+  using T = typename E::value_type;
+  require_elements(op, e.shape(), dims);
+  const auto rule = [op, over = dims.kept()](const auto& grad, const auto& x, const auto& y) {
+    const auto is_chosen = where(x == x, x == y, true);  // NOLINT(misc-redundant-expression): NaN wins
+    return where(is_chosen, grad / sum_over(op, is_chosen, over), 0);
+  };
+  return reduce_with<T>(op, Extreme<Compute<T>, Greatest>{}, e, dims, rule);
+}
+
+template <bool Greatest, class E>
+auto index_of_extreme(const char* op, const E& e, Over dims) {
+  require_elements(op, e.shape(), dims);
+  return reduce_stage<std::int64_t>(op, IndexOfExtreme<Compute<typename E::value_type>, Greatest>{}, detached(e), dims);
+}
+
+/// `grad` at `indices` along `dim` of `shape`, and 0 elsewhere. Both have that dimension with extent 1.
+template <class G, class I>
+auto at_indices(const G& grad, const I& indices, const Shape& shape, int dim) {
+  return where(index_along(shape, dim, indices.backend()) == indices, grad, 0);
+}
+
+/// The gradient goes to the index that is returned.
+template <bool Greatest, class E>
+auto extreme_with_index(const char* op, const E& e, Extent dim, KeepDim keep) {
+  using T = typename E::value_type;
+  const int d = wrap_dim(op, dim, e.dim());
+  const Over dims = over(op, e, d, keep);
+  const auto indices = index_of_extreme<Greatest>(op, e, dims.kept());
+  const auto rule = [indices, d](const auto& grad, const auto& x, const auto&) {
+    return at_indices(grad, indices, x.shape(), d);
+  };
+  auto values = reduce_with<T>(op, Extreme<Compute<T>, Greatest>{}, e, dims, rule);
+  return ValuesAndIndices<decltype(values), std::remove_const_t<decltype(indices)>>{values,
+                                                                                    drop_reduced(indices, dims)};
+}
+
+template <class G, class I>
+auto extreme_backward(const char* op, const G& grad, const I& indices, const Shape& shape, Extent dim) {
+  static_assert(Integer<typename I::value_type>, "indices must be integers");
+  check_shape(op, shape);
+  const int d = wrap_dim(op, dim, shape.size());
+  const Shape kept = reduced_shape(shape, 1U << d, true);
+  const auto with_dim = [&](const auto& e) {
+    if (e.shape() != kept && e.shape() != reduced_shape(shape, 1U << d, false)) {
+      fail<ShapeError>(op, "shape ", e.shape(), " is not that of ", shape, " reduced along dimension ", d);
+    }
+    return lazy(op, e).view(kept);
+  };
+  const auto checked = checked_once(op, with_dim(indices), shape.empty() ? 1 : shape[d], IndexUse::extreme_backward);
+  if constexpr (Scalar<G>) {
+    return at_indices(static_cast<float>(grad), checked, shape, d);
+  } else {
+    return at_indices(grad.dim() == 0 ? lazy(op, grad) : with_dim(grad), checked, shape, d);
+  }
+}
+
+}  // namespace detail
+
+template <Expression E>
+auto amin(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
+  return detail::extreme_over<false>("amin", e, detail::over("amin", e, dims, keep));
+}
+
+/// Over several dimensions, the index counts their elements in row-major order.
+template <Expression E>
+auto argmin(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
+  return detail::index_of_extreme<false>("argmin", e, detail::over("argmin", e, dims, keep));
+}
+
+template <Expression E>
+auto min(const E& e) {
+  return detail::extreme_over<false>("min", e, detail::over("min", e, detail::all_dims, detail::dropdim));
+}
+
+/// Has members `values` and `indices`. For the pointwise op, see minimum.
+template <Expression E, Integer I>
+auto min(const E& e, I dim, KeepDim keep = detail::dropdim) {
+  return detail::extreme_with_index<false>("min", e, dim, keep);
+}
+
+/// The gradient of `min(x, dim).values` for an `x` of `input_shape`. `grad` and `indices` may have kept the dimension.
+template <Operand G, Expression I>
+auto min_backward(const G& grad, const I& indices, const Shape& input_shape, detail::Extent dim) {
+  return detail::extreme_backward("min_backward", grad, indices, input_shape, dim);
+}
+
+template <Expression E>
+auto amax(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
+  return detail::extreme_over<true>("amax", e, detail::over("amax", e, dims, keep));
+}
+
+/// Over several dimensions, the index counts their elements in row-major order.
+template <Expression E>
+auto argmax(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
+  return detail::index_of_extreme<true>("argmax", e, detail::over("argmax", e, dims, keep));
+}
+
+template <Expression E>
+auto max(const E& e) {
+  return detail::extreme_over<true>("max", e, detail::over("max", e, detail::all_dims, detail::dropdim));
+}
+
+/// Has members `values` and `indices`. For the pointwise op, see maximum.
+template <Expression E, Integer I>
+auto max(const E& e, I dim, KeepDim keep = detail::dropdim) {
+  return detail::extreme_with_index<true>("max", e, dim, keep);
+}
+
+/// The gradient of `max(x, dim).values` for an `x` of `input_shape`. `grad` and `indices` may have kept the dimension.
+template <Operand G, Expression I>
+auto max_backward(const G& grad, const I& indices, const Shape& input_shape, detail::Extent dim) {
+  return detail::extreme_backward("max_backward", grad, indices, input_shape, dim);
+}
+
+/// A tuple of `amin` and `amax`. Evaluated together they share one read.
+template <Expression E>
+auto aminmax(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
+  const detail::Over over = detail::over("aminmax", e, dims, keep);
+  return std::make_tuple(detail::extreme_over<false>("aminmax", e, over),
+                         detail::extreme_over<true>("aminmax", e, over));
+}
+
+}  // namespace tensorkit

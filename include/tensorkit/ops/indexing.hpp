@@ -1,0 +1,185 @@
+#pragma once
+
+// Lazy indexing. An index out of range touches no memory, and is an IndexError: at once on the CPU, and at the
+// stream's next wait on CUDA.
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/build_index.hpp>
+#include <tensorkit/expr/op.hpp>
+#include <tensorkit/ops/arithmetic.hpp>
+#include <tensorkit/ops/cast.hpp>
+#include <tensorkit/ops/comparison.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+namespace tensorkit {
+
+enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
+
+namespace detail {
+
+/// Brings an index that has left its dimension back into it, as a PadMode says.
+struct PadIndex : PointwiseOp {
+  std::int64_t extent;
+  std::int64_t mode;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V i) const {
+    const V last(extent - 1);
+    switch (static_cast<PadMode>(mode)) {
+      case PadMode::reflect: return last - math::abs(last - math::abs(i));
+      case PadMode::replicate: return math::minimum(math::maximum(i, V(0)), last);
+      case PadMode::circular: return math::select(i < V(0), i + V(extent), math::select(i > last, i - V(extent), i));
+      default: return i;
+    }
+  }
+};
+
+/// `first`, `first + 1`, ... along `dim` of a shape of the given rank.
+template <class B>
+auto counting(int rank, int dim, std::int64_t count, std::int64_t first, const B& backend) {
+  Shape line;
+  for (int d = 0; d < rank; ++d) line.push_back(d == dim ? count : 1);
+  return positions(line, row_major_strides(line), first, backend);
+}
+
+template <class E>
+auto rolled(const char* op, const E& e, std::int64_t shift, Extent dim) {
+  const int d = existing_dim(op, dim, e.dim());
+  const std::int64_t extent = e.shape()[d];
+  const auto unshifted = counting(e.dim(), d, extent, extent == 0 ? 0 : -(shift % extent), e.backend());
+  return reindexed(op, e, d,
+                   pointwise(op, PadIndex{{}, extent, static_cast<std::int64_t>(PadMode::circular)}, unshifted));
+}
+
+template <std::size_t I, std::size_t N, class E>
+auto rolled_from(const E& e, const Extent (&shifts)[N], const Extent (&dims)[N]) {
+  if constexpr (I == N) {
+    return e;
+  } else {
+    return rolled_from<I + 1>(rolled("roll", e, shifts[I].value, dims[I]), shifts, dims);
+  }
+}
+
+/// Pads dimension `I / 2` from the end and those before it. `inside` is the mask of the dimensions done so far.
+template <std::size_t I, std::size_t N, class E, class Inside, class S>
+auto padded_from(const E& e, const Inside& inside, const Extent (&pads)[N], PadMode mode, S value) {
+  if constexpr (I == N) {
+    return where(inside, e, value);
+  } else {
+    const int d = e.dim() - 1 - static_cast<int>(I / 2);
+    const std::int64_t extent = e.shape()[d];
+    const std::int64_t before = pads[I].value;
+    const std::int64_t after = pads[I + 1].value;
+    const std::int64_t most = mode == PadMode::reflect                   ? extent - 1
+                              : mode == PadMode::circular || extent == 0 ? extent
+                                                                         : end;
+    const std::int64_t huge = std::int64_t{1} << 60;
+    if (greater(before, after) > (mode == PadMode::constant ? huge : lesser(most, huge)) ||
+        lesser(before, after) < -extent || extent + before + after < 0) {
+      fail<ShapeError>("pad", "dimension ", d, " of extent ", extent, " cannot be padded by ", before, " and ", after,
+                       " in this mode");
+    }
+    const auto index = pointwise("pad", PadIndex{{}, extent, static_cast<std::int64_t>(mode)},
+                                 counting(e.dim(), d, extent + before + after, -before, e.backend()));
+    const auto still_inside = apply<bool>("pad", Within{}, index, constant<std::int64_t>(extent, e.backend()), inside);
+    return padded_from<I + 2>(reindexed("pad", e, d, index), still_inside, pads, mode, value);
+  }
+}
+
+}  // namespace detail
+
+/// 0, 1, ..., n - 1, without memory.
+template <Element T = std::int64_t, Backend B = Cpu>
+auto iota(detail::Extent n, const B& backend = {}) {
+  detail::check_shape("iota", {n.value});
+  return cast<T>(detail::counting(1, 0, n.value, 0, backend));
+}
+
+/// `e` with the index along `dim` taken from `index`, whose shape the result has.
+template <Expression E, Expression I>
+auto gather(const E& e, detail::Extent dim, const I& index) {
+  detail::backend_of(e, index);
+  const int d = detail::existing_dim("gather", dim, e.dim());
+  auto source = detail::lazy("gather", e);
+  for (int other = 0; other < e.dim(); ++other) {
+    if (index.dim() != e.dim() || (other != d && index.size(other) > e.size(other))) {
+      detail::fail<ShapeError>("gather", "an index of shape ", index.shape(), " does not fit shape ", e.shape(),
+                               " along dimension ", d);
+    }
+    if (other != d) source = source.narrow(other, 0, index.size(other));
+  }
+  return detail::reindexed("gather", source, d, detail::checked("gather", index, e.size(d), detail::IndexUse::gather));
+}
+
+/// The slices of `e` along `dim` that a 1-d `index` lists.
+template <Expression E, Expression I>
+auto index_select(const E& e, detail::Extent dim, const I& index) {
+  detail::backend_of(e, index);
+  const int d = detail::existing_dim("index_select", dim, e.dim());
+  if (index.dim() > 1) detail::fail<ShapeError>("index_select", "the index must be 1-d, not of shape ", index.shape());
+  const auto checked = detail::checked_once("index_select", index, e.size(d), detail::IndexUse::index_select);
+  return detail::reindexed("index_select", e, d,
+                           checked.view(detail::counting(e.dim(), d, index.numel(), 0, e.backend()).shape()));
+}
+
+/// int64 zeros and ones, along a new last dimension.
+template <Expression E>
+auto one_hot(const E& classes, detail::Extent num_classes) {
+  if (num_classes.value <= 0)
+    detail::fail<ValueError>("one_hot", "num_classes must be positive, not ", num_classes.value);
+  const auto checked = detail::checked_once("one_hot", classes, num_classes.value, detail::IndexUse::one_hot);
+  return cast<std::int64_t>(checked.unsqueeze(-1) == iota(num_classes, classes.backend()));
+}
+
+/// Moves elements `shift` places on along `dim`; those that leave come back at the start.
+template <Expression E>
+auto roll(const E& e, detail::Extent shift, detail::Extent dim) {
+  return detail::rolled("roll", e, shift.value, dim);
+}
+
+template <Expression E, std::size_t N>
+auto roll(const E& e, const detail::Extent (&shifts)[N], const detail::Extent (&dims)[N]) {
+  return detail::rolled_from<0>(e, shifts, dims);
+}
+
+/// Rolls the elements in row-major order.
+template <Expression E>
+auto roll(const E& e, detail::Extent shift) {
+  return roll(detail::lazy("roll", e).flatten(), shift, 0).reshape(e.shape());
+}
+
+/// `pads` gives the amounts before and after the last dimension, then the one before it, and so on. A negative amount
+/// cuts.
+template <Expression E, std::size_t N, Scalar S = int>
+auto pad(const E& e, const detail::Extent (&pads)[N], PadMode mode = PadMode::constant, S value = 0) {
+  static_assert(N % 2 == 0, "pad takes two amounts for each dimension");
+  if (N / 2 > static_cast<std::size_t>(e.dim()))
+    detail::fail<ShapeError>("pad", N, " amounts are too many for shape ", e.shape());
+  const auto everywhere = detail::constant<bool>(true, detail::place_of_results(e.backend()));
+  return detail::padded_from<0>(e, everywhere, pads, mode, detail::stored_scalar<typename E::value_type>("pad", value));
+}
+
+/// The cross product along `dim`, which must have extent 3. The other dimensions broadcast.
+template <Expression A, Expression B>
+auto cross(const A& a, const B& b, detail::Extent dim = -1) {
+  const int d = detail::existing_dim("cross", dim, a.dim());
+  if (a.dim() != b.dim() || a.size(d) != 3 || b.size(d) != 3) {
+    detail::fail<ShapeError>("cross", "shapes ", a.shape(), " and ", b.shape(),
+                             " need one rank, and extent 3 in dimension ", d);
+  }
+  detail::broadcast_shapes("cross", a.shape(), b.shape());
+  const auto ahead = [d](const auto& e, int places) { return detail::rolled("cross", e, -places, d); };
+  return ahead(a, 1) * ahead(b, 2) - ahead(a, 2) * ahead(b, 1);
+}
+
+}  // namespace tensorkit
+
+#pragma GCC diagnostic pop

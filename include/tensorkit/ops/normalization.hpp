@@ -1,0 +1,177 @@
+#pragma once
+
+// Normalisations. None has a kernel of its own: the plan fuses these formulas as it would anyone's.
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <type_traits>
+
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/eval/evaluate.hpp>
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/ops/arithmetic.hpp>
+#include <tensorkit/ops/cast.hpp>
+#include <tensorkit/ops/exponential.hpp>
+#include <tensorkit/ops/extrema.hpp>
+#include <tensorkit/ops/reduction.hpp>
+
+namespace tensorkit {
+
+/// A weight or bias, or `std::nullopt` for none.
+template <class T>
+concept OptionalExpression = Expression<T> || std::is_same_v<T, std::nullopt_t>;
+
+namespace detail {
+
+/// `x` less the greatest of its row, so that exp cannot overflow. The shift cancels, and so needs no gradient.
+template <class E>
+auto below_maximum(const char* op, const E& e, Over row) {
+  const auto x = typed_as<AtLeastFloating<typename E::value_type>>(op, e);
+  return x - extreme_stage<true>(op, detached(x), row);
+}
+
+/// The last dimensions of `e`, which must have the extents `normalized_shape`.
+template <class E>
+Over trailing_dims(const char* op, const E& e, const Shape& normalized_shape) {
+  const int first = e.dim() - normalized_shape.size();
+  if (normalized_shape.empty() || first < 0 ||
+      reduced_shape(e.shape(), first_members(first), false) != normalized_shape) {
+    fail<ShapeError>(op, "shape ", e.shape(), " does not end in ", normalized_shape);
+  }
+  return {first_members(e.dim()) & ~first_members(first), true};
+}
+
+/// Zero mean and unit variance. The variance takes a second look at the row, which by then is on chip.
+template <class E>
+auto standardized(const char* op, const E& x, Over row, double eps) {
+  const auto centred = x - mean_over(op, x, row);
+  return centred * rsqrt(mean_over(op, square(centred), row) + eps);
+}
+
+/// A parameter, which must have shape `expected`, seen as `seen_as`.
+template <class P>
+auto parameter(const char* op, const char* name, const P& p, const Shape& expected, const Shape& seen_as) {
+  if (p.shape() != expected) fail<ShapeError>(op, name, " has shape ", p.shape(), " where ", expected, " is needed");
+  return lazy(op, p).view(seen_as);
+}
+
+/// `x * weight + bias`, in the type of `x`, leaving out what is absent.
+template <class E, class W, class B>
+auto affine(const char* op, const E& x, const W& weight, const B& bias, const Shape& expected, const Shape& seen_as) {
+  if constexpr (Expression<W>) {
+    const auto scaled = x * parameter(op, "the weight", weight, expected, seen_as);
+    return affine(op, typed_as<typename E::value_type>(op, scaled), std::nullopt, bias, expected, seen_as);
+  } else if constexpr (Expression<B>) {
+    return typed_as<typename E::value_type>(op, x + parameter(op, "the bias", bias, expected, seen_as));
+  } else {
+    return x;
+  }
+}
+
+/// The shape of a value for each channel, which is dimension 1.
+inline Shape per_channel(const char* op, const Shape& shape) {
+  if (shape.size() < 2) fail<ShapeError>(op, "shape ", shape, " has no dimension of channels");
+  return reduced_shape(shape, ~2U, true);
+}
+
+}  // namespace detail
+
+template <Expression E>
+auto softmax(const E& x, detail::Extent dim) {
+  const detail::Over row = detail::over("softmax", x, dim.value, keepdim);
+  const auto powers = exp(detail::below_maximum("softmax", x, row));
+  return powers / detail::sum_over("softmax", powers, row);
+}
+
+template <Expression E>
+auto log_softmax(const E& x, detail::Extent dim) {
+  const detail::Over row = detail::over("log_softmax", x, dim.value, keepdim);
+  const auto shifted = detail::below_maximum("log_softmax", x, row);
+  return shifted - log(detail::sum_over("log_softmax", exp(shifted), row));
+}
+
+template <Expression E, OptionalExpression W = std::nullopt_t, OptionalExpression B = std::nullopt_t>
+auto layer_norm(const E& x, const Shape& normalized_shape, const W& weight = std::nullopt, const B& bias = std::nullopt,
+                double eps = 1e-5) {
+  const detail::Over row = detail::trailing_dims("layer_norm", x, normalized_shape);
+  return detail::affine("layer_norm", detail::standardized("layer_norm", x, row, eps), weight, bias, normalized_shape,
+                        normalized_shape);
+}
+
+/// `eps` defaults to the epsilon of the type that `x` computes in.
+template <Expression E, OptionalExpression W = std::nullopt_t>
+auto rms_norm(
+    const E& x, const Shape& normalized_shape, const W& weight = std::nullopt,
+    double eps = std::numeric_limits<detail::Compute<detail::AtLeastFloating<typename E::value_type>>>::epsilon()) {
+  const detail::Over row = detail::trailing_dims("rms_norm", x, normalized_shape);
+  const auto real = detail::typed_as<detail::AtLeastFloating<typename E::value_type>>("rms_norm", x);
+  const auto scaled = real * rsqrt(detail::mean_over("rms_norm", square(real), row) + eps);
+  return detail::affine("rms_norm", scaled, weight, std::nullopt, normalized_shape, normalized_shape);
+}
+
+/// `x` is [samples, channels, ...]; the weight and bias have one value for each channel.
+template <Expression E, OptionalExpression W = std::nullopt_t, OptionalExpression B = std::nullopt_t>
+auto group_norm(const E& x, std::int64_t num_groups, const W& weight = std::nullopt, const B& bias = std::nullopt,
+                double eps = 1e-5) {
+  const std::int64_t channels = detail::per_channel("group_norm", x.shape())[1];
+  if (num_groups <= 0 || channels % num_groups != 0) {
+    detail::fail<ShapeError>("group_norm", "the channels of shape ", x.shape(), " do not make ", num_groups, " groups");
+  }
+  Shape grouped{x.size(0), num_groups, channels / num_groups};
+  for (int d = 2; d < x.dim(); ++d) grouped.push_back(x.size(d));
+  const detail::Over group{detail::first_members(grouped.size()) & ~3U, true};
+  const auto normal = detail::standardized("group_norm", detail::lazy("group_norm", x).view(grouped), group, eps);
+  return detail::affine("group_norm", normal, weight, bias, {channels}, detail::reduced_shape(grouped, ~6U, true))
+      .reshape(x.shape());
+}
+
+/// `x` is [samples, channels, ...]. It is normalised by its own statistics if `training`, and otherwise by the running
+/// ones. In training this call itself moves the running statistics, if given, towards those of `x`; only the result is
+/// lazy.
+template <Expression E, OptionalExpression M, OptionalExpression V, OptionalExpression W = std::nullopt_t,
+          OptionalExpression B = std::nullopt_t>
+auto batch_norm(const E& x, const M& running_mean, const V& running_var, const W& weight = std::nullopt,
+                const B& bias = std::nullopt, bool training = false, double momentum = 0.1, double eps = 1e-5) {
+  using namespace detail;
+  static_assert(Expression<M> == Expression<V>, "batch_norm takes both running statistics, or neither");
+  using T = AtLeastFloating<typename E::value_type>;
+  constexpr const char* op = "batch_norm";
+  const Shape seen_as = per_channel(op, x.shape());
+  const Shape channels{x.size(1)};
+  const Over batch{first_members(x.dim()) & ~2U, true};
+  if (training && batch.count(x.shape()) == 1)
+    fail<ShapeError>(op, "shape ", x.shape(), " has only one value for each channel");
+  const auto own_mean = [&] { return mean_over(op, x, batch); };
+  const auto own_var = [&] { return variance_over(op, x, batch, 0, false); };
+  const auto normalized = [&](const auto& mean, const auto& variance) {
+    return affine(op, (x - mean) * rsqrt(variance + eps), weight, bias, channels, seen_as);
+  };
+  if constexpr (Expression<M>) {
+    const auto running = [&](const char* name, const auto& statistic) {
+      return map_stage<true>(op, typed_as<T>(op, parameter(op, name, statistic, channels, seen_as)), seen_as);
+    };
+    const auto given_mean = running("running_mean", running_mean);
+    const auto given_var = running("running_var", running_var);
+    const auto result = normalized(either(training, own_mean, [&] { return given_mean; }),
+                                   either(training, own_var, [&] { return given_var; }));
+    if constexpr (is_writable<M> && is_writable<V>) {
+      const Over whole{batch.dims, false};
+      if (training) {
+        assign(tensorkit::tie(running_mean, running_var),
+               lerp(running_mean, mean_over(op, detached(x), whole), momentum),
+               lerp(running_var, variance_over(op, detached(x), whole, 1, false), momentum));
+      }
+    } else if (training) {
+      fail<ValueError>(op, "training needs running statistics that are writable tensors, or std::nullopt");
+    }
+    return result;
+  } else {
+    if (!training) fail<ValueError>(op, "without running statistics, training must be true");
+    return normalized(own_mean(), own_var());
+  }
+}
+
+}  // namespace tensorkit

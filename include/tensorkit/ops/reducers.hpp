@@ -1,0 +1,168 @@
+#pragma once
+
+// The built-in reducers. V is a scalar, or through `On` a SIMD pack whose lanes reduce side by side.
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include <tensorkit/math/math.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+namespace tensorkit::detail {
+
+template <class V>
+struct Sum {
+  template <class P>
+  using On = Sum<P>;
+
+  __attribute__((host, device)) V identity() const { return V(0); }
+  __attribute__((host, device)) V accumulate(V state, V x) const { return math::add(state, x); }
+  __attribute__((host, device)) V combine(V a, V b) const { return math::add(a, b); }
+  __attribute__((host, device)) V finish(V state) const { return state; }
+};
+
+/// A mean, or whatever else divides a sum by a number that the host knows.
+template <class V>
+struct SumOver : Sum<V> {
+  V divisor;
+
+  __attribute__((host, device)) V finish(V state) const { return state / divisor; }
+};
+
+template <class V>
+struct Product {
+  template <class P>
+  using On = Product<P>;
+
+  __attribute__((host, device)) V identity() const { return V(1); }
+  __attribute__((host, device)) V accumulate(V state, V x) const { return math::multiply(state, x); }
+  __attribute__((host, device)) V combine(V a, V b) const { return math::multiply(a, b); }
+  __attribute__((host, device)) V finish(V state) const { return state; }
+};
+
+/// The value that loses to every other.
+template <class T, bool Greatest>
+inline constexpr T worst = [] {
+  using Limits = std::numeric_limits<T>;
+  if constexpr (Limits::has_infinity) return Greatest ? -Limits::infinity() : Limits::infinity();
+  return Greatest ? Limits::lowest() : Limits::max();
+}();
+
+/// The greatest or least value; NaN if there is one.
+template <class V, bool Greatest>
+struct Extreme {
+  template <class P>
+  using On = Extreme<P, Greatest>;
+
+  __attribute__((host, device)) V identity() const { return V(worst<math::Scalar<V>, Greatest>); }
+  __attribute__((host, device)) V accumulate(V state, V x) const { return combine(state, x); }
+  __attribute__((host, device)) V combine(V a, V b) const {
+    return Greatest ? math::maximum(a, b) : math::minimum(a, b);
+  }
+  __attribute__((host, device)) V finish(V state) const { return state; }
+};
+
+/// The first index of the greatest or least value, or of the first NaN.
+template <class V, bool Greatest>
+struct IndexOfExtreme {
+  template <class P>
+  using On = IndexOfExtreme<P, Greatest>;
+  using Index = math::Rebind<std::int64_t, V>;
+
+  struct State {
+    Index index;
+    V value;
+
+    void for_each_field(const auto& other, const auto& visit) {
+      visit(index, other.index);
+      visit(value, other.value);
+    }
+  };
+
+  __attribute__((host, device)) static math::Mask<V> beats(V x, V best) {
+    return !(Greatest ? x <= best : x >= best) && !math::isnan(best);
+  }
+
+  /// If no element beats this value then all equal it, and 0 is the right index.
+  __attribute__((host, device)) State identity() const { return {Index(0), V(worst<math::Scalar<V>, Greatest>)}; }
+
+  /// Indices arrive in rising order.
+  __attribute__((host, device)) State accumulate(const State& state, V x, Index index) const {
+    const auto take = beats(x, state.value);
+    return {math::select(take, index, state.index), math::select(take, x, state.value)};
+  }
+
+  __attribute__((host, device)) State combine(const State& a, const State& b) const {
+    const auto take = beats(b.value, a.value) || (!beats(a.value, b.value) && b.index < a.index);
+    return {math::select(take, b.index, a.index), math::select(take, b.value, a.value)};
+  }
+
+  __attribute__((host, device)) Index finish(const State& state) const { return state.index; }
+};
+
+/// Welford's running variance, taken about the first value so that a large mean costs no digits.
+template <class V>
+struct Variance {
+  template <class P>
+  using On = Variance<P>;
+
+  math::Scalar<V> degrees_of_freedom;
+  math::Scalar<V> takes_root;  // 0 or 1; not a bool, so that equal reducers have equal bytes
+
+  struct State {
+    V count;
+    V origin;
+    V mean;     // from the origin
+    V squares;  // of the distances from the mean
+
+    void for_each_field(const auto& other, const auto& visit) {
+      visit(count, other.count);
+      visit(origin, other.origin);
+      visit(mean, other.mean);
+      visit(squares, other.squares);
+    }
+  };
+
+  __attribute__((host, device)) static V inverse(V count) {
+#if defined(__CUDA_ARCH__)
+    if constexpr (std::is_same_v<V, float>) {
+      float result;  // one ulp is enough, at a fraction of a division's cost
+      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(count));
+      return result;
+    }
+#endif
+    return V(1) / count;
+  }
+
+  __attribute__((host, device)) State identity() const { return {V(0), V(0), V(0), V(0)}; }
+
+  __attribute__((host, device)) State accumulate(const State& state, V x) const {
+    const V count = state.count + V(1);
+    const V origin = math::select(state.count == V(0), x, state.origin);
+    const V shifted = math::subtract(x, origin);
+    const V distance = shifted - state.mean;
+    const V mean = math::fma(distance, inverse(count), state.mean);
+    return {count, origin, mean, math::fma(distance, shifted - mean, state.squares)};
+  }
+
+  __attribute__((host, device)) State combine(const State& a, const State& b) const {
+    const V count = a.count + b.count;
+    const V origin = math::select(a.count == V(0), b.origin, a.origin);
+    const V distance = math::only_where(b.count != V(0), (b.origin - origin) + (b.mean - a.mean));
+    const V shift = distance * (b.count / math::maximum(count, V(1)));
+    return {count, origin, a.mean + shift, math::fma(shift * a.count, distance, a.squares + b.squares)};
+  }
+
+  __attribute__((host, device)) V finish(const State& state) const {
+    const V variance =
+        math::select(state.count == V(0), state.squares / state.count, state.squares / degrees_of_freedom);
+    return takes_root != 0 ? math::sqrt(variance) : variance;
+  }
+};
+
+}  // namespace tensorkit::detail
+
+#pragma GCC diagnostic pop

@@ -1,0 +1,154 @@
+#pragma once
+
+// Rounding and signs. Each keeps its operand's type.
+
+#include <type_traits>
+
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/expr/op.hpp>
+#include <tensorkit/math/math.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+namespace tensorkit {
+namespace detail {
+
+template <class V>
+__attribute__((host, device)) V sign_of(V x) {
+  if constexpr (std::is_signed_v<math::Scalar<V>>) {
+    return math::select(x > V(0), V(1), math::only_where(x < V(0), V(-1)));
+  } else {
+    return math::only_where(x != V(0), V(1));
+  }
+}
+
+struct Ceil : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::ceil(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V /*grad*/, V /*y*/, V /*x*/) const {
+    return V(0);
+  }
+};
+
+struct Floor : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::floor(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V /*grad*/, V /*y*/, V /*x*/) const {
+    return V(0);
+  }
+};
+
+struct Trunc : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::trunc(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V /*grad*/, V /*y*/, V /*x*/) const {
+    return V(0);
+  }
+};
+
+struct Round : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::round(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V /*grad*/, V /*y*/, V /*x*/) const {
+    return V(0);
+  }
+};
+
+struct Frac : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::subtract(x, math::trunc(x));
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V /*x*/) const {
+    return grad;
+  }
+};
+
+struct Sign : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return sign_of(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V /*grad*/, V /*y*/, V /*x*/) const {
+    return V(0);
+  }
+};
+
+struct Abs : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::abs(x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return grad * sign_of(x);
+  }
+};
+
+}  // namespace detail
+
+template <Expression E>
+auto ceil(const E& x) {
+  return detail::pointwise("ceil", detail::Ceil{}, x);
+}
+
+template <Expression E>
+auto floor(const E& x) {
+  return detail::pointwise("floor", detail::Floor{}, x);
+}
+
+template <Expression E>
+auto trunc(const E& x) {
+  return detail::pointwise("trunc", detail::Trunc{}, x);
+}
+
+/// To the nearest whole number, with ties to even.
+template <Expression E>
+auto round(const E& x) {
+  return detail::pointwise("round", detail::Round{}, x);
+}
+
+/// x - trunc(x), so frac(-2.75) = -0.75 and frac(inf) is NaN.
+template <Expression E>
+auto frac(const E& x) {
+  return detail::pointwise("frac", detail::Frac{}, x);
+}
+
+/// -1, 0 or 1; 0 for NaN.
+template <Expression E>
+auto sign(const E& x) {
+  return detail::pointwise("sign", detail::Sign{}, x);
+}
+
+/// The lowest signed integer wraps to itself.
+template <Expression E>
+auto abs(const E& x) {
+  return detail::pointwise("abs", detail::Abs{}, x);
+}
+
+}  // namespace tensorkit
+
+#pragma GCC diagnostic pop

@@ -1,0 +1,325 @@
+#pragma once
+
+// From a group of stages to a pass: finds the distinct operands, then sorts and merges dimensions into three axes.
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/plan/graph.hpp>
+#include <tensorkit/plan/pass.hpp>
+
+namespace tensorkit::detail {
+
+/// A stage in a group, and the group's dimension for each of its own.
+struct Member {
+  int node = none;
+  DimMap dims;
+  /// For each slot, the member whose result it reads on chip.
+  std::int8_t source[32] = {};
+};
+
+/// Stages that might run as one pass, producers first.
+struct Group {
+  Shape domain;
+  DimSet whole = 0;
+  InlineVector<Member, max_steps> members;
+
+  int find(int node) const {
+    for (int m = 0; m < members.size(); ++m) {
+      if (members[m].node == node) return m;
+    }
+    return none;
+  }
+};
+
+inline DimSet mapped_dims(const DimMap& map, DimSet dims) {
+  DimSet result = 0;
+  for (int d = 0; d < max_rank; ++d) result |= contains(dims, d) && map.to[d] != none ? 1U << map.to[d] : 0;
+  return result;
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const Group& group, Pass& pass) : graph_(graph), group_(group), pass_(pass) {}
+
+  /// False if the group does not fit the form of a pass.
+  bool run() {
+    if (!collect_steps()) return false;
+    collect_dims();
+    if (!form_axes()) return false;
+    describe_operands();
+    return assign_step_axes();
+  }
+
+ private:
+  using Place = PassOperand::Place;
+
+  /// One or more of the group's dimensions that every operand walks with a single stride.
+  struct Dim {
+    std::int64_t extent;
+    int inner;
+    /// Which members have it and which reduce it. Only dimensions with the same role can share an axis.
+    std::uint64_t role;
+    int axis;
+  };
+
+  static bool same_view(const PassOperand& a, const PassOperand& b) {
+    return a.place == b.place && a.origin == b.origin && a.size == b.size && a.temporary == b.temporary &&
+           std::memcmp(a.strides, b.strides, sizeof(a.strides)) == 0;
+  }
+
+  int add_input(PassOperand operand) {
+    operand.is_read = true;
+    for (Step& earlier : pass_.steps) {
+      earlier.overwrites_input |= earlier.target != none && same_view(pass_.operands[earlier.target], operand);
+    }
+    for (int o = 0; o < pass_.operands.size(); ++o) {
+      if (pass_.operands[o].is_read && same_view(pass_.operands[o], operand)) return o;
+    }
+    return pass_.operands.push_back(operand);
+  }
+
+  static PassOperand operand_of(Place place, const Access& access, int temporary, const DimMap& dims) {
+    PassOperand operand{.place = place, .size = access.size, .temporary = temporary, .origin = access.origin};
+    for (int d = 0; d < access.strides.size(); ++d) operand.strides[dims.to[d]] = access.strides[d];
+    return operand;
+  }
+
+  PassOperand result_of(int m, Place place) const {
+    const Member& member = group_.members[m];
+    const Node& node = graph_.nodes[member.node];
+    if (node.output != none && !node.diverted) return operand_of(place, node.target, none, member.dims);
+    Access access;
+    access.size = static_cast<std::uint8_t>(node.result_size);
+    access.strides = node.result_strides();
+    return operand_of(place, access, place == Place::memory ? member.node : none, member.dims);
+  }
+
+  int read(const Input& input, const Member& member, int source) {
+    if (source == none) {
+      const Place place = input.addressed || input.source == Access::Source::position ? Place::position : Place::memory;
+      return add_input(operand_of(place, input, input.producer, member.dims));
+    }
+    if (pass_.steps[source].on_chip == none) {
+      PassOperand operand = result_of(source, Place::on_chip);
+      operand.is_read = true;
+      pass_.steps[source].on_chip = pass_.operands.push_back(operand);
+    }
+    return pass_.steps[source].on_chip;
+  }
+
+  bool collect_steps() {
+    int words = 0;
+    for (int m = 0; m < group_.members.size(); ++m) {
+      const Member& member = group_.members[m];
+      const Node& node = graph_.nodes[member.node];
+      Step step{.info = node.info, .op = node.op, .words = node.words, .first_slot = pass_.slots.size()};
+      step.result_size = node.result_size;
+      int s = 0;
+      for (const Input& input : graph_.inputs(node)) {
+        pass_.slots.push_back(static_cast<std::uint8_t>(read(input, member, member.source[s++])));
+      }
+      if (node.output != none || (node.stored && is_read_later(member.node))) {
+        step.target = pass_.operands.push_back(result_of(m, Place::memory));
+      }
+      pass_.steps.push_back(step);
+      words += node.info->words;
+    }
+    return pass_.steps.size() <= max_steps && pass_.operands.size() <= max_operands &&
+           pass_.slots.size() <= max_slots && words <= max_words;
+  }
+
+  /// Whether a stored stage outside the group needs `node`, directly or through maps that it will run for itself.
+  bool is_read_later(int node) const {
+    for (int n = node + 1; n < graph_.nodes.size(); ++n) {
+      const Node& reader = graph_.nodes[n];
+      if (!reader.live()) continue;
+      for (const Input& input : graph_.inputs(reader)) {
+        if (input.producer != node) continue;
+        if (reader.stored ? group_.find(n) == none : is_read_later(n)) return true;
+        break;
+      }
+    }
+    return false;
+  }
+
+  std::uint64_t role_of(int dim) const {
+    std::uint64_t role = 0;
+    for (int m = 0; m < group_.members.size(); ++m) {
+      const Member& member = group_.members[m];
+      if (contains(mapped_dims(member.dims, ~0U), dim)) role |= 1ULL << m;
+      if (contains(mapped_dims(member.dims, graph_.nodes[member.node].reduced), dim)) role |= 1ULL << (32 + m);
+    }
+    return role;
+  }
+
+  std::int64_t weight(const PassOperand& operand) const {
+    if (operand.place != Place::memory) return 0;
+    std::int64_t bytes = operand.size;
+    for (int d = 0; d < group_.domain.size(); ++d) bytes *= operand.strides[d] != 0 ? group_.domain[d] : 1;
+    return bytes + (operand.is_read ? 0 : 1);  // among equals, follow an output
+  }
+
+  /// Whether `a` should be walked inside `b`, as judged by the largest operand that moves along both.
+  bool is_inner(const Dim& a, const Dim& b) const {
+    std::int64_t best = 0;
+    bool inner = a.inner > b.inner;
+    for (const PassOperand& operand : pass_.operands) {
+      const std::int64_t along_a = magnitude(operand.strides[a.inner]);
+      const std::int64_t along_b = magnitude(operand.strides[b.inner]);
+      if (along_a == 0 || along_b == 0 || along_a == along_b || weight(operand) <= best) continue;
+      best = weight(operand);
+      inner = along_a < along_b;
+    }
+    return a.extent == 1 || b.extent == 1 ? b.extent == 1 : inner;
+  }
+
+  bool must_keep_order(const Dim& dim) const {
+    for (int m = 0; m < pass_.steps.size(); ++m) {
+      if (pass_.steps[m].info->needs_order && (dim.role >> (32 + m) & 1) != 0) return true;
+    }
+    return false;
+  }
+
+  bool can_merge(const Dim& outer, const Dim& inner) const {
+    for (const PassOperand& operand : pass_.operands) {
+      if (operand.place == Place::on_chip) continue;
+      if (operand.strides[outer.inner] != operand.strides[inner.inner] * inner.extent) return false;
+    }
+    return true;
+  }
+
+  /// Lists the dimensions from the outermost in, merging those that can be.
+  void collect_dims() {
+    for (int d = 0; d < group_.domain.size(); ++d) {
+      int at = dims_.push_back({group_.domain[d], d, role_of(d), none});
+      for (; at > 0 && is_inner(dims_[at - 1], dims_[at]); --at) std::swap(dims_[at - 1], dims_[at]);
+    }
+    for (Dim* a = dims_.begin(); a != dims_.end(); ++a) {
+      for (Dim* b = a + 1; b != dims_.end() && must_keep_order(*a); ++b) {
+        if (a->role == b->role && a->inner > b->inner) std::swap(*a, *b);
+      }
+    }
+    int kept = 0;
+    for (int d = 0; d < dims_.size(); ++d) {
+      int next = d + 1;
+      while (next < dims_.size() && dims_[next].role != dims_[d].role) ++next;
+      if (next < dims_.size() && can_merge(dims_[d], dims_[next])) {
+        dims_[next].extent *= dims_[d].extent;
+      } else {
+        dims_[kept++] = dims_[d];
+      }
+    }
+    dims_.truncate(kept);
+  }
+
+  /// The dimension that an operand walks with the shortest stride.
+  int fastest_dim(const PassOperand& operand) const {
+    int fastest = none;
+    for (int d = 0; d < dims_.size(); ++d) {
+      const std::int64_t stride = magnitude(operand.strides[dims_[d].inner]);
+      if (stride != 0 && (fastest == none || stride < magnitude(operand.strides[dims_[fastest].inner]))) fastest = d;
+    }
+    return fastest;
+  }
+
+  /// Each role gets an axis. Spare axes go to kept dimensions: first to those along which an operand is contiguous.
+  bool form_axes() {
+    int count = 0;
+    for (int d = 0; d < dims_.size(); ++d) {
+      for (int e = 0; e < d; ++e) dims_[d].axis = dims_[e].role == dims_[d].role ? dims_[e].axis : dims_[d].axis;
+      if (dims_[d].axis == none) dims_[d].axis = count++;
+    }
+    if (count > axis_count) return false;
+    const auto separate = [&](int d) {
+      if (d == none || count == axis_count || (dims_[d].role >> 32) != 0) return;
+      for (int e = 0; e < dims_.size(); ++e) {
+        if (e == d || dims_[e].axis != dims_[d].axis) continue;
+        dims_[d].axis = count++;
+        return;
+      }
+    };
+    separate(dims_.size() - 1);
+    for (const PassOperand& operand : pass_.operands) {
+      if (dims_.size() > count && weight(operand) * 8 >= group_.domain.numel()) separate(fastest_dim(operand));
+    }
+    for (int d = dims_.size() - 2; d >= 0; --d) separate(d);
+
+    // Number the axes from the innermost, and list each one's dimensions together.
+    int renamed[axis_count] = {none, none, none};
+    int next = axis_count;
+    for (int d = dims_.size() - 1; d >= 0; --d) {
+      if (renamed[dims_[d].axis] == none) renamed[dims_[d].axis] = --next;
+      dims_[d].axis = renamed[dims_[d].axis];
+    }
+    for (int a = 0; a < axis_count; ++a) {
+      Axis& axis = pass_.axes[a];
+      axis.first_dim = pass_.extents.size();
+      for (const Dim& dim : dims_) {
+        if (dim.axis != a) continue;
+        source_dim_[pass_.extents.size()] = dim.inner;
+        pass_.extents.push_back(dim.extent);
+        axis.extent *= dim.extent;
+        axis.whole = contains(group_.whole, dim.inner);
+        role_[a] = dim.role;
+        ++axis.dim_count;
+      }
+    }
+    return true;
+  }
+
+  void describe_operands() {
+    for (PassOperand& operand : pass_.operands) {
+      const PassOperand unsorted = operand;
+      for (int d = 0; d < max_rank; ++d) {
+        operand.strides[d] = d < pass_.extents.size() ? unsorted.strides[source_dim_[d]] : 0;
+      }
+      for (int a = 0; a < axis_count; ++a) {
+        const int last = pass_.axes[a].first_dim + pass_.axes[a].dim_count - 1;
+        for (int d = last; d >= pass_.axes[a].first_dim; --d) {
+          if (operand.strides[d] != 0) operand.varies |= 1U << a;
+          if (d == last) {
+            operand.step[a] = operand.strides[d];
+          } else if (operand.strides[d] != operand.strides[d + 1] * pass_.extents[d + 1]) {
+            operand.irregular |= operand.place == Place::on_chip ? 0 : 1U << a;
+          }
+        }
+      }
+    }
+  }
+
+  bool assign_step_axes() {
+    AxisSet streamed = 0;
+    for (int m = 0; m < pass_.steps.size(); ++m) {
+      Step& step = pass_.steps[m];
+      for (int a = 0; a < axis_count; ++a) {
+        if ((role_[a] >> m & 1) != 0) step.axes |= 1U << a;
+        if ((role_[a] >> (32 + m) & 1) == 0) continue;
+        if (step.reduced_axis != none) return false;
+        step.reduced_axis = a;
+        if (!pass_.axes[a].whole) streamed |= 1U << a;
+      }
+    }
+    // Only one axis can be streamed: the longest.
+    for (int a = 0; a < axis_count; ++a) {
+      if (!contains(streamed, a)) continue;
+      int& chosen = pass_.streamed_axis;
+      const int other =
+          chosen == none || pass_.axes[a].extent > pass_.axes[chosen].extent ? std::exchange(chosen, a) : a;
+      if (other != none) pass_.axes[other].whole = true;
+    }
+    return true;
+  }
+
+  const Graph& graph_;
+  const Group& group_;
+  Pass& pass_;
+  InlineVector<Dim, max_rank> dims_;
+  int source_dim_[max_rank] = {};
+  std::uint64_t role_[axis_count] = {};
+};
+
+}  // namespace tensorkit::detail

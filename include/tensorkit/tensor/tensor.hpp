@@ -1,0 +1,224 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/view_map.hpp>
+#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/expr/lazy.hpp>
+#include <tensorkit/expr/views.hpp>
+
+namespace tensorkit {
+
+template <class T, class B = Cpu>
+  requires Element<std::remove_const_t<T>>
+class Tensor;
+
+namespace detail {
+
+// Defined in eval/, which needs Tensor to be complete.
+template <class T, class B, class E>
+Tensor<T, B> evaluate_as(const E& e);
+template <class T, class B, class E>
+void assign_one(const Tensor<T, B>& out, const E& e);
+template <class T, class B, class To>
+Tensor<T, To> moved_to(const Tensor<T, B>& tensor, const To& backend);
+
+template <class E>
+inline constexpr bool is_tensor = false;
+
+template <class T, class B>
+inline constexpr bool is_tensor<Tensor<T, B>> = true;
+
+template <class E>
+inline constexpr bool is_writable = false;
+
+template <class T, class B>
+inline constexpr bool is_writable<Tensor<T, B>> = !std::is_const_v<T>;
+
+}  // namespace detail
+
+/// A shared, strided handle to elements of type T on back end B. Copying one copies the handle, and constness is the
+/// handle's: it is `Tensor<const T>` that is read-only.
+template <class T, class B>
+  requires Element<std::remove_const_t<T>>
+class Tensor : public ExpressionMembers<Tensor<T, B>> {
+ public:
+  using value_type = std::remove_const_t<T>;
+  using backend_type = B;
+
+  /// Not `defined()`.
+  Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+
+  /// A read-only handle to the same memory.
+  template <class U>
+    requires(std::is_const_v<T> && std::same_as<U, value_type>)
+  Tensor(const Tensor<U, B>& other)
+      : storage_(other.storage_),
+        data_(other.data_),
+        shape_(other.shape_),
+        strides_(other.strides_),
+        backend_(other.backend_) {}
+
+  /// Evaluates `e` into new memory.
+  template <Expression E>
+    requires(!detail::is_tensor<E>)
+  Tensor(const E& e) : Tensor(detail::evaluate_as<value_type, B>(e)) {}
+
+  /// Rebinds this name, as in Python; other handles keep the old memory. `assign` is what writes.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+
+  template <class U>
+  void operator=(const U&) && {
+    static_assert(detail::never<U>, "= would only rebind a temporary handle: to write into a view, use x[i].assign(e)");
+  }
+
+  bool defined() const { return storage_ != nullptr; }
+  const Shape& shape() const { return shape_; }
+  /// In elements.
+  const Shape& strides() const { return strides_; }
+  std::int64_t stride(detail::Extent d) const { return strides_[detail::existing_dim("stride", d, shape_.size())]; }
+  const B& backend() const { return backend_; }
+  bool is_contiguous() const { return detail::is_row_major(shape_, strides_); }
+
+  /// The first element, in the back end's memory.
+  T* data() const { return data_; }
+
+  /// An element on the CPU, unchecked.
+  template <std::integral... I>
+  T& operator()(I... indices) const {
+    static_assert(std::is_same_v<B, Cpu>, "elements can be reached only on the CPU: use item(), to_vector() or to()");
+    std::int64_t offset = 0;
+    [[maybe_unused]] int d = 0;
+    ((offset += static_cast<std::int64_t>(indices) * strides_[d++]), ...);
+    return data_[offset];
+  }
+
+  /// An element on the CPU, checked. Negative indices count from the end.
+  template <std::integral... I>
+  T& at(I... indices) const {
+    static_assert(std::is_same_v<B, Cpu>, "elements can be reached only on the CPU: use item(), to_vector() or to()");
+    require_defined("at");
+    const Shape index{indices...};
+    if (index.size() != shape_.size()) detail::fail<IndexError>("at", "index ", index, " does not fit shape ", shape_);
+    std::int64_t offset = 0;
+    for (int d = 0; d < index.size(); ++d) offset += detail::wrap_index("at", index[d], shape_, d) * strides_[d];
+    return data_[offset];
+  }
+
+  /// The same memory under another shape, or a ShapeError if the strides do not allow it. One extent may be -1.
+  Tensor view(const Shape& shape) const {
+    require_defined("view");
+    const Shape target = detail::infer_shape("view", shape_, shape);
+    return Tensor(storage_, data_, target, detail::viewed_strides(shape_, strides_, target), backend_);
+  }
+
+  /// A view where possible, and otherwise a copy.
+  Tensor reshape(const Shape& shape) const {
+    const Shape target = detail::infer_shape("reshape", shape_, shape);
+    return detail::reshaped_strides(shape_, strides_, target) ? view(target) : Tensor(clone().view(target));
+  }
+
+  /// A contiguous copy.
+  Tensor<value_type, B> clone() const { return detail::evaluate_as<value_type, B>(*this); }
+  Tensor contiguous() const { return is_contiguous() ? *this : Tensor(clone()); }
+
+  /// This handle if it is already on `backend`, and otherwise a contiguous copy there.
+  template <Backend To>
+  Tensor<T, To> to(const To& backend) const {
+    return detail::moved_to(*this, backend);
+  }
+
+  /// Writes `e`, broadcast to this shape, into this memory, as if all of `e` had been read first.
+  template <Operand E>
+  const Tensor& assign(const E& e) const {
+    detail::assign_one(*this, e);
+    return *this;
+  }
+
+  template <Operand E>
+  const Tensor& operator+=(const E& e) const {
+    return assign(*this + e);
+  }
+  template <Operand E>
+  const Tensor& operator-=(const E& e) const {
+    return assign(*this - e);
+  }
+  template <Operand E>
+  const Tensor& operator*=(const E& e) const {
+    return assign(*this * e);
+  }
+  template <Operand E>
+  const Tensor& operator/=(const E& e) const {
+    return assign(*this / e);
+  }
+
+ private:
+  template <class U, class Other>
+    requires Element<std::remove_const_t<U>>
+  friend class Tensor;
+  friend struct detail::Internals;
+  friend ExpressionMembers<Tensor>;
+
+  Tensor(std::shared_ptr<const Storage> storage, T* data, const Shape& shape, const Shape& strides, const B& backend)
+      : storage_(std::move(storage)), data_(data), shape_(shape), strides_(strides), backend_(backend) {}
+
+  void require_defined(const char* op) const {
+    if (!defined()) detail::fail<ValueError>(op, "the tensor is not defined");
+  }
+
+  Tensor viewed(const detail::ViewMap& map) const {
+    require_defined("view");
+    return Tensor(storage_, data_ + map.offset(strides_), map.shape, map.strides_from(strides_), backend_);
+  }
+
+  std::shared_ptr<const Storage> storage_;
+  T* data_ = nullptr;
+  Shape shape_{0};
+  Shape strides_{1};
+  B backend_{};
+};
+
+template <Expression E>
+  requires(!detail::is_tensor<E>)
+Tensor(const E&) -> Tensor<typename E::value_type, typename E::backend_type>;
+
+/// A contiguous tensor whose elements are not initialised.
+template <Element T, Backend B = Cpu>
+Tensor<T, B> empty(const Shape& shape, const B& backend = {}) {
+  detail::check_shape("empty", shape);
+  std::shared_ptr<const Storage> storage =
+      backend_traits<B>::allocate(backend, static_cast<std::size_t>(shape.numel()) * sizeof(T));
+  T* data = static_cast<T*>(storage->data());
+  return detail::Internals::make<Tensor<T, B>>(std::move(storage), data, shape, detail::row_major_strides(shape),
+                                               backend);
+}
+
+namespace detail {
+
+template <class T, class B>
+Access access_of(const char* op, const Tensor<T, B>& tensor) {
+  if (!tensor.defined()) fail<ValueError>(op, "a tensor is not defined");
+  Access access;
+  access.source = Access::Source::memory;
+  access.size = sizeof(T);
+  access.origin = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(tensor.data()) / sizeof(T));
+  access.set_strides(tensor.shape(), tensor.strides());
+  return access;
+}
+
+}  // namespace detail
+}  // namespace tensorkit

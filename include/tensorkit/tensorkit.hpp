@@ -1,0 +1,31 @@
+#pragma once
+
+// All of tensorkit's core: the CPU back end under any compiler, and CUDA as well under nvcc.
+
+#include <tensorkit/backend/cpu/cpu.hpp>
+#include <tensorkit/eval/evaluate.hpp>
+#include <tensorkit/eval/explain.hpp>
+#include <tensorkit/eval/transfer.hpp>
+#include <tensorkit/grad/grad.hpp>
+#include <tensorkit/io/npy.hpp>
+#include <tensorkit/io/print.hpp>
+#include <tensorkit/ops/activation.hpp>
+#include <tensorkit/ops/arithmetic.hpp>
+#include <tensorkit/ops/cast.hpp>
+#include <tensorkit/ops/comparison.hpp>
+#include <tensorkit/ops/concatenation.hpp>
+#include <tensorkit/ops/criterion.hpp>
+#include <tensorkit/ops/exponential.hpp>
+#include <tensorkit/ops/extrema.hpp>
+#include <tensorkit/ops/indexing.hpp>
+#include <tensorkit/ops/normalization.hpp>
+#include <tensorkit/ops/random.hpp>
+#include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/ops/rounding.hpp>
+#include <tensorkit/ops/trigonometric.hpp>
+#include <tensorkit/tensor/factories.hpp>
+#include <tensorkit/tensor/tensor.hpp>
+
+#if defined(__CUDACC__)
+#include <tensorkit/backend/cuda/cuda.cuh>
+#endif
