@@ -109,7 +109,7 @@ constexpr std::int64_t lesser(std::int64_t a, std::int64_t b) { return a < b ? a
 constexpr std::int64_t greater(std::int64_t a, std::int64_t b) { return a < b ? b : a; }
 
 /// Refuses negative extents, and shapes so large that a count of bytes could overflow.
-inline void check_shape(const char* op, const Shape& shape) {
+[[gnu::noinline]] inline void check_shape(const char* op, const Shape& shape) {
   std::int64_t bytes = sizeof(double);
   for (const std::int64_t extent : shape) {
     if (extent < 0) fail<ShapeError>(op, "shape ", shape, " has a negative extent");
@@ -134,7 +134,7 @@ inline int existing_dim(const char* op, Extent dim, int rank) {
   return wrap_dim(op, dim, rank);
 }
 
-inline DimSet to_dim_set(const char* op, const Shape& dims, int rank) {
+[[gnu::noinline]] inline DimSet to_dim_set(const char* op, const Shape& dims, int rank) {
   DimSet set = 0;
   for (const std::int64_t dim : dims) {
     const int d = wrap_dim(op, dim, rank);
@@ -144,7 +144,7 @@ inline DimSet to_dim_set(const char* op, const Shape& dims, int rank) {
   return set & first_members(rank);
 }
 
-inline Shape row_major_strides(const Shape& shape) {
+[[gnu::noinline]] inline Shape row_major_strides(const Shape& shape) {
   Shape strides = shape;
   std::int64_t stride = 1;
   for (int d = shape.size() - 1; d >= 0; --d) {
@@ -155,7 +155,7 @@ inline Shape row_major_strides(const Shape& shape) {
 }
 
 /// `shape` with the given dimensions set to 1, or left out.
-inline Shape reduced_shape(const Shape& shape, DimSet reduced, bool keep) {
+[[gnu::noinline]] inline Shape reduced_shape(const Shape& shape, DimSet reduced, bool keep) {
   Shape result;
   for (int d = 0; d < shape.size(); ++d) {
     if (keep || !contains(reduced, d)) result.push_back(contains(reduced, d) ? 1 : shape[d]);
@@ -163,7 +163,7 @@ inline Shape reduced_shape(const Shape& shape, DimSet reduced, bool keep) {
   return result;
 }
 
-inline Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
+[[gnu::noinline]] inline Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
   if (a == b) return a;
   Shape result = a.size() >= b.size() ? a : b;
   for (int d = 0; d < result.size(); ++d) {

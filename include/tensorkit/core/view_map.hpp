@@ -43,7 +43,7 @@ struct ViewMap {
     return shape.numel() == 0 ? 0 : total;
   }
 
-  Shape strides_from(const Shape& strides) const {
+  [[gnu::noinline]] Shape strides_from(const Shape& strides) const {
     Shape result = shape;
     for (int d = 0; d < shape.size(); ++d) result[d] = source[d] == fresh ? step[d] : step[d] * strides[source[d]];
     return result;
@@ -63,7 +63,7 @@ inline std::int64_t wrap_index(const char* op, std::int64_t index, const Shape& 
   return index < 0 ? index + shape[dim] : index;
 }
 
-inline ViewMap select_map(const Shape& shape, Extent dim, std::int64_t index) {
+[[gnu::noinline]] inline ViewMap select_map(const Shape& shape, Extent dim, std::int64_t index) {
   const int d = existing_dim("select", dim, shape.size());
   ViewMap map;
   map.add_unchanged(shape, 0, d);
@@ -72,7 +72,8 @@ inline ViewMap select_map(const Shape& shape, Extent dim, std::int64_t index) {
   return map;
 }
 
-inline ViewMap slice_map(const Shape& shape, Extent dim, std::int64_t start, std::int64_t stop, std::int64_t step) {
+[[gnu::noinline]] inline ViewMap slice_map(const Shape& shape, Extent dim, std::int64_t start, std::int64_t stop,
+                                           std::int64_t step) {
   const int d = existing_dim("slice", dim, shape.size());
   if (step <= 0) fail<ValueError>("slice", "step must be positive, not ", step, "; flip reverses a dimension");
   const auto clip = [&](std::int64_t i) { return i < 0 ? greater(i + shape[d], 0) : lesser(i, shape[d]); };
@@ -83,7 +84,7 @@ inline ViewMap slice_map(const Shape& shape, Extent dim, std::int64_t start, std
   return map;
 }
 
-inline ViewMap narrow_map(const Shape& shape, Extent dim, std::int64_t start, std::int64_t length) {
+[[gnu::noinline]] inline ViewMap narrow_map(const Shape& shape, Extent dim, std::int64_t start, std::int64_t length) {
   const int d = existing_dim("narrow", dim, shape.size());
   const std::int64_t first = start == shape[d] ? start : wrap_index("narrow", start, shape, d);
   if (length < 0 || length > shape[d] - first) {
@@ -93,7 +94,7 @@ inline ViewMap narrow_map(const Shape& shape, Extent dim, std::int64_t start, st
   return slice_map(shape, d, first, first + length, 1);
 }
 
-inline ViewMap permute_map(const Shape& shape, const Shape& order) {
+[[gnu::noinline]] inline ViewMap permute_map(const Shape& shape, const Shape& order) {
   if (order.size() != shape.size()) {
     fail<ShapeError>("permute", "order ", order, " does not list each dimension of shape ", shape);
   }
@@ -114,7 +115,7 @@ inline ViewMap transpose_map(const Shape& shape, Extent dim0, Extent dim1) {
   return permute_map(shape, order);
 }
 
-inline ViewMap squeeze_map(const Shape& shape, DimSet dims) {
+[[gnu::noinline]] inline ViewMap squeeze_map(const Shape& shape, DimSet dims) {
   ViewMap map;
   for (int d = 0; d < shape.size(); ++d) {
     if (shape[d] != 1 || !contains(dims, d)) map.add(shape[d], d);
@@ -122,7 +123,7 @@ inline ViewMap squeeze_map(const Shape& shape, DimSet dims) {
   return map;
 }
 
-inline ViewMap unsqueeze_map(const Shape& shape, Extent dim) {
+[[gnu::noinline]] inline ViewMap unsqueeze_map(const Shape& shape, Extent dim) {
   const int d = wrap_dim("unsqueeze", dim, shape.size() + 1);
   ViewMap map;
   map.add_unchanged(shape, 0, d);
@@ -133,7 +134,7 @@ inline ViewMap unsqueeze_map(const Shape& shape, Extent dim) {
 }
 
 /// An extent of -1 in `target` keeps the source's.
-inline ViewMap expand_map(const char* op, const Shape& shape, const Shape& target) {
+[[gnu::noinline]] inline ViewMap expand_map(const char* op, const Shape& shape, const Shape& target) {
   const int added = target.size() - shape.size();
   if (added < 0) fail<ShapeError>(op, "shape ", shape, " does not broadcast to ", target, ", whose rank is lower");
   ViewMap map;
@@ -151,7 +152,7 @@ inline ViewMap expand_map(const char* op, const Shape& shape, const Shape& targe
   return map;
 }
 
-inline ViewMap flip_map(const Shape& shape, const Shape& dims) {
+[[gnu::noinline]] inline ViewMap flip_map(const Shape& shape, const Shape& dims) {
   const DimSet flipped = to_dim_set("flip", dims, shape.size());
   ViewMap map = identity_map(shape);
   for (int d = 0; d < shape.size(); ++d) {
@@ -177,7 +178,7 @@ inline ViewMap unfold_map(const Shape& shape, Extent dim, std::int64_t size, std
 }
 
 /// `target` with its -1, if any, replaced so that it has as many elements as `shape`.
-inline Shape infer_shape(const char* op, const Shape& shape, const Shape& target) {
+[[gnu::noinline]] inline Shape infer_shape(const char* op, const Shape& shape, const Shape& target) {
   Shape result = target;
   int unknown = -1;
   for (int d = 0; d < result.size(); ++d) {
@@ -212,7 +213,8 @@ inline Shape flattened_shape(const Shape& shape, Extent start_dim, Extent end_di
 }
 
 /// The strides that show the same elements, in row-major order, under `target`; none if that takes a copy.
-inline std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides, const Shape& target) {
+[[gnu::noinline]] inline std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,
+                                                               const Shape& target) {
   Shape result = row_major_strides(target);
   if (shape.numel() <= 1) return result;
   int source = shape.size();
@@ -232,7 +234,7 @@ inline std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& st
   return result;
 }
 
-inline Shape viewed_strides(const Shape& shape, const Shape& strides, const Shape& target) {
+[[gnu::noinline]] inline Shape viewed_strides(const Shape& shape, const Shape& strides, const Shape& target) {
   const std::optional<Shape> result = reshaped_strides(shape, strides, target);
   if (!result) {
     fail<ShapeError>("view", "shape ", shape, " with strides ", strides, " cannot be seen as ", target,

@@ -142,8 +142,8 @@ auto index_along(const Shape& shape, int dim, const B& backend) {
 }
 
 /// Copies a part's slots, broadcast to `shape`, and its words.
-inline void append_formula(const FormulaData& part, const Outline& outline, const Shape& shape, Binding*& slots,
-                           Word*& words) {
+[[gnu::noinline]] inline void append_formula(const FormulaData& part, const Outline& outline, const Shape& shape,
+                                             Binding*& slots, Word*& words) {
   for (int w = 0; w < outline.words; ++w) *words++ = part.words[w];
   for (int s = 0; s < outline.slots; ++s) slots[s] = part.slots[s];
   if (outline.slots > 0 && part.shape != shape) {

@@ -128,12 +128,12 @@ struct Access {
 
   bool operator==(const Access&) const = default;
 
-  void set_strides(const Shape& shape, const Shape& new_strides) {
+  [[gnu::noinline]] void set_strides(const Shape& shape, const Shape& new_strides) {
     strides = new_strides;
     for (int d = 0; d < shape.size(); ++d) strides[d] = shape[d] == 1 ? 0 : strides[d];
   }
 
-  void apply(const ViewMap& map) {
+  [[gnu::noinline]] void apply(const ViewMap& map) {
     origin += map.offset(strides);
     set_strides(map.shape, map.strides_from(strides));
   }
@@ -144,6 +144,16 @@ struct StageNode;
 /// An access, and a share in what it reads.
 struct Binding : Access {
   std::shared_ptr<const void> owner;
+
+  // Expressions copy many of these. Out of line, that takes far less time to compile.
+  [[gnu::noinline]] Binding() {}  // NOLINT(modernize-use-equals-default)
+  [[gnu::noinline]] Binding(const Access& access, std::shared_ptr<const void> shared)
+      : Access(access), owner(std::move(shared)) {}
+  [[gnu::noinline]] Binding(const Binding&) = default;
+  [[gnu::noinline]] Binding(Binding&&) noexcept = default;
+  [[gnu::noinline]] Binding& operator=(const Binding&) = default;
+  [[gnu::noinline]] Binding& operator=(Binding&&) noexcept = default;
+  [[gnu::noinline]] ~Binding() = default;
 
   const Storage* storage() const { return static_cast<const Storage*>(owner.get()); }
   const StageNode* stage() const { return static_cast<const StageNode*>(owner.get()); }
@@ -169,7 +179,7 @@ struct StageNode {
 };
 
 /// The whole result of a stage, under `shape`, which may differ from the result's own if it has as many elements.
-inline Binding bind_result(std::shared_ptr<const StageNode> node, const Shape& shape) {
+[[gnu::noinline]] inline Binding bind_result(std::shared_ptr<const StageNode> node, const Shape& shape) {
   Binding binding;
   binding.source = Access::Source::stage;
   binding.size = static_cast<std::uint8_t>(node->result_size);
@@ -185,7 +195,8 @@ struct FormulaData {
   const Word* words;
 };
 
-inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info, const FormulaData& data) {
+[[gnu::noinline]] inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info,
+                                                                    const FormulaData& data) {
   auto node = std::make_shared<StageNode>();
   node->info = &info;
   node->op = op;

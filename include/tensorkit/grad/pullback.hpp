@@ -36,9 +36,9 @@ inline constexpr std::uint32_t slots_of_type<T, Apply<U, Op, Nodes...>> =
     slots_of_type<T, typename Apply<U, Op, Nodes...>::Children>;
 
 /// Makes one Backward stage for each distinct view among the `wanted` slots of `x`, and sends it on.
-inline void push_slots(const FormulaData& x, const Outline& x_outline, const FormulaData& cotangent,
-                       const Outline& cotangent_outline, std::uint32_t wanted, const StageInfo* backward,
-                       const StageInfo* locate, ReverseSweep& sweep) {
+[[gnu::cold]] inline void push_slots(const FormulaData& x, const Outline& x_outline, const FormulaData& cotangent,
+                                     const Outline& cotangent_outline, std::uint32_t wanted, const StageInfo* backward,
+                                     const StageInfo* locate, ReverseSweep& sweep) {
   std::vector<Binding> slots(x.slots, x.slots + x_outline.slots);
   slots.insert(slots.end(), cotangent.slots, cotangent.slots + cotangent_outline.slots);
   std::vector<Word> words(1);

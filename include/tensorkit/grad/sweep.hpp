@@ -69,7 +69,7 @@ class ReverseSweep {
   explicit ReverseSweep(const char* op) : op_(op) {}
 
   /// From the slot `root`, over `shape`, back to the variables. Each stage is pushed after all of its readers.
-  void run(const Binding& root, const Binding& cotangent, const Shape& shape) {
+  [[gnu::cold]] void run(const Binding& root, const Binding& cotangent, const Shape& shape) {
     if (!is_tracked(root)) return;
     visit(root.stage());
     add(root, cotangent, shape);
@@ -94,7 +94,7 @@ class ReverseSweep {
   }
 
   /// Adds `gradient`, over `domain`, to the elements of a stage that `slot` shows. This undoes any view.
-  void add(const Binding& slot, Binding gradient, Shape domain) {
+  [[gnu::cold]] void add(const Binding& slot, Binding gradient, Shape domain) {
     if (domain.numel() == 0 || !is_tracked(slot)) return;
     const StageNode& target = *slot.stage();
     const Plumbing& plumbing = target.pullback->plumbing;
@@ -114,7 +114,8 @@ class ReverseSweep {
   }
 
   /// Adds each element of `gradient` at its offset in `target`, unless that is negative. Both are whole stages.
-  void scatter(const StageNode& target, const Binding& gradient, const Binding& offsets, const Shape& domain) {
+  [[gnu::cold]] void scatter(const StageNode& target, const Binding& gradient, const Binding& offsets,
+                             const Shape& domain) {
     if (domain.numel() == 0 || target.domain.numel() == 0) return;
     // A different end mark each time keeps the plan from merging lists that are about to be changed.
     static std::atomic<std::int64_t> lists_made{0};
@@ -140,8 +141,8 @@ class ReverseSweep {
     return position;
   }
 
-  Binding stage(const StageInfo* info, const Shape& domain, const std::vector<Binding>& slots, DimSet reduced = 0,
-                const Word* words = nullptr) const {
+  [[gnu::cold]] Binding stage(const StageInfo* info, const Shape& domain, const std::vector<Binding>& slots,
+                              DimSet reduced = 0, const Word* words = nullptr) const {
     auto node = make_stage_node(op_, *info, {domain, slots.data(), words});
     node->reduced = reduced;
     const Shape shape = node->result_shape();
@@ -161,7 +162,7 @@ class ReverseSweep {
     return nullptr;
   }
 
-  void visit(const StageNode* stage) {
+  [[gnu::cold]] void visit(const StageNode* stage) {
     if (find(stage)) return;
     for (const StageNode* source : stage->pullback->sources) visit(source);
     entries_.push_back({stage, {}});
@@ -189,7 +190,7 @@ class ReverseSweep {
   }
 
   /// `gradient` is a whole stage with as many elements as `target`.
-  void accumulate(const StageNode& target, Binding gradient) {
+  [[gnu::cold]] void accumulate(const StageNode& target, Binding gradient) {
     gradient.set_strides(target.domain, row_major_strides(target.domain));
     Binding& total = entries_[static_cast<std::size_t>(find(&target) - entries_.data())].cotangent;
     total = total.owner ? stage(target.pullback->plumbing.add, target.domain, {total, gradient}) : gradient;

@@ -121,7 +121,7 @@ class Scheduler {
   }
 
   /// A stage that does not fit a pass together with the maps that it reads gets them through memory instead.
-  void store_smallest_producer(int n) {
+  [[gnu::cold]] void store_smallest_producer(int n) {
     Node* smallest = nullptr;
     for (const Input& input : graph_.inputs(node_at(n))) {
       if (input.producer == none) continue;
@@ -155,7 +155,8 @@ class Scheduler {
     return group.members.size() < max_steps ? group.members.push_back(member) : none;
   }
 
-  int join_producer(Group& group, const Node& reader, const Input& input, const DimMap& reader_dims) const {
+  [[gnu::cold]] int join_producer(Group& group, const Node& reader, const Input& input,
+                                  const DimMap& reader_dims) const {
     const Node& producer = node_at(input.producer);
     std::optional<DimMap> dims = graph_.match(reader, input);
     if (!dims) return none;
@@ -198,7 +199,7 @@ class Scheduler {
   };
 
   /// Tries the ways to lay the candidate's dimensions, from `dim` on, over unused ones of equal extent.
-  bool place(Group& group, Candidate& candidate, int dim, DimSet used, bool in_order) const {
+  [[gnu::cold]] bool place(Group& group, Candidate& candidate, int dim, DimSet used, bool in_order) const {
     const Node& node = node_at(candidate.node);
     if (dim == node.domain.size()) {
       ++candidate.tries;
@@ -214,7 +215,7 @@ class Scheduler {
     return false;
   }
 
-  bool try_to_join(Group& group, const Candidate& candidate, DimSet used) const {
+  [[gnu::cold]] bool try_to_join(Group& group, const Candidate& candidate, DimSet used) const {
     const Node& node = node_at(candidate.node);
     const DimSet reduced = mapped_dims(candidate.dims, node.reduced);
     if (reduced != 0 && candidate.only_reducing != 0 && reduced != candidate.only_reducing) return false;
@@ -233,7 +234,7 @@ class Scheduler {
     return true;
   }
 
-  bool reads_stored_member(const Group& group, int m) const {
+  [[gnu::cold]] bool reads_stored_member(const Group& group, int m) const {
     const Member& member = group.members[m];
     for (int s = 0; s < node_at(member.node).info->outline.slots; ++s) {
       const int source = member.source[s];
@@ -244,7 +245,7 @@ class Scheduler {
   }
 
   /// Whether a node still has to run after the group.
-  bool runs_later(const Group& group, int n) const {
+  [[gnu::cold]] bool runs_later(const Group& group, int n) const {
     if (node_at(n).stored) return state_[n] != State::done && group.find(n) == none;
     for (int r = n + 1; r < graph_.nodes.size(); ++r) {
       bool reads = false;

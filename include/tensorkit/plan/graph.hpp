@@ -111,7 +111,7 @@ class Graph {
 
   /// If `input` shows all of its producer's result, dimension for dimension: the reader's dimension for each that the
   /// producer keeps. Only then can the two share a pass.
-  std::optional<DimMap> match(const Node& reader, const Input& input) const {
+  [[gnu::cold]] std::optional<DimMap> match(const Node& reader, const Input& input) const {
     const Node& producer = nodes[input.producer];
     if (input.addressed || input.origin != 0 || reader.domain.numel() == 0 || producer.domain.numel() == 0) return {};
     const Shape strides = producer.result_strides();
@@ -175,7 +175,7 @@ class Graph {
     return node;
   }
 
-  int add(const StageNode& stage) {
+  [[gnu::cold]] int add(const StageNode& stage) {
     for (const Seen& seen : seen_) {
       if (seen.stage == &stage) return seen.node;
     }
@@ -194,7 +194,7 @@ class Graph {
     return index;
   }
 
-  bool same_value(const Node& a, const Node& b) const {
+  [[gnu::cold]] bool same_value(const Node& a, const Node& b) const {
     if (a.info != b.info || a.output != none || a.domain != b.domain || a.reduced != b.reduced ||
         a.result_size != b.result_size || a.stored != b.stored ||
         std::memcmp(a.words, b.words, sizeof(Word) * static_cast<std::size_t>(a.info->words)) != 0) {
@@ -209,7 +209,7 @@ class Graph {
   }
 
   /// Makes an input read what its producer only copies, if strides can say so.
-  void read_past_copy(Input& input, const Shape& domain) const {
+  [[gnu::cold]] void read_past_copy(Input& input, const Shape& domain) const {
     const Node& copy = nodes[input.producer];
     if (!copy.info->is_copy() || copy.stored || copy.domain.numel() == 0) return;
     Input direct = inputs_[copy.first_input];
@@ -228,7 +228,7 @@ class Graph {
   }
 
   /// Turns `source`, over `shape`, into `view` of it. Fails if a dimension of the view crosses one of the source's.
-  static bool compose(Access& source, const Shape& shape, const Access& view, const Shape& view_shape) {
+  [[gnu::cold]] static bool compose(Access& source, const Shape& shape, const Access& view, const Shape& view_shape) {
     const Shape logical = row_major_strides(shape);
     Shape low = shape;
     for (int k = 0; k < shape.size(); ++k) {
@@ -260,7 +260,7 @@ class Graph {
   }
 
   /// If an output only copies a result that nothing else reads, its producer writes there instead.
-  void hand_output_to_producer(Node& copy) {
+  [[gnu::cold]] void hand_output_to_producer(Node& copy) {
     const Input& input = inputs_[copy.first_input];
     if (input.producer == none) return;
     Node& producer = nodes[input.producer];
@@ -286,7 +286,7 @@ class Graph {
   }
 
   /// Where a reader sees a result under another shape, splits one dimension of either so that they come closer.
-  bool split_for_a_reshape() {
+  [[gnu::cold]] bool split_for_a_reshape() {
     for (Node& reader : nodes) {
       if (!reader.live() || reader.domain.numel() == 0) continue;
       for (const Input& input : inputs(reader)) {
@@ -299,7 +299,7 @@ class Graph {
     return false;
   }
 
-  bool split_at_any(Node& node, const Shape& strides, const Shape& boundaries) {
+  [[gnu::cold]] bool split_at_any(Node& node, const Shape& strides, const Shape& boundaries) {
     for (int d = 0; d < node.domain.size() && node.domain.size() < max_rank; ++d) {
       const std::int64_t span = strides[d] * node.domain[d];
       for (const std::int64_t at : boundaries) {
@@ -312,7 +312,7 @@ class Graph {
   }
 
   /// The result stays the same row-major array, so other readers are not affected.
-  void split(Node& node, int dim, std::int64_t inner) {
+  [[gnu::cold]] void split(Node& node, int dim, std::int64_t inner) {
     ViewMap map;
     map.add_unchanged(node.domain, 0, dim);
     map.add(node.domain[dim] / inner, dim, inner);

@@ -133,7 +133,7 @@ class Lowering {
   }
 
   /// Whether a stored stage outside the group needs `node`, directly or through maps that it will run for itself.
-  bool is_read_later(int node) const {
+  [[gnu::cold]] bool is_read_later(int node) const {
     for (int n = node + 1; n < graph_.nodes.size(); ++n) {
       const Node& reader = graph_.nodes[n];
       if (!reader.live()) continue;
@@ -156,7 +156,7 @@ class Lowering {
     return role;
   }
 
-  std::int64_t weight(const PassOperand& operand) const {
+  [[gnu::cold]] std::int64_t weight(const PassOperand& operand) const {
     if (operand.place != Place::memory) return 0;
     std::int64_t bytes = operand.size;
     for (int d = 0; d < group_.domain.size(); ++d) bytes *= operand.strides[d] != 0 ? group_.domain[d] : 1;
@@ -164,7 +164,7 @@ class Lowering {
   }
 
   /// Whether `a` should be walked inside `b`, as judged by the largest operand that moves along both.
-  bool is_inner(const Dim& a, const Dim& b) const {
+  [[gnu::cold]] bool is_inner(const Dim& a, const Dim& b) const {
     std::int64_t best = 0;
     bool inner = a.inner > b.inner;
     for (const PassOperand& operand : pass_.operands) {
@@ -217,7 +217,7 @@ class Lowering {
   }
 
   /// The dimension that an operand walks with the shortest stride.
-  int fastest_dim(const PassOperand& operand) const {
+  [[gnu::cold]] int fastest_dim(const PassOperand& operand) const {
     int fastest = none;
     for (int d = 0; d < dims_.size(); ++d) {
       const std::int64_t stride = magnitude(operand.strides[dims_[d].inner]);

@@ -47,7 +47,7 @@ class BoundedSum {
   };
   static constexpr int max_terms = 2 * max_rank + 4;
 
-  bool search(int i, std::int64_t value) {
+  [[gnu::cold]] bool search(int i, std::int64_t value) {
     if (value < 0 || value > span_[i]) return false;
     if (i == count_) return true;
     if (value % divisor_[i] != 0) return false;

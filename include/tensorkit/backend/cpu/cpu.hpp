@@ -79,13 +79,13 @@ struct CpuSchedule {
     return static_cast<std::size_t>(splits > 1 ? splits * columns * state_bytes : 0);
   }
 
-  static Tile smallest_tile(const Pass& pass) {
+  [[gnu::cold]] static Tile smallest_tile(const Pass& pass) {
     Tiler tiler(pass);
     tiler.lengthen_runs(cpu_tuning::cache_line_bytes, [](const Tile&) { return true; });
     return tiler.tile;
   }
 
-  static Tile choose_tile(const Pass& pass) {
+  [[gnu::cold]] static Tile choose_tile(const Pass& pass) {
     if (pass.numel() > 0 && pass.numel() <= cpu_tuning::tile_elements) {
       return {{pass.axes[0].extent, pass.axes[1].extent, pass.axes[2].extent}};
     }

@@ -51,7 +51,7 @@ class Scratch {
     stack_.used = used_;
   }
 
-  std::byte* take(std::int64_t bytes) {
+  [[gnu::noinline]] std::byte* take(std::int64_t bytes) {
     bytes = round_up(bytes, cpu_tuning::cache_line_bytes);
     if (!stack_.current || stack_.used + bytes > stack_.current->bytes) advance(bytes);
     return static_cast<std::byte*>(stack_.current->memory.data()) + std::exchange(stack_.used, stack_.used + bytes);

@@ -71,7 +71,7 @@ class TileRunner {
  private:
   static constexpr std::int64_t max_register_bytes = 64;
 
-  Box buffer(AxisSet axes, std::int64_t size, Scratch& scratch) const {
+  [[gnu::noinline]] Box buffer(AxisSet axes, std::int64_t size, Scratch& scratch) const {
     return dense_box(scratch.take(tile_.numel(axes) * size), tile_, axes, size);
   }
 
@@ -131,7 +131,7 @@ class TileRunner {
   }
 
   /// `result` is dense.
-  void write_target(const Step& step, const Box& result) const {
+  [[gnu::noinline]] void write_target(const Step& step, const Box& result) const {
     const PassOperand& target = pass_.operands[step.target];
     const std::int64_t size = target.size;
     if (target.irregular == 0) {
@@ -159,7 +159,7 @@ class TileRunner {
     return finish(s, states, scratch);
   }
 
-  Box finish(int s, const std::byte* states, Scratch& scratch) const {
+  [[gnu::noinline]] Box finish(int s, const std::byte* states, Scratch& scratch) const {
     const Step& step = pass_.steps[s];
     const Box result = buffer(step.result_axes(), step.result_size, scratch);
     code_[s].reduce.finish(reducer_of(step), states, results(step), pass_.axes[step.reduced_axis].extent, result.data,

@@ -1,0 +1,68 @@
+#pragma once
+
+// For tests that are written once and compiled for each back end.
+
+#include <type_traits>
+#include <vector>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <tensorkit/tensorkit.hpp>
+
+#include "support/values.hpp"
+
+namespace tk = tensorkit;
+
+namespace testing {
+
+#if defined(__CUDACC__)
+using Backend = tk::Cuda;
+#else
+using Backend = tk::Cpu;
+#endif
+
+inline constexpr Backend backend{};
+
+template <class T>
+using Tensor = tk::Tensor<T, Backend>;
+
+/// The elements in row-major order.
+template <tk::Expression E>
+Values values_of(const E& e) {
+  const auto elements = e.to_vector();
+  return Values(elements.begin(), elements.end());
+}
+
+/// Converts on the host, so that it costs no kernel.
+template <class T>
+Tensor<T> make(const Values& values, const tk::Shape& shape) {
+  std::vector<T> elements;
+  elements.reserve(values.size());
+  for (const double value : values) elements.push_back(static_cast<T>(value));
+  return tk::from_vector(elements, shape, backend);
+}
+
+template <class T = float>
+Tensor<T> make(const Values& values) {
+  return make<T>(values, {values.size()});
+}
+
+/// A few roundings of T.
+template <class T>
+inline constexpr Tolerance tolerance_of = (std::is_same_v<T, double>)         ? Tolerance{1e-13, 1e-14}
+                                          : (std::is_same_v<T, float>)        ? Tolerance{2e-6, 1e-6}
+                                          : (std::is_same_v<T, tk::half>)     ? Tolerance{1e-3, 1e-6}
+                                          : (std::is_same_v<T, tk::bfloat16>) ? Tolerance{8e-3, 1e-6}
+                                                                              : exact;
+
+template <tk::Expression E>
+void check_close(const E& e, const Values& expected, Tolerance tolerance = tolerance_of<typename E::value_type>) {
+  check_values(values_of(e), expected, tolerance);
+}
+
+template <tk::Expression E>
+void check_equal(const E& e, const Values& expected) {
+  check_values(values_of(e), expected);
+}
+
+}  // namespace testing

@@ -1,0 +1,43 @@
+#pragma once
+
+// Expected values on the host: making them, reading recorded ones, and comparing with them.
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include <tensorkit/core/shape.hpp>
+
+namespace testing {
+
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+
+using Values = std::vector<double>;
+
+/// Repeatable multiples of 1/16 in [-4, 4), which every floating type holds exactly.
+Values noise(std::int64_t count, std::uint64_t seed = 0);
+
+/// |actual - expected| may be up to absolute + relative * |expected|. NaNs and infinities must match.
+struct Tolerance {
+  double relative = 0;
+  double absolute = 0;
+};
+
+inline constexpr Tolerance exact{};
+
+/// Reports the first element that differs.
+void check_values(const Values& actual, const Values& expected, Tolerance tolerance = exact);
+
+/// A tensor that tools/record_pytorch.py wrote.
+struct Recorded {
+  std::string type;  // "float32", "int64", ...
+  tensorkit::Shape shape;
+  Values values;
+};
+
+/// The entry `key` of tests/recorded/`file`.txt. Throws if there is none.
+const Recorded& recorded(const std::string& file, const std::string& key);
+
+}  // namespace testing
