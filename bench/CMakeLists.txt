@@ -2,7 +2,6 @@
 # builds them again for the GPU.
 
 set(workloads inputs.cpp pointwise.cpp layouts.cpp reductions.cpp extrema.cpp criterions.cpp normalizations.cpp)
-# list(APPEND workloads gradients.cpp)  # Needs tk::grad. Its margin_grad_f32 replaces the one in criterions.cpp.
 
 tensorkit_add_program(bench main.cpp harness.cpp report.cpp cpu_device.cpp ${workloads})
 if(tensorkit_has_cuda)

@@ -12,6 +12,7 @@
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
+#include <tensorkit/ops/class_loss.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/concatenation.hpp>
 #include <tensorkit/ops/criterion.hpp>

@@ -125,6 +125,12 @@ auto constant(S value, const B& backend) {
   return result;
 }
 
+/// The same as one slot, for where `either` may give a tensor or a result instead.
+template <class T, class B, Scalar S>
+auto constant_stage(const char* op, S value, const B& backend) {
+  return map_stage<true>(op, constant<T>(value, backend), {});
+}
+
 /// `start + the sum of index * stride`, over `shape`.
 template <class B>
 auto positions(const Shape& shape, const Shape& strides, std::int64_t start, const B& backend) {

@@ -284,15 +284,19 @@ class TileRunner {
     }
     const bool is_one_matrix = values.stride[outer] == values.stride[inner] * tile.extent[inner];
     const std::int64_t width = is_one_matrix ? tile.numel(kept) : tile.extent[inner];
+    const std::int64_t stretch = by_rows ? cpu_tuning::max_serial_columns : cpu_tuning::max_serial_rows;
     for (std::int64_t i = 0; i * width < tile.numel(kept); ++i) {
-      const Fold matrix{.reducer = reducer_of(step),
-                        .values = values.data + i * values.stride[outer],
-                        .rows = by_rows ? width : length,
-                        .pitch = values.stride[by_rows ? inner : reduced],
-                        .columns = by_rows ? length : width,
-                        .first_index = origin_[reduced],
-                        .states = states + i * width * step.info->state_size};
-      (by_rows ? code_[s].reduce.fold_rows : code_[s].reduce.fold_columns)(&matrix);
+      for (std::int64_t done = 0; done < length; done += stretch) {
+        const std::int64_t count = lesser(stretch, length - done);
+        const Fold matrix{.reducer = reducer_of(step),
+                          .values = values.data + i * values.stride[outer] + done * values.stride[reduced],
+                          .rows = by_rows ? width : count,
+                          .pitch = values.stride[by_rows ? inner : reduced],
+                          .columns = by_rows ? count : width,
+                          .first_index = origin_[reduced] + done,
+                          .states = states + i * width * step.info->state_size};
+        (by_rows ? code_[s].reduce.fold_rows : code_[s].reduce.fold_columns)(&matrix);
+      }
     }
   }
 

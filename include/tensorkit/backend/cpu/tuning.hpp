@@ -21,7 +21,10 @@ inline constexpr std::int64_t short_row_bytes = std::int64_t{128} << 10;
 /// Rows shorter than this are laid end to end, or reduced side by side.
 inline constexpr std::int64_t short_run = 48;
 
-/// Tiles that are combined in sequence before a tree takes over, which bounds the rounding error.
+/// These bound the rounding error: how much of a tile is accumulated before it is combined with the rest, and how
+/// many tiles are combined in sequence before a tree takes over.
+inline constexpr std::int64_t max_serial_rows = 128;
+inline constexpr std::int64_t max_serial_columns = 8192;
 inline constexpr std::int64_t max_serial_tiles = 64;
 inline constexpr std::int64_t min_serial_tiles = 2;
 /// A reduction is split until there are about this many tasks.
