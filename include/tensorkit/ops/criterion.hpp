@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/expr/any_tensor.hpp>
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/reduce.hpp>
 #include <tensorkit/ops/activation.hpp>
@@ -41,13 +42,47 @@ auto reduce_loss(const char* op, const E& losses, Reduction reduction) {
   return scaled_total(op, losses, reduction == Reduction::none, loss_divisor(op, losses.shape(), reduction));
 }
 
+/// `functor(input, target, more...)` in a floating type, for an input and a target of one shape.
+template <class Op, class X, class Y, class... More>
+auto paired(const char* op, const Op& functor, const X& input, const Y& target, const More&... more) {
+  require_same_shape(op, input, target);
+  return pointwise_in<AtLeastFloating<Common<X, Y>>>(op, functor, input, target, more...);
+}
+
+/// A weight with values of T, which must broadcast to the shape of `input`. It is 1 if there is none.
+template <class T, class X>
+auto broadcast_weight(const char* op, const char* field, const AnyTensor& weight, const X& input) {
+  const Shape& shape = weight.shape();
+  for (int back = 1; back <= shape.size(); ++back) {
+    const std::int64_t extent = shape[shape.size() - back];
+    if (back > input.dim() || (extent != 1 && extent != input.size(-back))) {
+      fail<ShapeError>(op, field, " has shape ", shape, ", which does not broadcast to ", input.shape());
+    }
+  }
+  return typed_as<T>(op, weight_or<T>(op, field, weight, 1, input.backend()));
+}
+
+template <class E>
+auto weighted(const char* op, const E& losses, const AnyTensor& weight) {
+  return losses * broadcast_weight<typename E::value_type>(op, "the weight", weight, losses);
+}
+
+/// One of two formulas, as an option chooses.
+template <class A, class B>
+auto chosen(const char* op, bool takes_first, const A& first, const B& second) {
+  return either(takes_first, [&] { return staged(op, first); }, [&] { return staged(op, second); });
+}
+
 template <class X, class Y>
 auto margin_shortfall(const char* op, const X& input, const Y& target, double margin) {
-  require_same_shape(op, input, target);
-  return margin - pointwise_in<AtLeastFloating<Common<X, Y>>>(op, Multiply{}, input, target);
+  return margin - paired(op, Multiply{}, input, target);
 }
 
 }  // namespace detail
+
+struct LossOptions {
+  Reduction reduction = Reduction::mean;
+};
 
 struct MarginOptions {
   double margin = 1;

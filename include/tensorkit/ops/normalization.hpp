@@ -12,6 +12,7 @@
 #include <tensorkit/eval/evaluate.hpp>
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/grad/closed_form.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/exponential.hpp>
@@ -26,11 +27,11 @@ concept OptionalExpression = Expression<T> || std::is_same_v<T, std::nullopt_t>;
 
 namespace detail {
 
-/// `x` less the greatest of its row, so that exp cannot overflow. The shift cancels, and so needs no gradient.
+/// `x` less the greatest of its row, so that exp cannot overflow. Gradients do not pass.
 template <class E>
 auto below_maximum(const char* op, const E& e, Over row) {
-  const auto x = typed_as<AtLeastFloating<typename E::value_type>>(op, e);
-  return x - extreme_stage<true>(op, detached(x), row);
+  const auto x = typed_as<AtLeastFloating<typename E::value_type>>(op, detached(e));
+  return x - extreme_stage<true>(op, x, row);
 }
 
 /// The last dimensions of `e`, which must have the extents `normalized_shape`.
@@ -47,8 +48,12 @@ Over trailing_dims(const char* op, const E& e, const Shape& normalized_shape) {
 /// Zero mean and unit variance. The variance takes a second look at the row, which by then is on chip.
 template <class E>
 auto standardized(const char* op, const E& x, Over row, double eps) {
-  const auto centred = x - mean_over(op, x, row);
-  return centred * rsqrt(mean_over(op, square(centred), row) + eps);
+  const auto centred = detached(x) - mean_over(op, detached(x), row);
+  const auto scale = staged(op, rsqrt(mean_over(op, square(centred), row) + eps));
+  const auto rule = [=](const auto& grad, const auto& y) {
+    return chained(grad - mean_over(op, grad, row) - chained(mean_over(op, chained(grad, y), row), y), scale);
+  };
+  return with_closed_form(op, centred * scale, x, rule);
 }
 
 /// A parameter, which must have shape `expected`, seen as `seen_as`.
@@ -83,14 +88,21 @@ template <Expression E>
 auto softmax(const E& x, detail::Extent dim) {
   const detail::Over row = detail::over("softmax", x, dim.value, keepdim);
   const auto powers = exp(detail::below_maximum("softmax", x, row));
-  return powers / detail::sum_over("softmax", powers, row);
+  const auto rule = [row](const auto& grad, const auto& y) {
+    return detail::chained(grad - detail::sum_over("softmax", detail::chained(grad, y), row), y);
+  };
+  return detail::with_closed_form("softmax", powers / detail::sum_over("softmax", powers, row), x, rule);
 }
 
 template <Expression E>
 auto log_softmax(const E& x, detail::Extent dim) {
   const detail::Over row = detail::over("log_softmax", x, dim.value, keepdim);
   const auto shifted = detail::below_maximum("log_softmax", x, row);
-  return shifted - log(detail::sum_over("log_softmax", exp(shifted), row));
+  const auto rule = [row](const auto& grad, const auto& y) {
+    return grad - detail::chained(detail::sum_over("log_softmax", grad, row), exp(y));
+  };
+  const auto value = shifted - log(detail::sum_over("log_softmax", exp(shifted), row));
+  return detail::with_closed_form("log_softmax", value, x, rule);
 }
 
 template <Expression E, OptionalExpression W = std::nullopt_t, OptionalExpression B = std::nullopt_t>
