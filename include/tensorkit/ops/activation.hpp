@@ -1,8 +1,12 @@
 #pragma once
 
-// Activations. Their arguments are PyTorch's, by position.
+// Piecewise activations; smooth_activation.hpp has the others. Their arguments are PyTorch's, by position. Those that
+// do not say that they keep their type take integers and bools as `float`.
+
+#include <cstdint>
 
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/core/shape.hpp>
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/expr/op.hpp>
@@ -34,6 +38,11 @@ struct HardtanhBackward : PointwiseOp {
   __attribute__((host, device)) V operator()(V grad, V x, V low, V high) const {
     return math::only_where(!(x <= low || x >= high), grad);
   }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 4> backward(V outer, V /*y*/, V /*grad*/, V x, V low, V high) const {
+    return {(*this)(outer, x, low, high), V(0), V(0), V(0)};
+  }
 };
 
 struct Hardtanh : Clamp {
@@ -61,9 +70,82 @@ auto between_bounds(const char* op, const Op& functor, Low min_val, High max_val
   return pointwise_in<T>(op, functor, xs..., hardtanh_bound<T>(min_val), hardtanh_bound<T>(max_val));
 }
 
+struct LeakyRelu : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x, V slope) const {
+    return math::select(x > V(0), x, math::multiply(x, slope));
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V x, V slope) const {
+    return {math::select(x > V(0), grad, grad * slope), math::only_where(!(x > V(0)), grad * x)};
+  }
+};
+
+struct Hardsigmoid : FloatingOp {
+  static constexpr bool preserves_zero = true;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::multiply(Clamp{}(math::add(x, V(3)), V(0), V(6)), V(1.0 / 6));
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return math::only_where(math::abs(x) < V(3), grad * V(1.0 / 6));
+  }
+};
+
+struct Hardswish : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return math::multiply(x, Hardsigmoid{}(x));
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return math::only_where(!(x <= V(-3)), math::select(x < V(3), grad * math::fma(x, V(1.0 / 3), V(0.5)), grad));
+  }
+};
+
+struct Hardshrink : FloatingOp {
+  static constexpr bool preserves_zero = true;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V x, V lambd) const {
+    return math::only_where(!(math::abs(x) <= lambd), x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V x, V lambd) const {
+    return {math::only_where(!(math::abs(x) <= lambd), grad), V(0)};
+  }
+};
+
+struct Softshrink : Hardshrink {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x, V lambd) const {
+    return math::only_where(!(math::abs(x) <= lambd), math::subtract(x, math::copysign(lambd, x)));
+  }
+};
+
+struct Threshold : PointwiseOp {
+  static constexpr bool preserves_zero = true;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V x, V limit, V value) const {
+    return math::select(x <= limit, value, x);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 3> backward(V grad, V /*y*/, V x, V limit, V /*value*/) const {
+    return {math::only_where(!(x <= limit), grad), V(0), V(0)};
+  }
+};
+
 }  // namespace detail
 
-/// max(x, 0). NaN stays. The gradient at 0 is 0.
+/// max(x, 0), in its own type. NaN stays. The gradient at 0 is 0.
 template <Expression E>
 auto relu(const E& x) {
   return detail::pointwise("relu", detail::Relu{}, x);
@@ -80,6 +162,67 @@ template <Operand G, Expression E, Scalar Low = int, Scalar High = int>
 auto hardtanh_backward(const G& grad, const E& x, Low min_val = -1, High max_val = 1) {
   return detail::between_bounds<detail::Common<G, E>>("hardtanh_backward", detail::HardtanhBackward{}, min_val, max_val,
                                                       grad, x);
+}
+
+/// hardtanh(x, 0, 6).
+template <Expression E>
+auto relu6(const E& x) {
+  return detail::between_bounds<typename E::value_type>("relu6", detail::Hardtanh{}, 0, 6, x);
+}
+
+/// `x` where it is positive, and negative_slope * x elsewhere. The gradient at 0 is the slope.
+template <Expression E>
+auto leaky_relu(const E& x, double negative_slope = 0.01) {
+  return detail::pointwise("leaky_relu", detail::LeakyRelu{}, x, negative_slope);
+}
+
+/// leaky_relu with learnt slopes: one for all of `x`, or one for each channel, which is dimension 1.
+template <Expression E, Expression W>
+auto prelu(const E& x, const W& weight) {
+  const std::int64_t channels = x.dim() > 1 ? x.size(1) : 1;
+  if (weight.dim() > 1 || (weight.numel() != 1 && weight.numel() != channels)) {
+    detail::fail<ShapeError>("prelu", "a weight of shape ", weight.shape(),
+                             " has neither one slope nor one for each channel of shape ", x.shape());
+  }
+  const Shape slopes = weight.numel() == 1 ? Shape{} : detail::reduced_shape(x.shape(), ~(1U << 1), true);
+  return detail::pointwise("prelu", detail::LeakyRelu{}, x, detail::lazy("prelu", weight).view(slopes));
+}
+
+/// clamp(x / 6 + 1 / 2, 0, 1). The gradient at -3 and 3 is 0.
+template <Expression E>
+auto hardsigmoid(const E& x) {
+  return detail::pointwise("hardsigmoid", detail::Hardsigmoid{}, x);
+}
+
+/// x * hardsigmoid(x). The gradient is 0 at -3, and 1 at 3.
+template <Expression E>
+auto hardswish(const E& x) {
+  return detail::pointwise("hardswish", detail::Hardswish{}, x);
+}
+
+/// 0 where |x| <= lambd, and `x` elsewhere.
+template <Expression E>
+auto hardshrink(const E& x, double lambd = 0.5) {
+  return detail::pointwise("hardshrink", detail::Hardshrink{}, x, lambd);
+}
+
+/// `x` moved toward 0 by `lambd`, but not past it.
+template <Expression E>
+auto softshrink(const E& x, double lambd = 0.5) {
+  if (!(lambd >= 0)) detail::fail<ValueError>("softshrink", "lambd ", lambd, " must be at least 0");
+  return detail::pointwise("softshrink", detail::Softshrink{}, x, lambd);
+}
+
+/// `value` where x <= limit, and `x` elsewhere, in its own type. NaN stays.
+template <Expression E, Scalar Limit, Scalar S>
+auto threshold(const E& x, Limit limit, S value) {
+  using T = typename E::value_type;
+  if constexpr (Floating<T>) {
+    return detail::pointwise_in<T>("threshold", detail::Threshold{}, x, limit, value);
+  } else {
+    // The limit may have a fraction, or lie outside T.
+    return detail::choose<T>("threshold", x <= limit, value, x);
+  }
 }
 
 }  // namespace tensorkit

@@ -1,6 +1,6 @@
 #pragma once
 
-// Comparisons, and choosing by them: where, maximum, minimum, clamp.
+// Comparisons, and choosing by them: where, masked_fill, maximum, minimum, clamp.
 
 #include <limits>
 #include <type_traits>
@@ -166,6 +166,38 @@ struct Clamp : PointwiseOp {
   }
 };
 
+/// The greater or lesser operand that is not NaN.
+template <bool Greatest>
+struct NumberExtremum : PointwiseOp {
+  static constexpr bool preserves_zero = true;
+
+  template <class V>
+  __attribute__((host, device)) static math::Mask<V> takes_first(V a, V b) {
+    return (Greatest ? a >= b : a <= b) || math::isnan(b);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V a, V b) const {
+    return math::select(takes_first(a, b), a, b);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V a, V b) const {
+    return {math::only_where(takes_first(a, b), grad), math::only_where(!takes_first(a, b), grad)};
+  }
+};
+
+/// `a` where `condition` holds, and `b` elsewhere, as T.
+template <class T, class C, class A, class B>
+auto choose(const char* op, const C& condition, const A& a, const B& b) {
+  const auto backend = backend_of(condition, a, b);
+  const auto choice = [&]<class X>(const X& x) -> decltype(auto) {
+    if constexpr (Scalar<X>) stored_scalar<T>(op, x);
+    return computed_as<T>(op, x, backend);
+  };
+  return apply<T>(op, Where{}, lazy(op, condition), choice(a), choice(b));
+}
+
 }  // namespace detail
 
 template <class A, class B>
@@ -244,13 +276,14 @@ auto operator>=(const A& a, const B& b) {
 template <Expression C, Operand A, Operand B>
 auto where(const C& condition, const A& a, const B& b) {
   static_assert(std::is_same_v<typename C::value_type, bool>, "where needs a bool condition, such as x != 0");
-  using T = detail::Common<A, B>;
-  const auto backend = detail::backend_of(condition, a, b);
-  const auto choice = [&]<class X>(const X& x) -> decltype(auto) {
-    if constexpr (Scalar<X>) detail::stored_scalar<T>("where", x);
-    return detail::computed_as<T>("where", x, backend);
-  };
-  return detail::apply<T>("where", detail::Where{}, detail::lazy("where", condition), choice(a), choice(b));
+  return detail::choose<detail::Common<A, B>>("where", condition, a, b);
+}
+
+/// `value` where `mask` holds, and `x` elsewhere, in the type of `x`.
+template <Expression E, Expression M, Operand X>
+auto masked_fill(const E& x, const M& mask, const X& value) {
+  static_assert(std::is_same_v<typename M::value_type, bool>, "masked_fill needs a bool mask, such as m != 0");
+  return detail::choose<typename E::value_type>("masked_fill", mask, value, x);
 }
 
 /// NaN in either gives NaN. A tie splits the gradient.
@@ -281,6 +314,19 @@ auto clamp_max(const E& x, const High& high) {
 template <Expression E, Operand Low, Operand High>
 auto clamp(const E& x, const Low& low, const High& high) {
   return detail::bounded("clamp", detail::Clamp{}, x, low, high);
+}
+
+/// Like maximum, but NaN only if both are. At a tie `a` gets all of the gradient.
+template <class A, class B>
+  requires Operands<A, B>
+auto fmax(const A& a, const B& b) {
+  return detail::bounded("fmax", detail::NumberExtremum<true>{}, a, b);
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto fmin(const A& a, const B& b) {
+  return detail::bounded("fmin", detail::NumberExtremum<false>{}, a, b);
 }
 
 }  // namespace tensorkit

@@ -16,7 +16,7 @@ namespace tensorkit {
 namespace detail {
 
 template <class V>
-__attribute__((host, device)) V sign_of(V x) {
+__attribute__((host, device)) V signum(V x) {
   if constexpr (std::is_signed_v<math::Scalar<V>>) {
     return math::select(x > V(0), V(1), math::only_where(x < V(0), V(-1)));
   } else {
@@ -87,7 +87,7 @@ struct Frac : PointwiseOp {
 struct Sign : PointwiseOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return sign_of(x);
+    return signum(x);
   }
 
   template <class V>
@@ -104,7 +104,19 @@ struct Abs : PointwiseOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad * sign_of(x);
+    return grad * signum(x);
+  }
+};
+
+struct Copysign : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V magnitude, V sign) const {
+    return math::copysign(magnitude, sign);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V magnitude, V /*sign*/) const {
+    return {math::only_where(magnitude != V(0), grad * (y / magnitude)), V(0)};
   }
 };
 
@@ -147,6 +159,13 @@ auto sign(const E& x) {
 template <Expression E>
 auto abs(const E& x) {
   return detail::pointwise("abs", detail::Abs{}, x);
+}
+
+/// |a| with the sign of `b`, even of a zero. Integers and bools are taken as `float`.
+template <class A, class B>
+  requires Operands<A, B>
+auto copysign(const A& a, const B& b) {
+  return detail::pointwise("copysign", detail::Copysign{}, a, b);
 }
 
 }  // namespace tensorkit

@@ -157,6 +157,32 @@ struct Atanh : FloatingOp {
   }
 };
 
+struct Atan2 : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V rise, V run) const {
+    return math::atan2(rise, run);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V rise, V run) const {
+    const V square = rise * rise + run * run;
+    const V scale = math::only_where(square != V(0), grad / square);
+    return {scale * run, -scale * rise};
+  }
+};
+
+struct Hypot : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V a, V b) const {
+    return math::hypot(a, b);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V a, V b) const {
+    return {grad * (a / y), grad * (b / y)};
+  }
+};
+
 }  // namespace detail
 
 template <Expression E>
@@ -217,6 +243,20 @@ auto acosh(const E& x) {
 template <Expression E>
 auto atanh(const E& x) {
   return detail::pointwise("atanh", detail::Atanh{}, x);
+}
+
+/// The angle of the point (x, y), from -pi to pi.
+template <class A, class B>
+  requires Operands<A, B>
+auto atan2(const A& y, const B& x) {
+  return detail::pointwise("atan2", detail::Atan2{}, y, x);
+}
+
+/// sqrt(a^2 + b^2), without overflow or underflow in the squares.
+template <class A, class B>
+  requires Operands<A, B>
+auto hypot(const A& a, const B& b) {
+  return detail::pointwise("hypot", detail::Hypot{}, a, b);
 }
 
 }  // namespace tensorkit

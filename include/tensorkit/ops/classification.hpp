@@ -1,0 +1,113 @@
+#pragma once
+
+// Finding and replacing NaNs and infinities, and comparing within a tolerance.
+
+#include <limits>
+#include <optional>
+#include <type_traits>
+
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/expr/op.hpp>
+#include <tensorkit/math/math.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+namespace tensorkit {
+namespace detail {
+
+struct IsNan : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V x) const {
+    return math::isnan(x);
+  }
+};
+
+struct IsInf : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V x) const {
+    return math::isinf(x);
+  }
+};
+
+struct IsFinite : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V x) const {
+    return math::isfinite(x);
+  }
+};
+
+struct IsClose : PointwiseOp {
+  template <class Promoted>
+  using Argument = std::conditional_t<Floating<Promoted>, Promoted, double>;
+
+  bool equal_nan;
+
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V a, V b, V rtol, V atol) const {
+    const V error = math::abs(math::subtract(a, b));
+    const V allowed = math::add(atol, math::multiply(rtol, math::abs(b)));
+    return a == b || (math::isfinite(error) && error <= allowed) ||
+           (math::Mask<V>(equal_nan) && math::isnan(a) && math::isnan(b));
+  }
+};
+
+struct NanToNum : PointwiseOp {
+  static constexpr bool preserves_zero = true;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V x, V nan, V posinf, V neginf) const {
+    return math::select(math::isfinite(x), x,
+                        math::select(math::isnan(x), nan, math::select(x > V(0), posinf, neginf)));
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 4> backward(V grad, V /*y*/, V x, V /*nan*/, V /*posinf*/,
+                                                         V /*neginf*/) const {
+    return {math::only_where(math::isfinite(x), grad), V(0), V(0), V(0)};
+  }
+};
+
+}  // namespace detail
+
+template <Expression E>
+auto isnan(const E& x) {
+  return detail::pointwise("isnan", detail::IsNan{}, x);
+}
+
+template <Expression E>
+auto isinf(const E& x) {
+  return detail::pointwise("isinf", detail::IsInf{}, x);
+}
+
+template <Expression E>
+auto isfinite(const E& x) {
+  return detail::pointwise("isfinite", detail::IsFinite{}, x);
+}
+
+/// |a - b| <= atol + rtol * |b|. An infinity is close only to itself. Integers are compared as `double`.
+template <class A, class B>
+  requires Operands<A, B>
+auto isclose(const A& a, const B& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false) {
+  if (!(rtol >= 0 && atol >= 0)) {
+    detail::fail<ValueError>("isclose", "rtol ", rtol, " and atol ", atol, " must be at least 0");
+  }
+  using T = detail::IsClose::Argument<detail::Common<A, B>>;
+  return detail::pointwise_in<T>("isclose", detail::IsClose{{}, equal_nan}, a, b, rtol, atol);
+}
+
+/// Replaces NaN and the infinities, by default with 0 and the type's greatest and least finite values.
+template <Expression E>
+auto nan_to_num(const E& x, double nan = 0, std::optional<double> posinf = {}, std::optional<double> neginf = {}) {
+  using T = typename E::value_type;
+  const auto greatest = static_cast<double>(std::numeric_limits<T>::max());
+  return detail::pointwise_in<T>("nan_to_num", detail::NanToNum{}, x, nan, posinf.value_or(greatest),
+                                 neginf.value_or(-greatest));
+}
+
+}  // namespace tensorkit
+
+#pragma GCC diagnostic pop
