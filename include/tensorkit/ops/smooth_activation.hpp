@@ -28,7 +28,7 @@ struct Elu : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 4> backward(V grad, V /*y*/, V x, V scale, V depth, V rate) const {
-    return {grad * math::select(x > V(0), scale, depth * rate * math::exp(x * rate)), V(0), V(0), V(0)};
+    return {grad * math::select(x <= V(0), depth * rate * math::exp(x * rate), scale), V(0), V(0), V(0)};
   }
 };
 
@@ -126,9 +126,9 @@ struct Softsign : FloatingOp {
   }
 
   template <class V>
-  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+  __attribute__((host, device)) V backward(V grad, V y, V x) const {
     const V divisor = V(1) + math::abs(x);
-    return grad / (divisor * divisor);
+    return math::select(math::isnan(y), y, grad / (divisor * divisor));
   }
 };
 

@@ -93,7 +93,7 @@ struct Logit : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V x, V eps) const {
-    const V inside = math::select(math::isnan(y), y, grad / (x * (V(1) - x)));
+    const V inside = math::select(math::isnan(y), y, grad / math::abs(x * (V(1) - x)));
     return {math::only_where(!(x < eps || x > V(1) - eps), inside), V(0)};
   }
 };

@@ -141,7 +141,7 @@ struct Acosh : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad * math::rsqrt((x - V(1)) * (x + V(1)));
+    return grad * math::rsqrt(math::fma(x - V(1), x + V(1), V(0)));
   }
 };
 
