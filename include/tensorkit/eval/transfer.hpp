@@ -100,14 +100,14 @@ Tensor<T, To> moved_to(const Tensor<T, B>& tensor, const To& backend) {
 template <class T, Backend To, Expression E>
 void copy(const Tensor<T, To>& dst, const E& src) {
   static_assert(!std::is_const_v<T>, "a Tensor<const T> is read-only, and cannot be copied to");
+  if (!dst.defined()) detail::fail<ValueError>("copy", "the destination is not defined");
+  detail::expand_map("copy", src.shape(), dst.shape());
   if constexpr (std::is_same_v<To, typename E::backend_type>) {
     if (std::is_same_v<To, Cpu> || dst.backend() == src.backend()) {
       dst.assign(src);
       return;
     }
   }
-  if (!dst.defined()) detail::fail<ValueError>("copy", "the destination is not defined");
-  detail::expand_map("copy", src.shape(), dst.shape());
   const auto source = detail::dense<T>("copy", src);
   if (dst.is_contiguous() && dst.shape() == src.shape()) {
     detail::transfer(dst, source, dst.backend() == detail::place_of_results(dst.backend()));

@@ -65,6 +65,13 @@ auto joined_now(const char* op, const std::vector<E>& parts, Extent dim) {
   return result;
 }
 
+/// A part of a stack, with its new dimension.
+template <class E>
+E stackable(const E& part, const Shape& first, Extent dim) {
+  if (part.shape() != first) fail<ShapeError>("stack", "shapes ", first, " and ", part.shape(), " differ");
+  return part.unsqueeze(wrap_dim("stack", dim, first.size() + 1));
+}
+
 template <class E, std::size_t... I>
 auto as_tuple(const E* parts, std::index_sequence<I...> /*indices*/) {
   return std::make_tuple(parts[I]...);
@@ -94,7 +101,9 @@ auto cat(const R& parts, detail::Extent dim = 0) {
 /// Joins parts of one shape along a new dimension.
 template <Expression... Es>
 auto stack(const std::tuple<Es...>& parts, detail::Extent dim = 0) {
-  return std::apply([&](const auto&... part) { return detail::joined("stack", dim, part.unsqueeze(dim)...); }, parts);
+  const Shape& first = std::get<0>(parts).shape();
+  return std::apply(
+      [&](const auto&... part) { return detail::joined("stack", dim, detail::stackable(part, first, dim)...); }, parts);
 }
 
 template <Expression E, std::size_t N>
@@ -105,7 +114,8 @@ auto stack(const E (&parts)[N], detail::Extent dim = 0) {
 template <detail::ExpressionRange R>
 auto stack(const R& parts, detail::Extent dim = 0) {
   std::vector list(std::begin(parts), std::end(parts));
-  for (auto& part : list) part = part.unsqueeze(dim);
+  const Shape first = list.empty() ? Shape{} : list.front().shape();
+  for (auto& part : list) part = detail::stackable(part, first, dim);
   return detail::joined_now("stack", list, dim);
 }
 

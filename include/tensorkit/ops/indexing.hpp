@@ -78,19 +78,23 @@ auto padded_from(const E& e, const Inside& inside, const Extent (&pads)[N], PadM
     const std::int64_t extent = e.shape()[d];
     const std::int64_t before = pads[I].value;
     const std::int64_t after = pads[I + 1].value;
-    const std::int64_t most = mode == PadMode::reflect                   ? extent - 1
-                              : mode == PadMode::circular || extent == 0 ? extent
-                                                                         : end;
+    // Only the circular mode cuts before it pads, as in PyTorch.
+    const auto cut = [&](std::int64_t amount) {
+      return mode == PadMode::circular ? -lesser(greater(amount, -extent), 0) : 0;
+    };
+    const std::int64_t kept = extent - cut(before) - cut(after);
+    const std::int64_t most = mode == PadMode::reflect ? kept - 1 : mode == PadMode::circular || kept == 0 ? kept : end;
     const std::int64_t huge = std::int64_t{1} << 60;
     if (greater(before, after) > (mode == PadMode::constant ? huge : lesser(most, huge)) ||
         lesser(before, after) < -extent || extent + before + after < 0) {
       fail<ShapeError>("pad", "dimension ", d, " of extent ", extent, " cannot be padded by ", before, " and ", after,
                        " in this mode");
     }
-    const auto index = pointwise("pad", PadIndex{{}, extent, static_cast<std::int64_t>(mode)},
-                                 counting(e.dim(), d, extent + before + after, -before, e.backend()));
-    const auto still_inside = apply<bool>("pad", Within{}, index, constant<std::int64_t>(extent, e.backend()), inside);
-    return padded_from<I + 2>(reindexed("pad", e, d, index), still_inside, pads, mode, value);
+    const auto index = pointwise("pad", PadIndex{{}, kept, static_cast<std::int64_t>(mode)},
+                                 counting(e.dim(), d, extent + before + after, -before - cut(before), e.backend()));
+    const auto still_inside = apply<bool>("pad", Within{}, index, constant<std::int64_t>(kept, e.backend()), inside);
+    return padded_from<I + 2>(reindexed("pad", e.narrow(d, cut(before), kept), d, index), still_inside, pads, mode,
+                              value);
   }
 }
 
@@ -140,11 +144,12 @@ auto one_hot(const E& classes, detail::Extent num_classes) {
 }
 
 /// Moves elements `shift` places on along `dim`; those that leave come back at the start.
-template <Expression E>
-auto roll(const E& e, detail::Extent shift, detail::Extent dim) {
-  return detail::rolled("roll", e, shift.value, dim);
+template <Expression E, Integer Shift, Integer Dim>
+auto roll(const E& e, Shift shift, Dim dim) {
+  return detail::rolled("roll", e, detail::Extent(shift).value, dim);
 }
 
+/// Along each of several dimensions.
 template <Expression E, std::size_t N>
 auto roll(const E& e, const detail::Extent (&shifts)[N], const detail::Extent (&dims)[N]) {
   return detail::rolled_from<0>(e, shifts, dims);
@@ -153,7 +158,7 @@ auto roll(const E& e, const detail::Extent (&shifts)[N], const detail::Extent (&
 /// Rolls the elements in row-major order.
 template <Expression E>
 auto roll(const E& e, detail::Extent shift) {
-  return roll(detail::lazy("roll", e).flatten(), shift, 0).reshape(e.shape());
+  return roll(detail::lazy("roll", e).flatten(), shift.value, 0).reshape(e.shape());
 }
 
 /// `pads` gives the amounts before and after the last dimension, then the one before it, and so on. A negative amount

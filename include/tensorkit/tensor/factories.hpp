@@ -224,11 +224,18 @@ Tensor<T, B> from_blob(T* data, const Shape& shape, const Shape& strides, const 
       std::make_shared<detail::LentStorage<T, Deleter>>(data, std::move(deleter)), data, shape, strides, backend);
 }
 
-template <class T, Backend B = Cpu, std::invocable<T*> Deleter = detail::KeepMemory>
+// B has no default, or the strides `{1}` could also be taken for a Cpu.
+template <class T, Backend B, std::invocable<T*> Deleter = detail::KeepMemory>
   requires Element<std::remove_const_t<T>>
-Tensor<T, B> from_blob(T* data, const Shape& shape, const B& backend = {}, Deleter deleter = {}) {
+Tensor<T, B> from_blob(T* data, const Shape& shape, const B& backend, Deleter deleter = {}) {
   detail::check_shape("from_blob", shape);
   return from_blob(data, shape, detail::row_major_strides(shape), backend, std::move(deleter));
+}
+
+template <class T>
+  requires Element<std::remove_const_t<T>>
+Tensor<T> from_blob(T* data, const Shape& shape) {
+  return from_blob(data, shape, Cpu{});
 }
 
 }  // namespace tensorkit
