@@ -1,0 +1,209 @@
+// Planning, without running anything: what an H100 would be given, and the test for overlap.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <random>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <tensorkit/backend/cuda/schedule.hpp>
+#include <tensorkit/plan/overlap.hpp>
+#include <tensorkit/tensorkit.hpp>
+
+#include "support/fused_formulas.hpp"
+
+namespace tk = tensorkit;
+
+namespace {
+
+using std::int64_t;
+using tk::Shape;
+namespace formulas = testing::formulas;
+
+/// Plans as the CUDA back end does. Its memory is only addresses, and its kernels are only counted.
+struct PlannedGpu {
+  int max_cluster = 8;
+
+  bool operator==(const PlannedGpu&) const = default;
+};
+
+tk::Explanation tally;
+
+}  // namespace
+
+template <>
+struct tensorkit::backend_traits<PlannedGpu> {
+  static std::string name(const PlannedGpu& /*gpu*/) { return "planned"; }
+  static void upload(const PlannedGpu& /*gpu*/, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) {}
+  static void download(const PlannedGpu& /*gpu*/, void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) {}
+  static void synchronize(const PlannedGpu& /*gpu*/) {}
+
+  static std::shared_ptr<Storage> allocate(const PlannedGpu& /*gpu*/, std::size_t bytes) {
+    static std::uintptr_t next = 0;
+    tally.temporary_bytes += bytes;
+    return std::make_shared<Storage>(reinterpret_cast<void*>(next += std::uintptr_t{1} << 40));
+  }
+
+  static bool can_fuse(const PlannedGpu& gpu, const detail::Pass& pass) {
+    return detail::GpuSchedule(pass, {.max_cluster = gpu.max_cluster}).fits;
+  }
+
+  static PassCost cost(const PlannedGpu& gpu, const detail::Pass& pass) {
+    return detail::GpuSchedule(pass, {.max_cluster = gpu.max_cluster}).cost();
+  }
+
+  static void run(const PlannedGpu& gpu, const auto& kernel) {
+    const PassCost taken = cost(gpu, pass_of(kernel));
+    tally.kernels += taken.kernels;
+    tally.temporary_bytes += taken.temporary_bytes;
+  }
+};
+
+namespace {
+
+template <class T = float>
+tk::Tensor<T, PlannedGpu> input(const Shape& shape, PlannedGpu gpu = {}) {
+  return tk::empty<T>(shape, gpu);
+}
+
+void check_one_kernel(const tk::Explanation& plan) {
+  INFO(plan.account);
+  CHECK(plan.kernels == 1);
+  CHECK(plan.temporary_bytes == 0);
+}
+
+/// What `explain` cannot tell: the cost of writing into existing tensors.
+template <class Write>
+tk::Explanation cost_of(const Write& write) {
+  tally = {};
+  write();
+  return tally;
+}
+
+bool uses_clusters(const tk::Explanation& plan) { return plan.account.find("clusters") != std::string::npos; }
+
+TEST_CASE("formulas over rows are one kernel on the GPU", "[plan]") {
+  for (const Shape& shape : {Shape{512, 4096}, Shape{70000, 3}, Shape{8, 100, 769}, Shape{1, 50000}}) {
+    CAPTURE(shape);
+    const auto x = input(shape), w = input({x.size(-1)});
+    check_one_kernel(tk::explain(formulas::softmax(x)));
+    check_one_kernel(tk::explain(formulas::softmax(input<tk::bfloat16>(shape))));
+    check_one_kernel(tk::explain(formulas::min_max_scaled(x)));
+    check_one_kernel(tk::explain(formulas::add_and_norm(x, input(shape), w)));
+    check_one_kernel(tk::explain(formulas::quantized(x)));
+    check_one_kernel(tk::explain(tk::layer_norm(x, w.shape(), w, input(w.shape()))));
+  }
+  check_one_kernel(tk::explain(formulas::softmax(input({16, 21, 64, 64}), 1)));
+  check_one_kernel(tk::explain(tk::group_norm(input({16, 128, 32, 32}), 32, input({128}), input({128}))));
+  check_one_kernel(tk::explain(formulas::rotary(input({512, 32, 128}), input({512, 1, 128}), input({512, 1, 128}))));
+}
+
+TEST_CASE("a short reduction inside another stays on chip", "[plan]") {
+  check_one_kernel(tk::explain(formulas::nearest_centroid(input({4096, 16}), input({64, 16}))));
+  check_one_kernel(tk::explain(formulas::nearest_centroid(input({1000000, 16}), input({64, 16}))));
+  check_one_kernel(tk::explain(formulas::accelerations(input({1024, 3}), input({1024}))));
+}
+
+TEST_CASE("long rows go to clusters where there are any, and otherwise to several kernels", "[plan]") {
+  const auto plan = [](int64_t length, int max_cluster) {
+    return tk::explain(formulas::softmax(input({256, length}, {max_cluster})));
+  };
+  CHECK(!uses_clusters(plan(4096, 8)));
+  check_one_kernel(plan(4096, 1));
+  CHECK(uses_clusters(plan(131072, 8)));
+  check_one_kernel(plan(131072, 8));
+  for (const tk::Explanation& staged : {plan(131072, 1), plan(4'000'000, 8)}) {
+    INFO(staged.account);
+    CHECK(!uses_clusters(staged));
+    CHECK(staged.kernels > 1);
+    CHECK(staged.temporary_bytes < 256 * 131072 / 100);
+  }
+}
+
+TEST_CASE("writing in place takes a full-size temporary only if it must", "[plan]") {
+  const Shape shape{1024, 1024};
+  const auto x = input(shape), m = input(shape), v = input(shape), grad = input(shape), w = input({1024});
+  constexpr std::size_t full = sizeof(float) << 20;
+  check_one_kernel(cost_of([&] { tk::assign(tk::tie(x, m, v), formulas::adam_step(x, m, v, grad)); }));
+  check_one_kernel(cost_of([&] { tk::assign(tk::tie(m, x), formulas::add_and_norm(x, m, w)); }));
+  check_one_kernel(cost_of([&] { x.assign(formulas::softmax(x)); }));
+  check_one_kernel(cost_of([&] { tk::assign(tk::tie(x, m), m, x); }));
+  check_one_kernel(cost_of([&] { x.slice(1, 0, tk::end, 2) += x.slice(1, 1, tk::end, 2); }));
+  check_one_kernel(cost_of([&] { x.slice(1, 0, 512) += x.slice(1, 512).flip(0); }));
+  CHECK(cost_of([&] { x.assign(formulas::doubly_centred(x)); }).temporary_bytes < full / 40);
+  CHECK(cost_of([&] { x -= tk::sum(x.transpose(0, 1), 0); }).temporary_bytes < full / 40);
+  CHECK(cost_of([&] { x[3].assign(tk::sum(x, 1)); }).temporary_bytes < full / 40);
+  CHECK(cost_of([&] { x += x.transpose(0, 1); }).temporary_bytes == full);
+}
+
+struct View {
+  Shape shape;
+  tk::detail::Access access;
+
+  explicit View(std::mt19937& random) {
+    const auto between = [&](int low, int high) { return low + static_cast<int>(random() % 1024) % (high - low + 1); };
+    for (int rank = between(0, 4); rank > 0; --rank) {
+      shape.push_back(between(0, 20) == 0 ? 0 : between(1, 4));
+      access.strides.push_back(between(-12, 12));
+    }
+    access.size = static_cast<std::uint8_t>(1 << between(0, 3));
+    access.origin = (1024 + between(0, 80)) / access.size;
+    if (between(0, 4) == 0) std::tie(access.reach_low, access.reach_high) = std::tuple{between(-3, 0), between(0, 3)};
+  }
+
+  std::multiset<int64_t> elements() const {
+    std::multiset<int64_t> found;
+    for (int64_t flat = 0; flat < shape.numel(); ++flat) {
+      int64_t at = access.origin, rest = flat;
+      for (int d = 0; d < shape.size(); rest /= shape[d++]) at += rest % shape[d] * access.strides[d];
+      found.insert(at);
+    }
+    return found;
+  }
+
+  std::set<int64_t> bytes() const {
+    std::set<int64_t> found;
+    for (const int64_t at : elements()) {
+      const int64_t stop = (at + access.reach_high + 1) * access.size;
+      for (int64_t byte = (at + access.reach_low) * access.size; byte < stop; ++byte) found.insert(byte);
+    }
+    return found;
+  }
+};
+
+TEST_CASE("the test for overlap agrees with brute force", "[plan]") {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  constexpr int trials = 20000;
+  int shared = 0, repeating = 0;
+  for (int trial = 0; trial < trials; ++trial) {
+    const View a(random), b(random);
+    const std::set<int64_t> bytes = a.bytes();
+    bool shares = false, repeats = false;
+    for (const int64_t byte : b.bytes()) shares |= bytes.contains(byte);
+    const std::multiset<int64_t> elements = a.elements();
+    for (const int64_t at : elements) repeats |= elements.count(at) > 1;
+    if (tk::detail::may_overlap(a.access, a.shape, b.access, b.shape) != shares ||
+        tk::detail::may_overlap_itself(a.shape, a.access.strides) != repeats) {
+      FAIL("trial " << trial << ": " << a.shape << a.access.strides << " and " << b.shape << b.access.strides);
+    }
+    shared += shares;
+    repeating += repeats;
+  }
+  // Both answers were common.
+  CHECK((shared > trials / 10 && shared < trials * 9 / 10));
+  CHECK((repeating > trials / 10 && repeating < trials * 9 / 10));
+}
+
+TEST_CASE("interleaved views of a large tensor are told apart", "[plan]") {
+  const auto x = input({4000, 3000, 6});
+  check_one_kernel(cost_of([&] { x.select(2, 0) += x.select(2, 5).flip({0, 1}); }));
+  check_one_kernel(cost_of([&] { x.slice(1, 0, 1500) += x.slice(1, 1500); }));
+  check_one_kernel(cost_of([&] { x.slice(0, 0, tk::end, 2) += x.slice(0, 1, tk::end, 2).flip(1); }));
+}
+
+}  // namespace
