@@ -55,6 +55,18 @@ struct ComputeOf<T>
 template <class T>
 using Compute = typename ComputeOf<T>::type;
 
+/// T without the aliases that it was spelled through; see LazyOf. A class keeps the arguments of its first mention.
+template <class T>
+struct Plain {
+  using type = T;
+};
+
+template <class... Ts>
+inline constexpr bool are_mentioned = ((sizeof(Plain<Ts>) > 0) && ...);
+
+static_assert(are_mentioned<bool, signed char, short, int, long, long long, unsigned char, unsigned short, unsigned,
+                            unsigned long, unsigned long long, half, bfloat16, float, double>);
+
 /// Values convert implicitly only to a kind at least as high.
 enum class Kind : std::uint8_t { boolean, integer, floating };
 

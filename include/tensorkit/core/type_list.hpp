@@ -6,7 +6,9 @@ namespace tensorkit::detail {
 
 /// Distinct types, in order of first appearance.
 template <class... Ts>
-struct TypeSet {};
+struct TypeSet {
+  using Self = TypeSet;
+};
 
 // Only ever named in decltype.
 template <class... Ts, class U>

@@ -87,11 +87,11 @@ auto root_for(const char* op, const X& x, const Shape& shape, const B& backend) 
 template <class Root>
 Request request_for(const Root& root, const Access& target) {
   const FormulaData data = data_of(root);
-  return {&stage_info<MapStage<FormulaOf<Root>>>, &data.shape, data.slots, data.words, target};
+  return {&stage_info<MapStage<typename FormulaOf<Root>::Self>>, &data.shape, data.slots, data.words, target};
 }
 
 template <class... Roots>
-using StagesOfRoots = Union<StagesOf<Roots>..., TypeSet<MapStage<FormulaOf<Roots>>>...>;
+using StagesOfRoots = Union<StagesOf<Roots>..., TypeSet<MapStage<typename FormulaOf<Roots>::Self>>...>;
 
 /// Whether outputs may overlap inputs. If not, the kernels that would copy them are not compiled.
 enum class Outputs : bool { fresh, existing };

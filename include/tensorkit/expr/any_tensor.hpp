@@ -48,7 +48,7 @@ namespace detail {
 
 template <class T, class U, class B>
 auto converted_slot(const char* op, const AnyTensor& tensor, const B& backend) {
-  const auto leaf = bind_slot<Lazy<Slot<U>, B>>(Internals::bound(tensor).binding, tensor.shape(), backend);
+  const auto leaf = bind_slot<LazyOf<Slot<U>, B>>(Internals::bound(tensor).binding, tensor.shape(), backend);
   if constexpr (std::is_same_v<U, T>) {
     return leaf;
   } else {
@@ -59,7 +59,7 @@ auto converted_slot(const char* op, const AnyTensor& tensor, const B& backend) {
 /// `tensor` as one slot of T, provided that it holds one of the `Accepted` types. Without one, a 0-d `fallback`.
 template <class T, class... Accepted, class B>
 auto slot_or(const char* op, const char* field, const AnyTensor& tensor, T fallback, const B& backend) {
-  using Result = Lazy<
+  using Result = LazyOf<
       Slot<T>, B,
       Union<TypeSet<MapStage<Constant<T>>>, StagesOf<decltype(converted_slot<T, Accepted>(op, tensor, backend))>...>>;
   if (!tensor.defined()) return retyped<Result>(map_stage<false>(op, constant<T>(fallback, backend), {}));

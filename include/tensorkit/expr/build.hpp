@@ -24,7 +24,7 @@ namespace tensorkit::detail {
 /// Any expression as a Lazy.
 template <class T, class B>
 auto lazy(const char* op, const Tensor<T, B>& tensor) {
-  return bind_slot<Lazy<Slot<std::remove_const_t<T>>, B>>({access_of(op, tensor), Internals::storage(tensor)},
+  return bind_slot<LazyOf<Slot<std::remove_const_t<T>>, B>>({access_of(op, tensor), Internals::storage(tensor)},
                                                           tensor.shape(), place_of_results(tensor.backend()));
 }
 
@@ -63,13 +63,13 @@ auto with_pullback(const Value& value, const X& x, const Rule& rule) {
 /// `e` as a Lazy that no gradient passes through.
 template <class E>
 auto detached(const E& e) {
-  using To = Lazy<FormulaOf<E>, typename E::backend_type, StagesOf<E>, 0, PartsOf<E>::from_reductions>;
+  using To = LazyOf<FormulaOf<E>, typename E::backend_type, StagesOf<E>, 0, PartsOf<E>::from_reductions>;
   return retyped<To>(lazy("detach", e));
 }
 
 /// The expression that reads the result of a stage with values of T.
 template <class T, class B, class Stages, bool FromReductions>
-using ResultOf = Lazy<Slot<Compute<T>, T, FromReductions>, B, Stages, 0, FromReductions>;
+using ResultOf = LazyOf<Slot<Compute<typename Plain<T>::type>, typename Plain<T>::type, FromReductions>, B, Stages, 0, FromReductions>;
 
 /// When a map stage runs: within each pass that reads it, or once, into a temporary.
 enum class Keep : bool { on_chip, in_memory };
@@ -77,7 +77,7 @@ enum class Keep : bool { on_chip, in_memory };
 /// `e` as a stage of its own, under `shape`. Gradients do not pass.
 template <bool FromReductions, class E>
 auto map_stage(const char* op, const E& e, const Shape& shape, Keep keep = Keep::on_chip) {
-  using Stage = MapStage<FormulaOf<E>>;
+  using Stage = MapStage<typename FormulaOf<E>::Self>;
   using Result =
       ResultOf<typename E::value_type, typename E::backend_type, Union<StagesOf<E>, TypeSet<Stage>>, FromReductions>;
   const auto& source = lazy(op, e);
@@ -112,7 +112,7 @@ auto either(bool condition, const First& first, const Second& second) {
   using B = decltype(second());
   constexpr bool from_reductions = Parts<A>::from_reductions && Parts<B>::from_reductions;
   using T = typename A::value_type;
-  using Result = Lazy<Slot<Compute<T>, T, from_reductions>, typename A::backend_type, Union<StagesOf<A>, StagesOf<B>>,
+  using Result = LazyOf<Slot<Compute<T>, T, from_reductions>, typename A::backend_type, Union<StagesOf<A>, StagesOf<B>>,
                       Parts<A>::tracked | Parts<B>::tracked, from_reductions>;
   return condition ? retyped<Result>(first()) : retyped<Result>(second());
 }
@@ -120,7 +120,7 @@ auto either(bool condition, const First& first, const Second& second) {
 /// A 0-d expression with no slots.
 template <class T, class B, Scalar S>
 auto constant(S value, const B& backend) {
-  auto result = Internals::make<Lazy<Constant<T>, B, TypeSet<>, 0, true>>(backend);
+  auto result = blank<LazyOf<Constant<typename Plain<T>::type>, B, TypeSet<>, 0, true>>(backend);
   write_words(Internals::bound(result).words, math::convert<Compute<T>>(value));
   return result;
 }
@@ -137,7 +137,7 @@ auto positions(const Shape& shape, const Shape& strides, std::int64_t start, con
   Binding binding;
   binding.origin = start;
   binding.set_strides(shape, strides);
-  return bind_slot<Lazy<Position<>, B>>(binding, shape, place_of_results(backend));
+  return bind_slot<LazyOf<Position<>, B>>(binding, shape, place_of_results(backend));
 }
 
 /// Each element's index along `dim`, in a shape that broadcasts against `shape`.
@@ -183,9 +183,9 @@ auto join([[maybe_unused]] const char* op, const First& first, const Rest&... re
   using B = typename First::backend_type;
   constexpr std::uint32_t tracked = Floating<typename F::value_type> ? joined_tracking<First, Rest...>() : 0;
   constexpr bool from_reductions = (Parts<First>::from_reductions && ... && Parts<Rest>::from_reductions);
-  using Result = Lazy<F, B, Union<StagesOf<First>, StagesOf<Rest>...>, tracked, from_reductions>;
+  using Result = LazyOf<F, B, Union<StagesOf<First>, StagesOf<Rest>...>, tracked, from_reductions>;
   (require_same_backend(op, first.backend(), rest.backend()), ...);
-  Result result = Internals::make<Result>(first.backend());
+  auto result = blank<Result>(first.backend());
   auto& bound = Internals::bound(result);
   bound.shape = first.shape();
   ((bound.shape = broadcast_shapes(op, bound.shape, rest.shape())), ...);
@@ -208,7 +208,7 @@ decltype(auto) cut_if(const char* op, const E& e) {
 
 template <class T, class Op, class... Es>
 auto apply_uncut(const char* op, const Op& functor, const Es&... es) {
-  auto result = join<Apply<T, Op, FormulaOf<Es>...>>(op, es...);
+  auto result = join<Apply<typename Plain<T>::type, Op, typename FormulaOf<Es>::Self...>>(op, es...);
   write_words(Internals::bound(result).words, functor);
   return result;
 }
@@ -240,7 +240,7 @@ decltype(auto) computed_as(const char* op, const X& x, const B& backend) {
   } else if constexpr (std::is_same_v<Compute<typename X::value_type>, Compute<T>>) {
     return lazy(op, x);
   } else {
-    return apply<Compute<T>>(op, Convert<Compute<T>>{}, lazy(op, x));
+    return apply<Compute<T>>(op, Convert<typename Plain<Compute<T>>::type>{}, lazy(op, x));
   }
 }
 
@@ -249,7 +249,7 @@ template <class T, class E>
 auto typed_as(const char* op, const E& e) {
   const auto& converted = computed_as<T>(op, e, e.backend());
   using From = std::remove_cvref_t<decltype(converted)>;
-  return retyped<Lazy<typename FormulaOf<From>::template As<T>, typename E::backend_type, StagesOf<From>,
+  return retyped<LazyOf<typename FormulaOf<From>::template As<typename Plain<T>::type>, typename E::backend_type, StagesOf<From>,
                       Parts<From>::tracked, Parts<From>::from_reductions>>(converted);
 }
 

@@ -21,7 +21,7 @@ template <class I>
 auto checked(const char* op, const I& index, std::int64_t extent, IndexUse use) {
   static_assert(Integer<typename I::value_type>, "indices and classes must be integers");
   const auto wide = cut_if<IsLarge<I>>(op, typed_as<std::int64_t>(op, index));
-  auto result = join<Checked<FormulaOf<decltype(wide)>>>(op, wide);
+  auto result = join<Checked<typename FormulaOf<decltype(wide)>::Self>>(op, wide);
   write_words(Internals::bound(result).words, IndexBound{extent, static_cast<std::int64_t>(use)});
   return result;
 }
@@ -39,7 +39,7 @@ auto reindexed(const char* op, const E& e, int dim, const I& index) {
   constexpr bool too_large = both.slots > max_formula_slots || both.words + both.slots >= max_formula_words;
   auto source = cut_if < too_large && IsLarge < E >> (op, e);
   const auto& at = cut_if < too_large && IsLarge < I >> (op, index);
-  using F = Reindex<FormulaOf<decltype(source)>, FormulaOf<std::remove_cvref_t<decltype(at)>>>;
+  using F = Reindex<typename FormulaOf<decltype(source)>::Self, typename FormulaOf<decltype(at)>::Self>;
 
   auto& bound = Internals::bound(source);
   std::int64_t words[F::source_word] = {bound.shape[dim]};

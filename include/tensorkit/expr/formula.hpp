@@ -80,6 +80,7 @@ struct Outline {
 /// Elements in memory as `Stored`, which stand for values of T: the results of 16-bit stages are kept as float.
 template <class Stored, class T = Stored, bool Uniform = false>
 struct Slot {
+  using Self = Slot;
   using value_type = T;
   template <class U>
   using As = Slot<Stored, U, Uniform>;
@@ -98,6 +99,7 @@ struct Slot {
 /// A slot with strides but no memory: its value is the offset that an element would have.
 template <class T = std::int64_t>
 struct Position {
+  using Self = Position;
   using value_type = T;
   template <class U>
   using As = Position<U>;
@@ -111,6 +113,7 @@ struct Position {
 
 template <class T>
 struct Constant {
+  using Self = Constant;
   using value_type = T;
   template <class U>
   using As = Constant<U>;
@@ -143,6 +146,7 @@ struct Place<Placement<Done...>, S, W, Node, Nodes...>
 /// A functor of other nodes. Its state comes before their words.
 template <class T, class Op, class... Nodes>
 struct Apply {
+  using Self = Apply;
   using value_type = T;
   template <class U>
   using As = Apply<U, Op, Nodes...>;

@@ -102,11 +102,18 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
 
 namespace detail {
 
+/// The only way that the library spells a new Lazy. nvcc remembers the aliases that a template argument was spelled
+/// through, and walks their arguments in turn, which takes time exponential in an expression's depth. `Self` and `Plain`
+/// name a type afresh, so whatever becomes part of a formula, a stage or an expression's type goes through them.
+template <class F, class B, class Stages = TypeSet<>, std::uint32_t Tracked = 0, bool FromReductions = false>
+using LazyOf = Lazy<typename F::Self, B, typename Stages::Self, Tracked, FromReductions>;
+
 template <class E>
 struct Parts;
 
 template <class F, class B, class S, std::uint32_t Tracked, bool FromReductions>
 struct Parts<Lazy<F, B, S, Tracked, FromReductions>> {
+  using Self = Lazy<F, B, S, Tracked, FromReductions>;
   using Formula = F;
   using Stages = S;
   /// The slots that depend on a variable being differentiated.
@@ -134,6 +141,11 @@ struct Internals {
 };
 
 template <class E>
+typename Parts<E>::Self blank(const typename E::backend_type& backend) {
+  return Internals::make<E>(backend);
+}
+
+template <class E>
 FormulaData data_of(const E& e) {
   const auto& bound = Internals::bound(e);
   return {bound.shape, bound.slots, bound.words};
@@ -141,8 +153,8 @@ FormulaData data_of(const E& e) {
 
 /// An expression whose formula is one slot.
 template <class E>
-E bind_slot(Binding binding, const Shape& shape, const typename E::backend_type& backend) {
-  E result = Internals::make<E>(backend);
+auto bind_slot(Binding binding, const Shape& shape, const typename E::backend_type& backend) {
+  auto result = blank<E>(backend);
   Internals::bound(result).shape = shape;
   Internals::bound(result).slots[0] = std::move(binding);
   return result;
@@ -150,8 +162,8 @@ E bind_slot(Binding binding, const Shape& shape, const typename E::backend_type&
 
 /// The slots and words of `e` under another type, whose formula numbers them alike.
 template <class To, class E>
-To retyped(const E& e) {
-  To result = Internals::make<To>(e.backend());
+auto retyped(const E& e) {
+  auto result = blank<To>(e.backend());
   Internals::bound(result) = Internals::bound(e);
   return result;
 }

@@ -80,7 +80,7 @@ E drop_reduced(const E& e, Over dims) {
 /// `reducer` over `e`, giving values of T. Gradients do not pass.
 template <class T, class Reducer, class E>
 auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims) {
-  using Stage = ReduceStage<T, Reducer, FormulaOf<E>>;
+  using Stage = ReduceStage<typename Plain<T>::type, Reducer, typename FormulaOf<E>::Self>;
   using Result = ResultOf<T, typename E::backend_type, Union<StagesOf<E>, TypeSet<Stage>>, true>;
   const auto& source = lazy(op, e);
   auto node = make_stage_node(op, stage_info<Stage>, data_of(source));

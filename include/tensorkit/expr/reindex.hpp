@@ -63,6 +63,7 @@ struct ReportOutside {
 /// An index, which is reported if it is out of range. Its IndexBound comes before its words.
 template <class Index, class T = std::int64_t>
 struct Checked {
+  using Self = Checked;
   using value_type = T;
   template <class U>
   using As = Checked<Index, U>;
@@ -129,6 +130,7 @@ struct Shifted : Outer::Lanes {
 /// index's.
 template <class Source, class Index>
 struct Reindex {
+  using Self = Reindex;
   using value_type = typename Source::value_type;
   template <class U>
   using As = Reindex<typename Source::template As<U>, Index>;

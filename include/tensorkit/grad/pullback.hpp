@@ -68,12 +68,12 @@ inline constexpr std::uint32_t slots_of_type<T, Apply<U, Op, Nodes...>> =
 /// Carries G, the cotangent of the expression X, to X's tracked slots of type T.
 template <class T, class X, class G>
 struct SlotGradients {
-  using F = FormulaOf<X>;
+  using F = typename FormulaOf<X>::Self;
   static constexpr std::uint32_t wanted = Parts<X>::tracked & slots_of_type<T, F>;
   static constexpr std::uint32_t reindexed = wanted & F::outline.positions;
   /// A formula that only reads a slot passes its cotangent on.
   using Gradient = MapStage<std::conditional_t<is_slot<F>, typename FormulaOf<G>::template As<typename X::value_type>,
-                                               Backward<T, F, wanted, FormulaOf<G>>>>;
+                                               Backward<T, F, wanted, typename FormulaOf<G>::Self>>>;
   using Offsets = MapStage<Locate<F, reindexed>>;
   using Stages = std::conditional_t<wanted == 0, TypeSet<>,
                                     Union<TypeSet<Gradient>, typename PlumbingOf<Compute<T>>::Stages,
@@ -141,9 +141,9 @@ class RulePullback : public Pullback {
 /// A tracked copy of `value`, which is one slot. The plan reads past the copy.
 template <class Stages, class Value>
 auto tracked_copy(const Value& value, std::shared_ptr<const Pullback> pullback) {
-  using F = FormulaOf<Value>;
+  using F = typename FormulaOf<Value>::Self;
   using Copy = MapStage<std::conditional_t<(F::outline.narrowest < 4), F, Slot<Compute<typename Value::value_type>>>>;
-  using Result = Lazy<F, typename Value::backend_type, Union<StagesOf<Value>, TypeSet<Copy>, Stages>, 1,
+  using Result = LazyOf<F, typename Value::backend_type, Union<StagesOf<Value>, TypeSet<Copy>, Stages>, 1,
                       Parts<Value>::from_reductions>;
   auto node = make_stage_node("copy", stage_info<Copy>, data_of(value));
   node->result_size = F::outline.narrowest;

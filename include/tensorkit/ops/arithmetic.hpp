@@ -78,6 +78,21 @@ struct Divide : FloatingOp {
     return a / b;
   }
 
+#if defined(__CUDACC__)
+  /// Markstein's correction of a * (1 / b), which rounds correctly away from the ends of the exponent's range. When a
+  /// row shares its divisor, all that depends on it alone leaves the loop.
+  template <std::same_as<float> V>
+  __device__ static V without_branches(bool& holds, V a, V b) {
+    V inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    inverse = __fmaf_rn(__fmaf_rn(-b, inverse, 1), inverse, inverse);
+    const V estimate = __fmul_rn(a, inverse);
+    const bool is_moderate = (fabsf(b) >= 0x1p-40F) & (fabsf(b) <= 0x1p40F);
+    holds &= is_moderate & (fabsf(a) <= 0x1p80F) & ((fabsf(a) >= 0x1p-80F) | ((a == 0) & (b > 0)));
+    return __fmaf_rn(-__fmaf_rn(b, estimate, -a), inverse, estimate);
+  }
+#endif
+
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V /*a*/, V b) const {
     return {grad / b, -grad * (y / b)};

@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(gpu_tuning::max_threads, 2) tile_kernel(const 
         __syncthreads();
       }
       const Transfer transfer = program.operands[moved].transfer;
-      if (transfer == Transfer::none || (transfer == Transfer::store) != (round >= 0)) continue;
+      if (transfer == Transfer::unmoved || (transfer == Transfer::store) != (round >= 0)) continue;
       const TileMover mover(program, frame, moved);
       transfer == Transfer::chunks ? mover.load_chunks() : mover.move_units();
     }

@@ -62,7 +62,7 @@ class SharedLayout {
       placed.order[a] = static_cast<std::uint8_t>(order.axis[a]);
     }
     if (operand.place == Place::on_chip) {
-      place_units(placed, Transfer::none);
+      place_units(placed, Transfer::unmoved);
     } else if (operand.place == Place::position) {
       if (operand.irregular != 0) place_units(placed, Transfer::numbers);
     } else if (operand.is_read && !place_chunks(operand, placed)) {

@@ -52,7 +52,7 @@ struct Divider {
 
 /// How an operand's tile gets into or out of shared memory.
 enum class Transfer : std::uint8_t {
-  none,     // a result on chip, a target that is written directly, or positions that are computed as needed
+  unmoved,  // a result on chip, a target that is written directly, or positions that are computed as needed
   chunks,   // contiguous lines in 16-byte pieces; a line keeps its address modulo 16
   units,    // element by element, or in 16-byte pieces of an irregular axis
   numbers,  // irregular positions

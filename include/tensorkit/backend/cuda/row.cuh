@@ -41,6 +41,13 @@ struct ThreadLanes {
   template <class Op, class... Ts>
   __device__ __forceinline__ static auto apply(const Op& op, const Value<Ts>&... values) {
     Value<Compute<decltype(op(Ts{}...))>> result;
+    // An op may have a form without branches, which gives the same bits unless it clears `holds`.
+    [[maybe_unused]] bool holds = true;
+    if constexpr (requires { Op::without_branches(holds, Ts{}...); }) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) result.lane[i] = Op::without_branches(holds, values.lane[i]...);
+      if (__builtin_expect(holds, true)) return result;
+    }
 #pragma unroll
     for (int i = 0; i < N; ++i) result.lane[i] = op(values.lane[i]...);
     return result;
