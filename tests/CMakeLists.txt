@@ -1,6 +1,7 @@
 # host/*_test.cpp   need no back end but the CPU, and are compiled once, by the C++ compiler
 # cuda/*_test.cu    test what only CUDA has
 # */*_test.cpp      are written once for the `Backend` of support/testing.hpp, and compiled for each back end
+# compile_errors/*  must not compile, and the first error must hold the sentence on their first line
 
 file(GLOB host_sources CONFIGURE_DEPENDS host/*_test.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*_test.cu)
@@ -40,3 +41,11 @@ if(tensorkit_has_cuda)
   add_test(NAME cuda COMMAND tests_cuda)
   set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77)
 endif()
+
+file(GLOB misuses CONFIGURE_DEPENDS compile_errors/*.cpp)
+foreach(source IN LISTS misuses)
+  cmake_path(GET source STEM name)
+  add_test(NAME compile_error.${name}
+           COMMAND ${CMAKE_COMMAND} -D compiler=${CMAKE_CXX_COMPILER} -D include=${PROJECT_SOURCE_DIR}/include
+                   -D source=${source} -P ${PROJECT_SOURCE_DIR}/cmake/test_compile_error.cmake)
+endforeach()

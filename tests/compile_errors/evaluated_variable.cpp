@@ -1,0 +1,9 @@
+// error: evaluating a variable inside the function being differentiated would cut its gradient
+
+#include <tensorkit/tensorkit.hpp>
+
+namespace tk = tensorkit;
+
+void misuse(const tk::Tensor<float>& x) {
+  tk::grad([](const auto& v) { return tk::sum(tk::eval(v * v)); }, x);
+}
