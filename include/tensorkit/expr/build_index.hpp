@@ -39,7 +39,8 @@ auto reindexed(const char* op, const E& e, int dim, const I& index) {
   constexpr bool too_large = both.slots > max_formula_slots || both.words + both.slots >= max_formula_words;
   auto source = cut_if < too_large && IsLarge < E >> (op, e);
   const auto& at = cut_if < too_large && IsLarge < I >> (op, index);
-  using F = Reindex<typename FormulaOf<decltype(source)>::Self, typename FormulaOf<decltype(at)>::Self>;
+  using F =
+      Reindex<typename FormulaOf<decltype(source)>::Self, typename FormulaOf<std::remove_cvref_t<decltype(at)>>::Self>;
 
   auto& bound = Internals::bound(source);
   std::int64_t words[F::source_word] = {bound.shape[dim]};
