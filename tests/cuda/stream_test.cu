@@ -9,13 +9,8 @@
 #include "support/testing.hpp"
 #include "support/thrown.hpp"
 
-namespace {
-
-using namespace testing;
-using std::int64_t;
-
-constexpr int64_t count = 1 << 20;
-constexpr float total = count;
+// nvcc cannot name a kernel in an unnamed namespace that holds test cases.
+namespace testing {
 
 __device__ std::uint64_t nanoseconds() {
   std::uint64_t now = 0;
@@ -28,6 +23,16 @@ __global__ void hold(const volatile int* released, std::uint64_t limit) {
   while (*released == 0 && nanoseconds() - start < limit) {
   }
 }
+
+}  // namespace testing
+
+namespace {
+
+using namespace testing;
+using std::int64_t;
+
+constexpr int64_t count = 1 << 20;
+constexpr float total = count;
 
 /// Holds back a stream until it is released, or its time is up. A wait that should not happen therefore fails a check
 /// rather than hanging.
@@ -115,7 +120,7 @@ TEST_CASE("memory is not reused while another stream still reads a view of it", 
   const auto sum = tk::empty<float>({}, backend);
   tk::synchronize(backend);
 
-  const Delay delay(stream);
+  const Delay delay(stream, 1000);  // the pool may make the default stream wait for this one, which is right too
   {
     const tk::StreamGuard guard{stream};
     sum.assign(tk::sum(x.slice(0, count / 2)));

@@ -319,7 +319,10 @@ TEST_CASE("dropout keeps the elements whose draw is at least p", "[random]") {
                "ValueError: dropout: the probability must be between 0 and 1, not 1.500000");
 }
 
-// A user's own ops.
+}  // namespace
+
+// A user's own ops. nvcc cannot name a kernel for a type in an unnamed namespace that holds test cases.
+namespace user {
 
 #pragma GCC diagnostic ignored "-Wattributes"
 
@@ -391,4 +394,4 @@ TEST_CASE("reduce takes a user's reducer", "[extending]") {
   check_equal(tk::reduce(SpanAbove{2}, x), {-1});
 }
 
-}  // namespace
+}  // namespace user

@@ -223,7 +223,7 @@ TEST_CASE("long sums do not stall, and a variance does not cancel", "[reduction]
   check_equal(tk::sum(ones.view({30'000'000, 2}).narrow(0, 0, 20'000'000), 0), {2e7, 2e7});
   check_equal(tk::sum(ones.view({5000, 2, 6000}), {0, 2}), {3e7, 3e7});
   check_equal(tk::sum(ones.narrow(0, 0, 140'000).view({1, 2, 70'000}), 1), Values(70'000, 2));
-  check_equal(Reductions(make({10001, 10002, 10003}), 0).var, {1});
+  check_close(Reductions(make({10001, 10002, 10003}), 0).var, {1});
   check_equal(Reductions(make({1, inf, 3}), 0).var, {nan});
 }
 

@@ -101,8 +101,18 @@ void plain_standardize(Row row) {
 
 constexpr Tolerance for_probabilities{.relative = 4e-6};
 
+/// A row that fits in a cache or a cluster of blocks, or else one that fits in any GPU's block.
+size_t long_row() {
+#if defined(__CUDACC__)
+  int has_clusters = 0;
+  require_success(cudaDeviceGetAttribute(&has_clusters, cudaDevAttrClusterLaunch, backend.device));
+  if (has_clusters == 0) return 10000;
+#endif
+  return 131072;
+}
+
 TEST_CASE("a softmax that is spelled out is one kernel", "[fusion]") {
-  for (const auto& [count, length] : {std::pair<size_t, size_t>{rows, columns}, {70000, 3}, {5, 131072}}) {
+  for (const auto& [count, length] : {std::pair<size_t, size_t>{rows, columns}, {70000, 3}, {5, long_row()}}) {
     CAPTURE(count, length);
     const Values values = uneven_rows(count, length);
     const auto x = make<float>(values, {count, length});

@@ -89,20 +89,20 @@ const View outputs[] = {
 
 /// `write(m, inputs)` must leave in `m` the same whether `inputs` is a copy of `m` or `m` itself.
 template <class Write>
-void check_as_if_read_first(int n, const Write& write) {
-  const auto start = PlainArray::random({n, n});
-  const auto apart = start.tensor(), aliased = start.tensor();
-  write(apart, start.tensor());
+void check_as_if_read_first(const Tensor<float>& start, const Write& write) {
+  const auto apart = start.clone(), aliased = start.clone();
+  write(apart, start);
   write(aliased, aliased);
-  check_equal(aliased, values_of(apart));
+  CHECK(tk::sum(aliased != apart).item() == 0);
 }
 
 TEST_CASE("a write behaves as if every input had been read first", "[assign]") {
   for (const int n : {6, 400}) {
+    const auto start = PlainArray::random({n, n}).tensor();
     for (const View& to : outputs) {
       for (const View& from : outputs) {
         CAPTURE(n, &to - outputs, &from - outputs);
-        const auto check = [n](const auto& write) { check_as_if_read_first(n, write); };
+        const auto check = [&](const auto& write) { check_as_if_read_first(start, write); };
         using M = const Tensor<float>&;
         check([&](M m, M in) { to(m).assign(from(in)); });
         check([&](M m, M in) { to(m).assign(to(in) + from(in)); });
