@@ -34,7 +34,7 @@ const auto& lazy(const char* /*op*/, const Lazy<F, B, S, Tracked, FromReductions
 }
 
 template <class E>
-using PartsOf = Parts<std::remove_cvref_t<decltype(lazy("", std::declval<const E&>()))>>;
+using PartsOf = Parts<std::remove_cvref_t<decltype(lazy("", std::declval<E>()))>>;
 
 template <class E>
 using FormulaOf = typename PartsOf<E>::Formula;
@@ -218,7 +218,9 @@ auto apply_uncut(const char* op, const Op& functor, const Es&... es) {
 template <class Op, class E, class... All>
 constexpr bool deserves_a_stage() {
   constexpr Outline own = Parts<E>::Formula::outline;
-  constexpr Outline all = (Outline{.words = words_of<Op>} + ... + Parts<All>::Formula::outline);
+  // Not a sum of outlines, whose bit masks would overflow.
+  constexpr Outline all{.slots = (0 + ... + Parts<All>::Formula::outline.slots),
+                        .words = (words_of<Op> + ... + Parts<All>::Formula::outline.words)};
   constexpr int count = sizeof...(All);
   return (Parts<E>::from_reductions && own.slots > 0 && !(Parts<All>::from_reductions && ...)) ||
          (all.slots > max_formula_slots && own.slots > max_formula_slots / count) ||
