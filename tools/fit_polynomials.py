@@ -149,6 +149,9 @@ def problems(fmt: Format) -> Iterator[Problem]:
         scaled = (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
         return 2 * u - 1, (scaled - 1) / u, u / scaled
 
+    def lgamma(t: Real) -> tuple[Real, Real, Real]:
+        return t, mp.loggamma(2 + t) / t, t / mp.loggamma(2 + t)
+
     yield Problem("exp", "exp(r) = 1 + r + r^2 P(r)", (-half_ln2, half_ln2), exp)
     if fmt.name == "float":
         yield Problem("log", "log(1 + f) = f + f^2 P(f)", (1 / root2 - 1, root2 - 1), log, 0.6)
@@ -166,6 +169,7 @@ def problems(fmt: Format) -> Iterator[Problem]:
         (0, fmt.erfc_limit / (fmt.erfc_limit + fmt.erfc_pivot)),
         erfc,
     )
+    yield Problem("lgamma", "lgamma(2 + t) = t P(t)", (-0.5, 0.5), lgamma, 0.6)
 
 
 def constants(fmt: Format) -> Iterator[tuple[str, str, list[Real]]]:

@@ -87,6 +87,7 @@ std::vector<Function> functions() {
       UNARY(sinh, 4), UNARY(cosh, 4), UNARY(tanh, 4),
       UNARY(asinh, 4), UNARY(acosh, 4), UNARY(atanh, 4),
       BINARY(pow, 4), BINARY(hypot, 4), UNARY(erf, 4), UNARY(erfc, 4),
+      UNARY(lgamma, 10), BINARY(fmod, 0),
   };
   // clang-format on
 }

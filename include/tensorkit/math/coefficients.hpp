@@ -92,6 +92,13 @@ struct Coefficients<float> {
       -0x1.dca79ep-6F, -0x1.44daaap-4F, 0x1.a1330ap-2F, -0x1.7a9dcp-1F,
       0x1.1ba03ap-1F,
   };
+
+  /// lgamma(2 + t) = t P(t); error 0.26.
+  static constexpr float lgamma[] = {
+      -0x1.4a03b6p-12F, 0x1.28ebb8p-11F, -0x1.2e27c2p-10F, 0x1.7995b2p-9F,
+      -0x1.e4739ap-8F, 0x1.513476p-6F, -0x1.13df94p-4F, 0x1.4a34ccp-2F,
+      0x1.b0ee6p-2F,
+  };
 };
 
 template <>
@@ -191,6 +198,15 @@ struct Coefficients<double> {
       0x1.63f260ec40e12p-7, -0x1.625ed08c91496p-5, 0x1.e1a956412f0cdp-4, -0x1.00428c9003584p-2,
       0x1.c0398cb6f79d1p-2, -0x1.47938f4c72ab4p-1, 0x1.8d4ecb405c50dp-1, -0x1.7d8f1c452475p-1,
       0x1.dd2c8b74febf8p-2,
+  };
+
+  /// lgamma(2 + t) = t P(t); error 0.12.
+  static constexpr double lgamma[] = {
+      0x1.3f5c9a3513a7dp-22, -0x1.37e9775c2f741p-21, 0x1.e34661a186eap-21, -0x1.090118587374cp-19,
+      0x1.26d659ba497f9p-18, -0x1.3d4c8fb0b02e6p-17, 0x1.57fe2256e7b2dp-16, -0x1.78d8fb2f3b96p-15,
+      0x1.a128270a3e755p-14, -0x1.d3fd6a8f5ae1dp-13, 0x1.0b36ae82014d7p-11, -0x1.38ac5bfca795dp-10,
+      0x1.7add6eb02413cp-9, -0x1.e404fc21da5b1p-8, 0x1.51322ac7d6f52p-6, -0x1.13e001a55754bp-4,
+      0x1.4a34cc4a60fa8p-2, 0x1.b0ee6072093cep-2,
   };
 };
 
