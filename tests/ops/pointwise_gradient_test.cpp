@@ -5,8 +5,6 @@
 #include <cstddef>
 #include <functional>
 #include <string>
-#include <type_traits>
-#include <vector>
 
 #include "ops/pointwise_table.hpp"
 
@@ -15,8 +13,8 @@ namespace {
 
 using X = Tensor<double>;
 
-/// The gradients of a, b and c, given a row, the cotangent, and those three.
-using Differentiate = std::function<Operands(std::size_t, const X&, const X&, const X&, const X&)>;
+/// `run(label, out, cotangent, a, b, c)` assigns a row's result to `out`, and gives the gradients of a, b and c.
+using Run = std::function<Operands(const Label&, const X&, const X&, const X&, const X&, const X&)>;
 
 X tensor_of(const Values& values) { return testing::make<double>(values); }
 
@@ -47,48 +45,53 @@ void check_differences(const std::function<Values(const Operands&)>& f, std::siz
   CHECK(compared >= 5);
 }
 
-void check_gradients(const std::vector<Label>& labels, const Write<double, double>& write,
-                     const Differentiate& differentiate) {
+void check_value_and_gradients(const Label& label, const Run& run) {
   const Operands at = operands_of<double>();
   const Values& cotangent = testing::recorded("pointwise_gradient", "cotangent").values;
-  for (std::size_t row = 0; row < labels.size(); ++row) {
-    const auto f = [&](const Operands& operands) {
-      const X out = tensor_of(cotangent);
-      write(row, out, tensor_of(operands[0]), tensor_of(operands[1]), tensor_of(operands[2]));
-      return testing::values_of(out);
+  const X seed = tensor_of(cotangent);
+  check_row<double, double>(
+      label, [&](const Label& row, const X& out, const X& a, const X& b, const X& c) { run(row, out, seed, a, b, c); });
+
+  const X out = tensor_of(Values(cotangent.size()));
+  const auto f = [&](const Operands& operands) {
+    run(label, out, seed, tensor_of(operands[0]), tensor_of(operands[1]), tensor_of(operands[2]));
+    return testing::values_of(out);
+  };
+  const Operands gradients = run(label, out, seed, tensor_of(at[0]), scattered<double>(at[1]), tensor_of(at[2]));
+  for (std::size_t operand = 0; operand < at.size(); ++operand) {
+    const std::string name(1, "abc"[operand]);
+    INFO("the gradient of " << label.formula << " for " << name);
+    testing::check_values(gradients[operand], testing::recorded("pointwise_gradient", label.key(name)).values,
+                          {.relative = 1e-12, .absolute = 1e-14});
+    check_differences(f, operand, gradients[operand], cotangent);
+  }
+}
+
+template <class... Groups>
+void check_batch([[maybe_unused]] const Batch<Groups...>& batch) {
+  if constexpr (sizeof...(Groups) > 0) {
+    const Run run = [&](const Label& label, const X& out, const X& cotangent, const X& a, const X& b, const X& c) {
+      const auto f = [&](const auto& u, const auto& v, const auto& w) { return batch(label, u, v, w); };
+      const X gradients = tk::empty<double>({3, a.numel()}, testing::backend);
+      tk::assign(tk::tie(out, gradients[0], gradients[1], gradients[2]), f(a, b, c), tk::vjp(f, cotangent, a, b, c));
+      return Operands{testing::values_of(gradients[0]), testing::values_of(gradients[1]),
+                      testing::values_of(gradients[2])};
     };
-    const Operands gradients =
-        differentiate(row, tensor_of(cotangent), tensor_of(at[0]), scattered<double>(at[1]), tensor_of(at[2]));
-    for (std::size_t operand = 0; operand < at.size(); ++operand) {
-      const std::string name(1, "abc"[operand]);
-      INFO("the gradient of " << labels[row].formula << " for " << name);
-      testing::check_values(gradients[operand], testing::recorded("pointwise_gradient", labels[row].key(name)).values,
-                            {.relative = 1e-12, .absolute = 1e-14});
-      check_differences(f, operand, gradients[operand], cotangent);
-    }
+    for (const Label& label : batch.labels()) check_value_and_gradients(label, run);
   }
 }
 
 struct CheckGradients {
-  template <class Result, class... Ts, class... Rows>
-  void operator()(Group<Result, Ts...> /*group*/, [[maybe_unused]] const Rows&... rows) const {
-    if constexpr ((std::is_same_v<Ts, double> || ...)) {
-      const auto differentiate = [&](std::size_t row, const X& cotangent, const X& a, const X& b, const X& c) {
-        const auto f = [&](const auto& u, const auto& v, const auto& w) { return pick(row, u, v, w, rows...); };
-        const auto [da, db, dc] = tk::eval(tk::vjp(f, cotangent, a, b, c));
-        return Operands{testing::values_of(da), testing::values_of(db), testing::values_of(dc)};
-      };
-      const auto write = writer<Result, double>(rows...);
-      check_rows({rows.label()...}, write);
-      check_gradients({rows.label()...}, write, differentiate);
-    }
+  template <class... Groups>
+  void operator()(const Groups&... groups) const {
+    check_batch(batch_of<double, double>(groups...));
   }
 };
 
 }  // namespace
 
 TEST_CASE("every differentiable pointwise op gives PyTorch's values and gradients in double") {
-  for_each_group(CheckGradients{});
+  for_each_section(CheckGradients{});
 }
 
 }  // namespace pointwise

@@ -9,6 +9,7 @@
 #include <functional>
 #include <limits>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -38,9 +39,6 @@ using ResultFor = std::conditional_t<
     std::is_same_v<Result, Same>, T,
     std::conditional_t<std::is_same_v<Result, Real>, std::conditional_t<tk::Floating<T>, T, float>, Result>>;
 
-template <class Result, class... Ts>
-struct Group {};
-
 /// How a row may differ from PyTorch, beyond a few roundings of its result.
 enum Leeway : std::uint8_t {
   strict,
@@ -51,6 +49,8 @@ enum Leeway : std::uint8_t {
 struct Label {
   std::string formula;
   Leeway leeway;
+  std::size_t group;
+  std::size_t row;
 
   std::string key(const std::string& suffix) const {
     std::string result = formula + ":" + suffix;
@@ -64,8 +64,6 @@ struct Row {
   const char* formula;
   F function;
   Leeway leeway = strict;
-
-  Label label() const { return {formula, leeway}; }
 
   template <class X>
   auto operator()(const X& a, [[maybe_unused]] const X& b, [[maybe_unused]] const X& c) const {
@@ -101,15 +99,82 @@ struct Pick : tk::PointwiseOp {
   }
 };
 
-template <class X, class... Rows>
-auto pick(std::size_t index, const X& a, const X& b, const X& c, const Rows&... rows) {
-  return tk::map(Pick{{}, index}, rows(a, b, c)...);
-}
-
 template <class Result, class T, class R>
 constexpr void require_result_type() {
   using Actual = typename std::invoke_result_t<R, Tensor<T>, Tensor<T>, Tensor<T>>::value_type;
   static_assert(std::is_same_v<Actual, ResultFor<Result, T>>);
+}
+
+template <class Result, class Types, class... Rows>
+struct Group;
+
+template <class Result, class... Ts, class... Rows>
+struct Group<Result, std::tuple<Ts...>, Rows...> {
+  std::tuple<Rows...> rows;
+
+  /// This group if it takes operands of T to results of R, as a tuple.
+  template <class R, class T>
+  auto if_from() const {
+    if constexpr ((std::is_same_v<T, Ts> || ...) && std::is_same_v<R, ResultFor<Result, T>>) {
+      (require_result_type<Result, T, Rows>(), ...);
+      // Integers tell Same from Real, and cost no kernel here.
+      if constexpr (std::is_same_v<T, double>) (require_result_type<Result, Int8, Rows>(), ...);
+      return std::tuple<Group>(*this);
+    } else {
+      return std::tuple<>();
+    }
+  }
+
+  /// Calls `visit.operator()<R, T>()` for each type of operand.
+  template <class Visit>
+  static void for_each_type(const Visit& visit) {
+    (visit.template operator()<ResultFor<Result, Ts>, Ts>(), ...);
+  }
+
+  void list(std::size_t group, std::vector<Label>& labels) const {
+    std::size_t row = 0;
+    std::apply([&](const Rows&... each) { (labels.push_back({each.formula, each.leeway, group, row++}), ...); }, rows);
+  }
+
+  template <class X>
+  auto operator()(std::size_t row, const X& a, const X& b, const X& c) const {
+    return std::apply([&](const Rows&... each) { return tk::map(Pick{{}, row}, each(a, b, c)...); }, rows);
+  }
+};
+
+template <class Result, class... Ts, class... Rows>
+Group<Result, std::tuple<Ts...>, Rows...> group(const Rows&... rows) {
+  return {{rows...}};
+}
+
+/// The groups of a section that take one type of operand to one type of result.
+template <class... Groups>
+struct Batch {
+  std::tuple<Groups...> groups;
+
+  std::vector<Label> labels() const {
+    std::vector<Label> result;
+    std::size_t index = 0;
+    std::apply([&](const Groups&... each) { (each.list(index++, result), ...); }, groups);
+    return result;
+  }
+
+  /// The expression of one row.
+  template <class X>
+  auto operator()(const Label& label, const X& a, const X& b, const X& c) const {
+    return std::apply(
+        [&](const Groups&... each) { return tk::map(Pick{{}, label.group}, each(label.row, a, b, c)...); }, groups);
+  }
+};
+
+template <class... Groups>
+Batch<Groups...> as_batch(const std::tuple<Groups...>& groups) {
+  return {groups};
+}
+
+template <class R, class T, class... Groups>
+auto batch_of(const Groups&... groups) {
+  return as_batch(std::tuple_cat(groups.template if_from<R, T>()...));
 }
 
 using Operands = std::array<Values, 3>;
@@ -149,40 +214,29 @@ Tensor<T> scattered(const Values& values) {
   return testing::make<T>(buffer).flip(0).slice(0, 0, tk::end, 3);
 }
 
-/// `write(row, out, a, b, c)` assigns a row's result to `out`.
+/// `write(label, out, a, b, c)` assigns a row's result to `out`.
 template <class R, class T>
-using Write = std::function<void(std::size_t, const Tensor<R>&, const Tensor<T>&, const Tensor<T>&, const Tensor<T>&)>;
+using Write = std::function<void(const Label&, const Tensor<R>&, const Tensor<T>&, const Tensor<T>&, const Tensor<T>&)>;
 
-/// Checks each row against PyTorch, and that neither strides nor writing over an operand change a value.
+/// Checks a row against PyTorch, and that neither strides nor writing over an operand change a value.
 template <class R, class T>
-void check_rows(const std::vector<Label>& labels, const Write<R, T>& write) {
+void check_row(const Label& label, const Write<R, T>& write) {
+  INFO(label.formula << " on " << tk::detail::type_name<T>());
   const auto [a, b, c] = operands_of<T>();
-  for (std::size_t row = 0; row < labels.size(); ++row) {
-    INFO(labels[row].formula << " on " << tk::detail::type_name<T>());
-    const auto dense = testing::make<R>(Values(a.size()));
-    write(row, dense, testing::make<T>(a), testing::make<T>(b), testing::make<T>(c));
-    const Values actual = testing::values_of(dense);
-    check_result<R>(actual, labels[row], tk::detail::type_name<T>());
+  const auto dense = testing::make<R>(Values(a.size()));
+  write(label, dense, testing::make<T>(a), testing::make<T>(b), testing::make<T>(c));
+  const Values actual = testing::values_of(dense);
+  check_result<R>(actual, label, tk::detail::type_name<T>());
 
-    const auto strided = scattered<R>(Values(a.size()));
-    write(row, strided, scattered<T>(a), testing::make<T>(b), scattered<T>(c));
-    testing::check_equal(strided, actual);
+  const auto strided = scattered<R>(Values(a.size()));
+  write(label, strided, scattered<T>(a), testing::make<T>(b), scattered<T>(c));
+  testing::check_equal(strided, actual);
 
-    if constexpr (std::is_same_v<R, T>) {
-      const auto in_place = testing::make<T>(a);
-      write(row, in_place, in_place, scattered<T>(b), testing::make<T>(c));
-      testing::check_equal(in_place, actual);
-    }
+  if constexpr (std::is_same_v<R, T>) {
+    const auto in_place = testing::make<T>(a);
+    write(label, in_place, in_place, scattered<T>(b), testing::make<T>(c));
+    testing::check_equal(in_place, actual);
   }
-}
-
-template <class Result, class T, class... Rows>
-Write<ResultFor<Result, T>, T> writer(const Rows&... rows) {
-  (require_result_type<Result, T, Rows>(), ...);
-  using X = Tensor<T>;
-  return [=](std::size_t row, const Tensor<ResultFor<Result, T>>& out, const X& a, const X& b, const X& c) {
-    out.assign(pick(row, a, b, c, rows...));
-  };
 }
 
 }  // namespace pointwise

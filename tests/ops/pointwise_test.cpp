@@ -1,28 +1,40 @@
 // The values and types of every pointwise op, in all types but double, which pointwise_gradient_test.cpp has.
 
+#include <set>
+#include <string>
 #include <type_traits>
+#include <utility>
 
 #include "ops/pointwise_table.hpp"
 
 namespace pointwise {
 namespace {
 
-struct CheckValues {
-  template <class Result, class... Ts, class... Rows>
-  void operator()(Group<Result, Ts...> /*group*/, const Rows&... rows) const {
-    (check_in<Result, Ts>(rows...), ...);
-    // What tells Same from Real, at no kernel's cost.
-    if constexpr ((std::is_same_v<Ts, double> || ...)) (require_result_type<Result, Int8, Rows>(), ...);
-  }
+template <class R, class T, class... Groups>
+void check_batch(const Batch<Groups...>& batch) {
+  using X = Tensor<T>;
+  const Write<R, T> write = [&](const Label& label, const Tensor<R>& out, const X& a, const X& b, const X& c) {
+    out.assign(batch(label, a, b, c));
+  };
+  for (const Label& label : batch.labels()) check_row(label, write);
+}
 
-  template <class Result, class T, class... Rows>
-  static void check_in([[maybe_unused]] const Rows&... rows) {
-    if constexpr (!std::is_same_v<T, double>) check_rows({rows.label()...}, writer<Result, T>(rows...));
+struct CheckValues {
+  template <class... Groups>
+  void operator()(const Groups&... groups) const {
+    std::set<std::pair<std::string, std::string>> checked;
+    const auto check = [&]<class R, class T>() {
+      if constexpr (!std::is_same_v<T, double>) {
+        const bool is_new = checked.emplace(tk::detail::type_name<R>(), tk::detail::type_name<T>()).second;
+        if (is_new) check_batch<R, T>(batch_of<R, T>(groups...));
+      }
+    };
+    (Groups::for_each_type(check), ...);
   }
 };
 
 }  // namespace
 
-TEST_CASE("every pointwise op gives PyTorch's values and types") { for_each_group(CheckValues{}); }
+TEST_CASE("every pointwise op gives PyTorch's values and types") { for_each_section(CheckValues{}); }
 
 }  // namespace pointwise

@@ -76,7 +76,7 @@ def evaluate(formula: str, inputs: list[torch.Tensor]) -> torch.Tensor:
 
 
 def rows() -> Iterator[tuple[str, torch.dtype]]:
-    for types, body in re.findall(r"check\(Group<\w+, (.*?)>\{\},(.*?)\}\);\n", TABLE.read_text(), re.DOTALL):
+    for types, body in re.findall(r"group<\w+, (.*)>\(\n((?: +Row.*\n)+)", TABLE.read_text()):
         for formula in re.findall(r'Row\{"(.*?)"', body):
             yield from ((formula, TYPES[name]) for name in types.split(", "))
 
