@@ -26,7 +26,7 @@ constexpr double alpha = 0.25;
 template <tk::Expression Logits, tk::Expression Targets>
 auto focal_loss(const Logits& logits, const Targets& targets) {
   const auto z = logits * targets;
-  return tk::mean(tk::where(targets > 0, -alpha, alpha - 1) * tk::square(tk::sigmoid(-z)) * tk::logsigmoid(z));
+  return tk::mean(tk::where(targets > 0, -alpha, alpha - 1) * tk::square(1 - tk::sigmoid(z)) * tk::logsigmoid(z));
 }
 
 template <class Tensor>

@@ -170,8 +170,6 @@ struct Apply {
 
 template <class To>
 struct Convert : PointwiseOp {
-  static constexpr bool preserves_zero = true;
-
   template <class V>
   __attribute__((host, device)) auto operator()(V x) const {
     return math::convert<To>(x);

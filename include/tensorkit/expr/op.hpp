@@ -14,8 +14,9 @@ namespace tensorkit {
 /// device and with SIMD packs on the CPU, unless it accepts no packs or sets `scalar_only`.
 struct PointwiseOp {
   static constexpr bool scalar_only = false;
-  /// Whether `backward` turns a zero gradient into zeros whatever the operands are. If not, the caller sees to it.
-  static constexpr bool preserves_zero = false;
+  /// Whether the op chooses among its operands, as `where` does. What lies behind one that gets a zero gradient then
+  /// gets zeros too, even if its derivatives are not finite.
+  static constexpr bool chooses = false;
 
   /// The type that operands are converted to, given their promoted type.
   template <class Promoted>

@@ -36,23 +36,35 @@ template <class Op>
   requires std::is_base_of_v<PointwiseOp, Op>
 inline constexpr bool is_scalar_only<Op> = Op::scalar_only;
 
-/// The gradient of a functor's operand K, whose elements are of type X. A zero gradient stays zero, so that a branch
-/// that was not taken adds nothing even where its derivative is not finite.
+template <class Op>
+concept Chooses = std::is_base_of_v<PointwiseOp, Op> && Op::chooses;
+
+/// The gradient of a functor's operand K, whose elements are of type X.
 template <class Op, std::size_t K, class X>
 struct Partial : PointwiseOp {
   static constexpr bool scalar_only = is_scalar_only<Op>;
-  static constexpr bool is_safe = requires { requires Op::preserves_zero; };
   const Op& op;
 
   template <class V, class... Xs>
     requires requires(const Op& functor, V v, Xs... xs) { functor.backward(v, v, xs...); }
   __attribute__((host, device)) auto operator()(V grad, V y, Xs... xs) const {
-    const auto gradient = math::convert<X>(gradient_of<K>(op.backward(grad, y, xs...)));
-    if constexpr (is_safe) {
-      return gradient;
-    } else {
-      return math::only_where(grad != V(0), gradient);
-    }
+    return math::convert<X>(gradient_of<K>(op.backward(grad, y, xs...)));
+  }
+};
+
+/// A gradient travels with a mask of the lanes that are `live`. A lane dies where the cotangent is zero or an op did
+/// not choose its branch, and then adds nothing, even if a derivative further on is not finite.
+struct StillLive : PointwiseOp {
+  template <class M, class V>
+  __attribute__((host, device)) M operator()(M live, V grad) const {
+    return live && grad != V(0);
+  }
+};
+
+struct IfLive : PointwiseOp {
+  template <class M, class V>
+  __attribute__((host, device)) V operator()(M live, V grad) const {
+    return math::only_where(live, grad);
   }
 };
 
@@ -78,9 +90,10 @@ struct Trace {
   __attribute__((host, device)) explicit Trace(const Context& context)
       : value(Node::template evaluate<S, W>(context)) {}
 
-  template <class G, class Sink>
-  __attribute__((host, device)) void pull(const Context& /*context*/, const G& grad, Sink& sink) const {
-    sink.template receive<S>(grad);
+  template <class G, class Live, class Sink>
+  __attribute__((host, device)) void pull(const Context& /*context*/, const G& grad, const Live& live,
+                                          Sink& sink) const {
+    sink.template receive<S>(Context::apply(IfLive{}, live, grad));
   }
 };
 
@@ -117,17 +130,22 @@ struct AppliedTrace<T, Op, S, W, Wanted, Context, Placement<Child...>, std::inde
     return numbered.trace;
   }
 
-  template <class G, class Sink>
-  __attribute__((host, device)) void pull(const Context& context, const G& grad, Sink& sink) const {
-    (pull_child<K, Child>(context, grad, sink), ...);
+  template <class G, class Live, class Sink>
+  __attribute__((host, device)) void pull(const Context& context, const G& grad, const Live& live, Sink& sink) const {
+    (pull_child<K, Child>(context, grad, live, sink), ...);
   }
 
-  template <std::size_t I, class C, class G, class Sink>
+  template <std::size_t I, class C, class G, class Live, class Sink>
   __attribute__((host, device)) void pull_child([[maybe_unused]] const Context& context, [[maybe_unused]] const G& grad,
-                                                [[maybe_unused]] Sink& sink) const {
+                                                [[maybe_unused]] const Live& live, [[maybe_unused]] Sink& sink) const {
     if constexpr (TraceOf<C>::is_wanted) {
       const Partial<Op, I, ScalarOf<C>> partial{{}, object_at<Op>(context.words + W)};
-      child<I>(children).pull(context, Context::apply(partial, grad, value, child<K>(children).value...), sink);
+      const auto own = Context::apply(partial, grad, value, child<K>(children).value...);
+      if constexpr (Chooses<Op>) {
+        child<I>(children).pull(context, own, Context::apply(StillLive{}, live, own), sink);
+      } else {
+        child<I>(children).pull(context, own, live, sink);
+      }
     }
   }
 };
@@ -150,9 +168,10 @@ struct Trace<Reindex<Source, Index>, S, W, Wanted, Context, true> {
   __attribute__((host, device)) explicit Trace(const Context& context)
       : shifted(Node::template shift<S, W>(context)), source(shifted), value(source.value) {}
 
-  template <class G, class Sink>
-  __attribute__((host, device)) void pull(const Context& /*context*/, const G& grad, Sink& sink) const {
-    source.pull(shifted, grad, sink);
+  template <class G, class Live, class Sink>
+  __attribute__((host, device)) void pull(const Context& /*context*/, const G& grad, const Live& live,
+                                          Sink& sink) const {
+    source.pull(shifted, grad, live, sink);
   }
 };
 
@@ -187,7 +206,8 @@ struct Backward {
     GradientSum<typename Context::Lanes, Compute<T>, (Wanted & (Wanted - 1)) == 0> sum{
         object_at<std::uint32_t>(context.words), Context::splat(Compute<T>{})};
     const Trace<F, 0, 1, Wanted, Context> trace(context);
-    trace.pull(context, G::template evaluate<cotangent_slot, cotangent_word>(context), sum);
+    const auto cotangent = G::template evaluate<cotangent_slot, cotangent_word>(context);
+    trace.pull(context, cotangent, Context::apply(StillLive{}, Context::splat(true), cotangent), sum);
     return sum.total;
   }
 };

@@ -49,6 +49,19 @@ __attribute__((host, device)) V subtract(V a, V b) {
   }
 }
 
+/// 1 / x for an x far from the ends of the exponent's range. On a GPU it may be one ulp off, and is much cheaper.
+template <class V>
+__attribute__((host, device)) V rough_reciprocal(V x) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (std::is_same_v<V, float>) {
+    float result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+  }
+#endif
+  return V(1) / x;
+}
+
 /// `x` where `mask` is true, otherwise 0.
 template <class V>
 __attribute__((host, device)) V only_where(Mask<V> mask, V x) {

@@ -20,7 +20,7 @@ namespace tensorkit {
 namespace detail {
 
 struct Relu : PointwiseOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
@@ -83,7 +83,7 @@ struct LeakyRelu : FloatingOp {
 };
 
 struct Hardsigmoid : FloatingOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
@@ -109,7 +109,7 @@ struct Hardswish : FloatingOp {
 };
 
 struct Hardshrink : FloatingOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class V>
   __attribute__((host, device)) V operator()(V x, V lambd) const {
@@ -130,7 +130,7 @@ struct Softshrink : Hardshrink {
 };
 
 struct Threshold : PointwiseOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class V>
   __attribute__((host, device)) V operator()(V x, V limit, V value) const {

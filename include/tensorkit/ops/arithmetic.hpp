@@ -19,8 +19,6 @@ namespace tensorkit {
 namespace detail {
 
 struct Add : PointwiseOp {
-  static constexpr bool preserves_zero = true;
-
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return math::add(a, b);
@@ -33,8 +31,6 @@ struct Add : PointwiseOp {
 };
 
 struct Subtract : PointwiseOp {
-  static constexpr bool preserves_zero = true;
-
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return math::subtract(a, b);
@@ -47,8 +43,6 @@ struct Subtract : PointwiseOp {
 };
 
 struct Negate : PointwiseOp {
-  static constexpr bool preserves_zero = true;
-
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::negate(x);
@@ -83,13 +77,15 @@ struct Divide : FloatingOp {
   /// row shares its divisor, all that depends on it alone leaves the loop.
   template <std::same_as<float> V>
   __device__ static V without_branches(bool& holds, V a, V b) {
-    V inverse;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    V inverse = math::rough_reciprocal(b);
     inverse = __fmaf_rn(__fmaf_rn(-b, inverse, 1), inverse, inverse);
     const V estimate = __fmul_rn(a, inverse);
     const bool is_moderate = (fabsf(b) >= 0x1p-40F) & (fabsf(b) <= 0x1p40F);
-    holds &= is_moderate & (fabsf(a) <= 0x1p80F) & ((fabsf(a) >= 0x1p-80F) | ((a == 0) & (b > 0)));
-    return __fmaf_rn(-__fmaf_rn(b, estimate, -a), inverse, estimate);
+    // Twice the bits drop the sign. Less one, a zero wraps to the top: it keeps its sign only under a positive divisor.
+    const bool is_not_tiny = 2 * __float_as_uint(a) - (b > 0) >= 2 * __float_as_uint(0x1p-80F);
+    const V quotient = __fmaf_rn(-__fmaf_rn(b, estimate, -a), inverse, estimate);
+    holds &= is_moderate & is_not_tiny & (quotient == quotient);
+    return quotient;
   }
 #endif
 

@@ -20,8 +20,6 @@ namespace detail {
 /// Rounds to a 16-bit type, and goes on in float.
 template <class T>
 struct RoundTo : PointwiseOp {
-  static constexpr bool preserves_zero = true;
-
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     if constexpr (math::Packed<V>) {

@@ -56,7 +56,7 @@ struct IsClose : PointwiseOp {
 };
 
 struct NanToNum : PointwiseOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class V>
   __attribute__((host, device)) V operator()(V x, V nan, V posinf, V neginf) const {

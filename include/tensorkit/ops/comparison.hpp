@@ -115,7 +115,7 @@ auto bounded(const char* op, const Op& functor, const Xs&... xs) {
 }
 
 struct Where : PointwiseOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class M, class V>
   __attribute__((host, device)) V operator()(M condition, V a, V b) const {
@@ -131,7 +131,7 @@ struct Where : PointwiseOp {
 /// `TieShare` is the part of the gradient that the first operand gets at a tie, in halves.
 template <bool Greatest, int TieShare>
 struct Extremum : PointwiseOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
@@ -152,7 +152,7 @@ struct Extremum : PointwiseOp {
 };
 
 struct Clamp : PointwiseOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class V>
   __attribute__((host, device)) V operator()(V x, V low, V high) const {
@@ -169,7 +169,7 @@ struct Clamp : PointwiseOp {
 /// The greater or lesser operand that is not NaN.
 template <bool Greatest>
 struct NumberExtremum : PointwiseOp {
-  static constexpr bool preserves_zero = true;
+  static constexpr bool chooses = true;
 
   template <class V>
   __attribute__((host, device)) static math::Mask<V> takes_first(V a, V b) {

@@ -30,8 +30,6 @@ __attribute__((host, device)) bool may_trap(I divisor) {
 }
 
 struct TruncDivide : PointwiseOp {
-  static constexpr bool preserves_zero = true;
-
   template <class V>
     requires std::is_floating_point_v<math::Scalar<V>>
   __attribute__((host, device)) V operator()(V a, V b) const {
@@ -68,8 +66,6 @@ struct Fmod : PointwiseOp {
 };
 
 struct FloorDivide : PointwiseOp {
-  static constexpr bool preserves_zero = true;
-
   /// floor(a / b) would be one too high where the quotient rounds up to a whole number, as 1 / 0.1 does.
   template <class V>
     requires std::is_floating_point_v<math::Scalar<V>>

@@ -27,6 +27,21 @@ struct Exp : FloatingOp {
   }
 };
 
+/// For operands of a 16-bit type. On a GPU exp would otherwise, and not memory, limit a softmax of them.
+struct ExpOfFloat16 : Exp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+#if defined(__CUDA_ARCH__)
+    // The relative error is below (5 + 1.3 |x|) / 2^24. Squaring a root reaches the subnormals.
+    float root;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(__fmul_rn(x, std::numbers::log2e_v<float> / 2)));
+    return __fmul_rn(root, root);
+#else
+    return math::exp(x);
+#endif
+  }
+};
+
 struct Exp2 : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
@@ -135,10 +150,26 @@ struct Reciprocal : FloatingOp {
   }
 };
 
+/// log(1 + x) for x in [0, 1]. That range needs no reduction: in float it is the series of 2 atanh(x / (2 + x)).
+template <class V>
+__attribute__((host, device)) V log1p_of_fraction(V x) {
+  if constexpr (std::is_same_v<math::Scalar<V>, float>) {
+    const V twice = x * math::rough_reciprocal(math::fma(x, V(0.5), V(1)));
+    const V square = twice * twice;
+    const auto term = [&](V higher, int power) { return math::fma(higher, square, V(1.0 / ((power + 1) << power))); };
+    const V series = term(term(term(term(term(V(1.0 / (13 << 12)), 10), 8), 6), 4), 2);
+    return math::fma(series * square, twice, twice);
+  } else {
+    return math::log1p(x);
+  }
+}
+
 struct Sigmoid : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return V(1) / math::add(V(1), math::exp(-x));
+    // The same odds as in logsigmoid and softplus, so that a formula with several of them computes one exp.
+    const V odds = math::exp(-math::abs(x));
+    return math::multiply(math::select(x < V(0), odds, V(1)), math::rough_reciprocal(math::add(V(1), odds)));
   }
 
   template <class V>
@@ -151,7 +182,11 @@ struct Sigmoid : FloatingOp {
 
 template <Expression E>
 auto exp(const E& x) {
-  return detail::pointwise("exp", detail::Exp{}, x);
+  if constexpr (detail::Float16<typename E::value_type>) {
+    return detail::pointwise("exp", detail::ExpOfFloat16{}, x);
+  } else {
+    return detail::pointwise("exp", detail::Exp{}, x);
+  }
 }
 
 template <Expression E>

@@ -126,17 +126,6 @@ struct Variance {
     }
   };
 
-  __attribute__((host, device)) static V inverse(V count) {
-#if defined(__CUDA_ARCH__)
-    if constexpr (std::is_same_v<V, float>) {
-      float result;  // one ulp is enough, at a fraction of a division's cost
-      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(count));
-      return result;
-    }
-#endif
-    return V(1) / count;
-  }
-
   __attribute__((host, device)) State identity() const { return {V(0), V(0), V(0), V(0)}; }
 
   __attribute__((host, device)) State accumulate(const State& state, V x) const {
@@ -144,7 +133,7 @@ struct Variance {
     const V origin = math::select(state.count == V(0), x, state.origin);
     const V shifted = math::subtract(x, origin);
     const V distance = shifted - state.mean;
-    const V mean = math::fma(distance, inverse(count), state.mean);
+    const V mean = math::fma(distance, math::rough_reciprocal(count), state.mean);
     return {count, origin, mean, math::fma(distance, shifted - mean, state.squares)};
   }
 

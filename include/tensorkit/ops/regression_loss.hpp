@@ -89,8 +89,6 @@ struct RoundedVee : FloatingOp {
 
 /// A variance raised to `eps`, whose gradient passes all the same. A negative one gives NaN.
 struct FloorVariance : FloatingOp {
-  static constexpr bool preserves_zero = true;
-
   template <class V>
   __attribute__((host, device)) V operator()(V variance, V eps) const {
     return math::select(variance < V(0), V(not_a_number), math::maximum(variance, eps));

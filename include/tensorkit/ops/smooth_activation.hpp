@@ -96,12 +96,13 @@ struct Mish : FloatingOp {
 struct LogSigmoid : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return math::subtract(math::minimum(x, V(0)), math::log1p(math::exp(-math::abs(x))));
+    return math::subtract(math::minimum(x, V(0)), log1p_of_fraction(math::exp(-math::abs(x))));
   }
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad * Sigmoid{}(-x);
+    const V odds = math::exp(-math::abs(x));
+    return grad * math::select(x < V(0), V(1), odds) * math::rough_reciprocal(math::add(V(1), odds));
   }
 };
 
@@ -109,7 +110,8 @@ struct Softplus : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x, V beta, V limit) const {
     const V z = math::multiply(x, beta);
-    return math::select(z > limit, x, math::add(math::maximum(z, V(0)), math::log1p(math::exp(-math::abs(z)))) / beta);
+    return math::select(z > limit, x,
+                        math::add(math::maximum(z, V(0)), log1p_of_fraction(math::exp(-math::abs(z)))) / beta);
   }
 
   template <class V>

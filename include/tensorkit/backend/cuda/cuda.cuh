@@ -11,6 +11,7 @@
 #include <cuda_runtime.h>
 
 #include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/cuda/encoder.hpp>
 #include <tensorkit/backend/cuda/kernels.cuh>
 #include <tensorkit/backend/cuda/memory.cuh>
 #include <tensorkit/backend/cuda/runtime.cuh>
@@ -58,17 +59,15 @@ inline void launch(const void* kernel, std::int64_t blocks, int threads, std::in
                                          const void* const* merge_kernels) {
   const DeviceScope scope(device);
   const GpuProfile& gpu = device_state(device).profile;
-  GpuSchedule schedule(pass, gpu);
+  const GpuSchedule schedule(pass, gpu);
   if (schedule.blocks == 0) return;
-  GpuProgram& program = schedule.program;
-  program.fault = nullptr;
-  for (int s = 0; s < pass.steps.size(); ++s) {
-    program.steps[s].type = static_cast<std::uint8_t>(table.index_of(pass.steps[s]));
-    if (pass.steps[s].info->outline.checks_indices) program.fault = FaultTable::instance().for_current_stream(device);
+  IndexFault* fault = nullptr;
+  for (const Step& step : pass.steps) {
+    if (step.info->outline.checks_indices) fault = FaultTable::instance().for_current_stream(device);
   }
   const std::shared_ptr<Storage> partials =
-      schedule.splits > 1 ? allocate_on_device(device, static_cast<std::size_t>(schedule.partial_bytes)) : nullptr;
-  program.partials = partials ? static_cast<std::byte*>(partials->data()) : nullptr;
+      schedule.splits > 1 ? allocate_on_device(device, schedule.partial_bytes()) : nullptr;
+  Encoder encoder(pass, schedule, table, partials ? static_cast<std::byte*>(partials->data()) : nullptr, fault);
 
   if (schedule.shared_bytes > gpu_tuning::short_row_bytes) {
     // Always the same amount, because other threads may be launching the same kernel.
@@ -76,20 +75,21 @@ inline void launch(const void* kernel, std::int64_t blocks, int threads, std::in
                                gpu.block_bytes - GpuProfile::reserved_bytes),
           "reserving shared memory");
   }
-  if (program.cluster > 1 && !has_cluster_code(kernel)) {
+  if (schedule.cluster > 1 && !has_cluster_code(kernel)) {
     fail<DeviceError>("cuda", "some files of the program were compiled for sm_90 or later and others were not");
   }
-  void* arguments[] = {&program};
-  launch(kernel, schedule.blocks, schedule.threads, schedule.shared_bytes, program.cluster, arguments);
+  void* arguments[] = {&encoder.launch};
+  launch(kernel, schedule.blocks, schedule.threads, schedule.shared_bytes, schedule.cluster, arguments);
 
   for (int s = 0; s < pass.steps.size() && schedule.splits > 1; ++s) {
     const Step& step = pass.steps[s];
     if (!pass.streams(step)) continue;
     std::int64_t results = pass.numel(step.result_axes());
     int reducer_word = step.info->outline.words;
-    void* merge_arguments[] = {&program, &s, &reducer_word, &results};
+    int place = encoder.place_of(s);
+    void* merge_arguments[] = {&encoder.launch, &place, &reducer_word, &results};
     const int per_block = merges_by_block(schedule.splits) ? 1 : gpu_tuning::merge_threads / warp_size;
-    launch(merge_kernels[program.steps[s].type], divide_up(results, per_block), gpu_tuning::merge_threads, 0, 1,
+    launch(merge_kernels[table.index_of(step)], divide_up(results, per_block), gpu_tuning::merge_threads, 0, 1,
            merge_arguments);
   }
 }

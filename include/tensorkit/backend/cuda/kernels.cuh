@@ -17,57 +17,71 @@
 namespace tensorkit::detail {
 
 template <class Stage>
-__device__ __forceinline__ void run_step(const GpuProgram& program, const GpuStep& step, const Frame& frame,
-                                         [[maybe_unused]] bool first, [[maybe_unused]] bool last) {
+__device__ __forceinline__ void run_step(const StepScope& scope, [[maybe_unused]] bool is_first) {
   if constexpr (Stage::reduces) {
-    run_reduce<Stage>(program, step, frame, first, last);
+    run_reduce<Stage>(scope, is_first);
   } else {
-    run_map<typename Stage::Formula>(program, step, frame);
+    run_map<typename Stage::Formula>(scope);
+  }
+}
+
+__device__ const __forceinline__ GpuProgram& fetch_program(const GpuLaunch& launch) {
+  const int4* from = reinterpret_cast<const int4*>(launch.program);
+  // Hiding that these are parameters makes them coalesced loads, rather than one constant load for each thread in turn.
+  asm("" : "+l"(from));
+#pragma unroll 1
+  for (int i = static_cast<int>(threadIdx.x); i * chunk_bytes < launch.program_bytes;
+       i += static_cast<int>(blockDim.x)) {
+    reinterpret_cast<int4*>(shared_memory())[i] = from[i];
+  }
+  __syncthreads();
+  return *reinterpret_cast<const GpuProgram*>(shared_memory());
+}
+
+__device__ __forceinline__ void start_loads(const GpuProgram& program, const Frame& frame) {
+#pragma unroll 1
+  for (int o = 0; o < program.load_count; ++o) {
+    const int thread = thread_from(o);
+    if (thread >= program.operand(o).threads) continue;
+    const TileMover mover(program, frame, o, thread);
+    program.operand(o).transfer == Transfer::chunks ? mover.load_chunks() : mover.load_units();
   }
 }
 
 /// Copies each distinct input's tile into shared memory, then runs the steps over it. Since all reads of a tile come
 /// before its writes, an output may be an input.
 template <class... Stages>
-__global__ void __launch_bounds__(gpu_tuning::max_threads, 2) tile_kernel(const __grid_constant__ GpuProgram program) {
+__global__ void __launch_bounds__(gpu_tuning::max_threads, gpu_tuning::blocks_of_max_threads)
+    tile_kernel(const __grid_constant__ GpuLaunch launch) {
   constexpr bool reduces = (Stages::reduces || ...);
   __shared__ Frame frame;
+  const GpuProgram& program = fetch_program(launch);
+  // No block may write to another's shared memory before that one has started.
+  if (reduces && program.cluster > 1) arrive_in_cluster(false);
 #pragma unroll 1
-  for (int tile = 0;; ++tile) {
-    locate_tile(program, tile, frame);
+  for (int round = 0;; ++round) {
+    locate_tile(program, round, frame);
     __syncthreads();
-    bool last = true;
-    if (const int a = program.streamed_axis; reduces && a != none) {
-      last = tile + 1 == program.tiles_per_block || frame.origin[a] + program.axes[a].tile >= program.axes[a].extent;
-    }
-    // Loads are rounds -operand_count to -1 and steps the rest, so that the code that moves units exists once.
-    const bool is_empty = frame.extent[0] == 0 || frame.extent[1] == 0 || frame.extent[2] == 0;
+    start_loads(program, frame);
 #pragma unroll 1
-    for (int round = is_empty && program.cluster == 1 ? 0 : -program.operand_count; round < program.step_count;
-         ++round) {
-      int moved = round + program.operand_count;
-      if (round >= 0) {
-        if (round == 0) {
-          wait_for_copies();
-          // No block may write to another's shared memory before that one has started.
-          reduces&& program.cluster > 1 ? sync_cluster() : __syncthreads();
-        }
-        const GpuStep& step = program.steps[round];
-        int type = 0;
-        ((sizeof...(Stages) == 1 || step.type == type++ ? run_step<Stages>(program, step, frame, tile == 0, last)
-                                                        : void()),
-         ...);
-        moved = step.out;
-        if (program.operands[moved].tile < 0 || (step.streams && (!last || program.axes[step.order[0]].blocks > 1)))
-          continue;
-        __syncthreads();
+    for (int s = round == 0 ? 0 : program.constant_count; s < program.step_count; ++s) {
+      const GpuStep& step = program.step(s);
+      if (step.wait == Wait::loads) {
+        if (reduces && program.cluster > 1) wait_for_cluster();
+        wait_for_copies();
       }
-      const Transfer transfer = program.operands[moved].transfer;
-      if (transfer == Transfer::unmoved || (transfer == Transfer::store) != (round >= 0)) continue;
-      const TileMover mover(program, frame, moved);
-      transfer == Transfer::chunks ? mover.load_chunks() : mover.move_units();
+      if (step.wait != Wait::nothing) __syncthreads();
+      const StepScope scope{program, step, frame, launch.words};
+      [[maybe_unused]] const int type = step.type;
+      [[maybe_unused]] int candidate = 0;
+      static_cast<void>(
+          (((sizeof...(Stages) == 1 || type == candidate++) && (run_step<Stages>(scope, round == 0), true)) || ...));
+      if (!step.stores || (step.streams && !frame.is_last)) continue;
+      __syncthreads();
+      const int thread = thread_from(s);
+      if (thread < program.operand(step.out).threads) TileMover(program, frame, step.out, thread).store_units();
     }
-    if (last) return;
+    if (!reduces || frame.is_last) return;
     __syncthreads();
   }
 }
@@ -77,7 +91,7 @@ __host__ __device__ inline bool merges_by_block(std::int64_t splits) { return sp
 
 template <class T, class Reducer>
 __global__ void __launch_bounds__(gpu_tuning::merge_threads)
-    merge_kernel(const __grid_constant__ GpuProgram program, int step_index, int reducer_word, std::int64_t results) {
+    merge_kernel(const __grid_constant__ GpuLaunch launch, int step_index, int reducer_word, std::int64_t results) {
   using State = StateOf<Reducer>;
   using BlockReduce = cub::BlockReduce<State, gpu_tuning::merge_threads>;
   using WarpReduce = cub::WarpReduce<State>;
@@ -86,9 +100,10 @@ __global__ void __launch_bounds__(gpu_tuning::merge_threads)
     typename WarpReduce::TempStorage warps[gpu_tuning::merge_threads / warp_size];
   } storage;
 
-  const GpuStep& step = program.steps[step_index];
+  const auto& program = *reinterpret_cast<const GpuProgram*>(launch.program);
+  const GpuStep& step = program.step(step_index);
   const GpuAxis& reduced = program.axes[step.order[0]];
-  const Reducer& reducer = object_at<Reducer>(program.words + step.first_word + reducer_word);
+  const Reducer& reducer = object_at<Reducer>(launch.words + step.first_word + reducer_word);
   const bool by_block = merges_by_block(reduced.blocks);
   const int lanes = by_block ? gpu_tuning::merge_threads : warp_size;
   const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
@@ -99,16 +114,19 @@ __global__ void __launch_bounds__(gpu_tuning::merge_threads)
 
   const State* partials = reinterpret_cast<const State*>(program.partials + step.partials) + result * reduced.blocks;
   State state = reducer.identity();
-#pragma unroll 4
+#pragma unroll 8
   for (std::int64_t i = lane; i < reduced.blocks; i += lanes) state = reducer.combine(state, partials[i]);
   state = by_block ? BlockReduce(storage.block).Reduce(state, Combine<Reducer>{reducer})
                    : WarpReduce(storage.warps[warp]).Reduce(state, Combine<Reducer>{reducer});
   if (lane != 0) return;
 
-  const GpuOperand& out = program.operands[step.out];
+  const GpuOperand& out = program.operand(step.out);
+  const auto offset = [&](int axis, std::int64_t index) {
+    return (out.irregular >> axis & 1) != 0 ? irregular_offset(program, out, axis, index) : index * out.step[axis];
+  };
   const std::int64_t outer = result / step.inner_results;
-  const std::int64_t address = out.origin + offset_along(program, out, step.order[2], outer) +
-                               offset_along(program, out, step.order[1], result - outer * step.inner_results);
+  const std::int64_t address =
+      out.origin + offset(step.order[2], outer) + offset(step.order[1], result - outer * step.inner_results);
   store_result<T>(reinterpret_cast<std::byte*>(address), finish(reducer, state, reduced.extent), step.narrow);
 }
 

@@ -3,6 +3,7 @@
 // Where each operand's tile lies in shared memory, and how it gets there. Plain C++, tested without a GPU.
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 
@@ -19,23 +20,55 @@ inline int power_of_two_below(std::int64_t n) {
 }
 inline int power_of_two_above(std::int64_t n) { return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(n))); }
 
+struct OperandLayout {
+  /// An address and strides in bytes, or a position and its strides.
+  std::int64_t origin;
+  std::int64_t strides[max_rank];
+  std::int64_t step[axis_count];  // 0 along an irregular axis
+  /// In bytes; `tile` is negative if it has no place in shared memory.
+  int tile;
+  int pitch[axis_count];
+  /// A tile is moved in lines along `order[0]`. An axis outside `counted` is broadcast, or is part of a longer line.
+  Transfer transfer;
+  std::uint8_t size;
+  std::uint8_t order[axis_count];
+  std::uint8_t counted;
+  std::uint8_t irregular;
+  std::uint8_t log_width;  // of the elements in one unit
+  int count[2];            // units in a line, and lines along `order[1]`
+};
+
+/// The program comes first in shared memory, and then the tiles.
 class SharedLayout {
  public:
-  /// Fills in the operands of `program`, and its steps' `states`.
-  SharedLayout(const Pass& pass, const Tile& tile, int cluster, GpuProgram& program) : pass_(pass), tile_(tile) {
-    for (int o = 0; o < pass.operands.size(); ++o) place(pass.operands[o], program.operands[o]);
+  OperandLayout operands[max_operands];
+  int states[max_steps];
+
+  SharedLayout(const Pass& pass, const Tile& tile, int cluster)
+      : pass_(pass), tile_(tile), bytes_(program_bytes(pass)) {
+    for (int o = 0; o < pass.operands.size(); ++o) place(pass.operands[o], operands[o]);
     for (int s = 0; s < pass.steps.size(); ++s) {
       const Step& step = pass.steps[s];
-      if (step.target != none) place_target(step, program);
-      if (step.reduced_axis == none) continue;
+      if (step.target != none) place_target(step);
       const std::int64_t rows = tile.numel(step.result_axes());
       const std::int64_t cells =
           greater(rows, gpu_tuning::max_threads / warp_size) + (cluster > 1 ? rows * cluster : 0);
-      program.steps[s].states = take(cells * step.info->state_size);
+      states[s] = take(cells * step.info->state_size);
     }
   }
 
   std::int64_t bytes() const { return bytes_; }
+
+  static std::int64_t program_bytes(const Pass& pass) {
+    const auto times = [](int count, std::size_t size) {
+      return round_up(count * static_cast<std::int64_t>(size), chunk_bytes);
+    };
+    int irregular = 0;
+    for (const PassOperand& operand : pass.operands) irregular += operand.irregular != 0;
+    return times(1, sizeof(GpuProgram)) + times(pass.operands.size(), sizeof(GpuOperand)) +
+           times(pass.steps.size(), sizeof(GpuStep)) + times(pass.slots.size(), sizeof(GpuSlot)) +
+           times(irregular, sizeof(PassOperand::strides)) + times(irregular > 0 ? max_rank : 0, sizeof(GpuDim));
+  }
 
  private:
   using Place = PassOperand::Place;
@@ -46,7 +79,7 @@ class SharedLayout {
     return static_cast<int>(offset);
   }
 
-  void place(const PassOperand& operand, GpuOperand& placed) {
+  void place(const PassOperand& operand, OperandLayout& placed) {
     const std::int64_t scale = operand.place == Place::memory ? operand.size : 1;
     placed = {};
     placed.origin = operand.origin * scale;
@@ -54,7 +87,6 @@ class SharedLayout {
     placed.tile = none;
     placed.counted = static_cast<std::uint8_t>(operand.varies);
     placed.irregular = static_cast<std::uint8_t>(operand.irregular);
-    placed.line_factor = 1;
     const AxisOrder order(operand);
     for (int d = 0; d < max_rank; ++d) placed.strides[d] = operand.strides[d] * scale;
     for (int a = 0; a < axis_count; ++a) {
@@ -75,24 +107,24 @@ class SharedLayout {
   }
 
   /// A target that later steps read, or that strides cannot describe, is assembled on chip.
-  void place_target(const Step& step, GpuProgram& program) {
-    GpuOperand& target = program.operands[step.target];
+  void place_target(const Step& step) {
+    OperandLayout& target = operands[step.target];
     if (step.on_chip == none) {
       if (target.irregular != 0) place_units(target, Transfer::store);
       return;
     }
-    const GpuOperand& result = program.operands[step.on_chip];
+    const OperandLayout& result = operands[step.on_chip];
     target.transfer = Transfer::store;
     target.tile = result.tile;
     for (int a = 0; a < axis_count; ++a) target.pitch[a] = result.pitch[a];
     count_units(target);
   }
 
-  std::int64_t counted_extent(const GpuOperand& placed, int place) const {
+  std::int64_t counted_extent(const OperandLayout& placed, int place) const {
     return contains(placed.counted, placed.order[place]) ? tile_.extent[placed.order[place]] : 1;
   }
 
-  void count_units(GpuOperand& placed) const {
+  void count_units(OperandLayout& placed) const {
     placed.count[0] = static_cast<int>(counted_extent(placed, 0) >> placed.log_width);
     placed.count[1] = static_cast<int>(counted_extent(placed, 1));
   }
@@ -103,7 +135,7 @@ class SharedLayout {
     return bytes % 128 == 0 ? bytes + chunk_bytes : bytes;
   }
 
-  void place_units(GpuOperand& placed, Transfer transfer) {
+  void place_units(OperandLayout& placed, Transfer transfer) {
     placed.transfer = transfer;
     std::int64_t bytes = placed.size;
     for (const int a : placed.order) {
@@ -116,7 +148,7 @@ class SharedLayout {
     count_units(placed);
   }
 
-  bool is_aligned_except(const GpuOperand& placed, int dim) const {
+  bool is_aligned_except(const OperandLayout& placed, int dim) const {
     for (int d = 0; d < pass_.extents.size(); ++d) {
       if (d != dim && placed.strides[d] % chunk_bytes != 0) return false;
     }
@@ -124,14 +156,14 @@ class SharedLayout {
   }
 
   /// Whether the line's axis, though irregular, is made of aligned 16-byte pieces.
-  bool has_aligned_pieces(const PassOperand& operand, const GpuOperand& placed) const {
+  bool has_aligned_pieces(const PassOperand& operand, const OperandLayout& placed) const {
     const int a = placed.order[0];
     const int inner = pass_.axes[a].first_dim + pass_.axes[a].dim_count - 1;
     return operand.step[a] == 1 && placed.origin % chunk_bytes == 0 && is_aligned_except(placed, inner) &&
            pass_.extents[inner] * placed.size % chunk_bytes == 0 && tile_.extent[a] * placed.size % chunk_bytes == 0;
   }
 
-  bool place_chunks(const PassOperand& operand, GpuOperand& placed) {
+  bool place_chunks(const PassOperand& operand, OperandLayout& placed) {
     // A line goes on through further axes for as long as they are contiguous and the tile spans them.
     int joined = 0;
     std::int64_t line_bytes = placed.size;
@@ -167,7 +199,6 @@ class SharedLayout {
       }
     }
     placed.tile = take(bytes);
-    placed.line_factor = placed.pitch[line_axis] / placed.size;
     std::swap(placed.order[0], placed.order[joined - 1]);
     count_units(placed);
     return true;
@@ -175,7 +206,7 @@ class SharedLayout {
 
   const Pass& pass_;
   const Tile& tile_;
-  std::int64_t bytes_ = 0;
+  std::int64_t bytes_;
 };
 
 }  // namespace tensorkit::detail

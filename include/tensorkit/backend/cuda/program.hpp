@@ -59,54 +59,75 @@ enum class Transfer : std::uint8_t {
   store,    // a target whose tile is complete on chip first
 };
 
-struct GpuOperand {
+/// Stands in for an axis along which there is nothing to count. Its extent is 1, and its strides are 0.
+inline constexpr int no_axis = axis_count;
+
+/// Wherever three values are "in order", they are for the three axes of `order`, so that kernels need not permute.
+struct alignas(16) GpuOperand {
   /// An address and strides in bytes, or a position and its strides.
   std::int64_t origin;
-  std::int64_t strides[max_rank];
-  std::int64_t step[axis_count];  // 0 along an irregular axis
+  std::int64_t step[axis_count + 1];  // by axis; 0 along an irregular one
+  std::int64_t step_in_order[axis_count];
   /// Its place in shared memory, in bytes; `tile` is negative if it has none.
+  int pitch_in_order[axis_count];
   int tile;
-  int pitch[axis_count];
-
-  /// A tile is moved in lines along `order[0]`. An axis outside `counted` is broadcast, or is part of a longer line.
+  /// A tile is moved in lines along `order[0]`.
+  int order[axis_count];
+  int line_bytes;  // for each index along `order[0]`
+  /// Units in a line, and lines along `order[1]`, of a full tile.
+  int count[2];
+  Divider<std::uint32_t> by_count[2];
+  /// Where the strides of all dimensions are in the program, if some axis is irregular.
+  std::int16_t strides_at;
+  /// How many threads have anything to move.
+  std::int16_t threads;
   Transfer transfer;
   std::uint8_t size;
-  std::uint8_t order[axis_count];
-  std::uint8_t counted;
   std::uint8_t irregular;
   std::uint8_t log_width;  // of the threads on one line of chunks, or the elements in one unit
-  int line_factor;         // elements for each index along `order[0]`
-  int count[2];            // units of a line, and lines along `order[1]`, in a full tile
-  Divider<std::uint32_t> by_count[2];
 };
+
+struct alignas(16) GpuSlot {
+  int operand;
+  int pitch_in_order[axis_count];
+};
+
+/// What a step waits for before it starts.
+enum class Wait : std::uint8_t { nothing, earlier_steps, loads };
 
 /// A step's threads form `row_threads` groups of `lanes`. A group takes one row of the tile at a time, and its lanes
 /// share the run along `order[0]`, which is the reduced axis if there is one.
-struct GpuStep {
-  std::uint8_t type;
-  std::uint8_t first_slot;
-  std::uint8_t first_word;
-  std::uint8_t order[axis_count];
-  std::uint8_t axes;
-  std::uint8_t out;
-  bool wide;          // aligned stretches of a run are read 16 bytes at a time
-  bool rows_fastest;  // neighbouring threads take neighbouring rows
-  bool narrow;        // results are rounded to 16 bits
-  bool streams;
+struct alignas(16) GpuStep {
   int lanes;
   int row_threads;
   Divider<std::uint32_t> by_fastest;
   int rows;
   int inner_rows;
   Divider<std::uint32_t> by_inner_rows;
+  int order[axis_count];
+  int slots_at;
+  /// Results go to shared memory at `out_tile`, or if that is negative to the operand `out` itself.
+  std::int64_t out_stride_in_order[axis_count];
+  int out_tile;
+  int out;
   /// In bytes: the states in shared memory, and those of a split reduction in the partial results.
-  int states;
   std::int64_t partials;
+  int states;
+  int first_word;
   /// The results along `order[1]` in the whole pass.
   std::int64_t inner_results;
+  /// Small steps begin at different warps, and so run side by side.
+  std::uint8_t first_warp;
+  std::uint8_t type;
+  Wait wait;
+  bool wide;          // aligned stretches of a run are read 16 bytes at a time
+  bool rows_fastest;  // neighbouring threads take neighbouring rows
+  bool narrow;        // results are rounded to 16 bits
+  bool streams;
+  bool stores;  // the result is copied from shared memory to `out`
 };
 
-struct GpuAxis {
+struct alignas(16) GpuAxis {
   std::int64_t extent;
   std::int64_t blocks;
   Divider<std::uint64_t> by_blocks;
@@ -115,23 +136,46 @@ struct GpuAxis {
   int last_dim;
 };
 
-struct GpuProgram {
+struct GpuDim {
+  std::int64_t extent;
+  Divider<std::uint64_t> by_extent;
+};
+
+/// The start of a program. Its tables follow it, at offsets in bytes.
+struct alignas(16) GpuProgram {
   GpuAxis axes[axis_count];
   /// The axes from the one that changes fastest with the block's index.
   int block_order[axis_count];
   int streamed_axis;
-  int tiles_per_block;
   int cluster;
+  /// Those that are loaded come first.
   int operand_count;
+  int load_count;
+  /// Those that read nothing come first, and run for a block's first tile only.
   int step_count;
+  int constant_count;
+  int steps_at;
+  int dims_at;
   std::byte* partials;
   IndexFault* fault;
-  std::int64_t extents[max_rank];
-  Divider<std::uint64_t> by_extent[max_rank];
-  std::uint8_t slots[max_slots];
-  GpuStep steps[max_steps];
-  GpuOperand operands[max_operands];
+
+  template <class T>
+  __attribute__((host, device)) const T* table(int offset) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(this) + offset);
+  }
+  __attribute__((host, device)) const GpuOperand& operand(int o) const {
+    return table<GpuOperand>(sizeof(GpuProgram))[o];
+  }
+  __attribute__((host, device)) const GpuStep& step(int s) const { return table<GpuStep>(steps_at)[s]; }
+};
+
+/// The kernel's parameter. A block first copies the program to shared memory: the constant cache is too small for it.
+struct GpuLaunch {
+  static constexpr int max_program_bytes = 6144;
+
+  int program_bytes;
   Word words[max_words + 1];
+  alignas(16) std::byte program[max_program_bytes];
 };
 
 /// How many elements a thread takes at once: 16 bytes of the narrowest, but no more than 8.

@@ -113,21 +113,26 @@ struct alignas(alignment_of<sizeof(T), N>) InWords {
   }
 };
 
+/// What a step works with.
+struct StepScope {
+  const GpuProgram& program;
+  const GpuStep& step;
+  const Frame& frame;
+  /// All steps' words. They stay among the parameters, where the compiler knows that nothing changes them.
+  const Word* words;
+};
+
 /// A row of the tile: its indices along a step's second and third axes.
 struct RowIndex {
   int inner;
   int outer;
   bool exists;
 
-  __device__ __forceinline__ RowIndex(const GpuStep& step, const Frame& frame, int row) {
+  __device__ __forceinline__ RowIndex(const StepScope& scope, int row) {
+    const GpuStep& step = scope.step;
     outer = step.by_inner_rows.quotient(row);
     inner = row - outer * step.inner_rows;
-    exists = inner < frame.count(step.axes, step.order[1]) && outer < frame.count(step.axes, step.order[2]);
-  }
-
-  template <class I>
-  __device__ __forceinline__ I offset(const GpuStep& step, const I (&strides)[axis_count]) const {
-    return inner * strides[step.order[1]] + outer * strides[step.order[2]];
+    exists = (inner < scope.frame.extent[step.order[1]]) & (outer < scope.frame.extent[step.order[2]]);
   }
 };
 
@@ -164,20 +169,21 @@ class RowCursor {
   using Slots = std::make_integer_sequence<int, count>;
 
  public:
-  __device__ __forceinline__ RowCursor(const GpuProgram& program, const GpuStep& step, const Frame& frame, RowIndex row)
-      : step_(step),
-        words_(program.words + step.first_word),
-        fault_(program.fault),
-        length_(frame.count(step.axes, step.order[0])) {
+  __device__ __forceinline__ RowCursor(const StepScope& scope, RowIndex row)
+      : step_(scope.step),
+        words_(scope.words + step_.first_word),
+        fault_(scope.program.fault),
+        length_(scope.frame.extent[step_.order[0]]) {
 #pragma unroll
     for (int s = 0; s < count; ++s) {
-      const int o = program.slots[step.first_slot + s];
-      const GpuOperand& operand = program.operands[o];
-      at_[s] = frame.shared[o] + row.offset(step, operand.pitch);
-      pitch_[s] = operand.pitch[step.order[0]];
+      const GpuSlot slot = scope.program.table<GpuSlot>(step_.slots_at)[s];
+      at_[s] =
+          scope.frame.shared[slot.operand] + row.inner * slot.pitch_in_order[1] + row.outer * slot.pitch_in_order[2];
+      pitch_[s] = slot.pitch_in_order[0];
       if ((positions >> s & 1) == 0) continue;
-      held_[s] = frame.global[o] + row.offset(step, operand.step);
-      position_step_[s] = operand.step[step.order[0]];
+      const auto& step = scope.program.operand(slot.operand).step;
+      held_[s] = scope.frame.global[slot.operand] + row.inner * step[step_.order[1]] + row.outer * step[step_.order[2]];
+      position_step_[s] = step[step_.order[0]];
     }
   }
 

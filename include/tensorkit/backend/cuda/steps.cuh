@@ -17,10 +17,18 @@
 
 namespace tensorkit::detail {
 
-/// Orders the shared memory of all blocks in the cluster.
-__device__ __forceinline__ void sync_cluster() {
+/// The first half of a barrier across the cluster. A warp that `publishes` orders its earlier writes before it, which
+/// is slow. The whole warp must call it.
+__device__ __forceinline__ void arrive_in_cluster([[maybe_unused]] bool publishes) {
 #if __CUDA_ARCH__ >= 900
-  __cluster_barrier_arrive();
+  __syncwarp();
+  publishes ? __cluster_barrier_arrive() : __cluster_barrier_arrive_relaxed();
+#endif
+}
+
+__device__ __forceinline__ void wait_for_cluster() {
+#if __CUDA_ARCH__ >= 900
+  __syncwarp();
   __cluster_barrier_wait();
 #endif
 }
@@ -42,16 +50,12 @@ struct Destination {
   std::byte* first;
   std::int64_t stride;
 
-  __device__ __forceinline__ Destination(const GpuProgram& program, const GpuStep& step, const Frame& frame,
-                                         RowIndex row) {
-    const GpuOperand& out = program.operands[step.out];
-    if (out.tile >= 0) {
-      first = shared_memory() + out.tile + row.offset(step, out.pitch);
-      stride = out.pitch[step.order[0]];
-    } else {
-      first = reinterpret_cast<std::byte*>(frame.global[step.out] + row.offset(step, out.step));
-      stride = out.step[step.order[0]];
-    }
+  __device__ __forceinline__ Destination(const StepScope& scope, RowIndex row) {
+    const GpuStep& step = scope.step;
+    first = step.out_tile >= 0 ? shared_memory() + step.out_tile
+                               : reinterpret_cast<std::byte*>(scope.frame.global[step.out]);
+    first += row.inner * step.out_stride_in_order[1] + row.outer * step.out_stride_in_order[2];
+    stride = step.out_stride_in_order[0];
   }
 };
 
@@ -65,31 +69,32 @@ __device__ __forceinline__ void store_result(std::byte* at, Compute<T> value, bo
 }
 
 template <class F>
-__device__ __forceinline__ void run_map(const GpuProgram& program, const GpuStep& step, const Frame& frame) {
+__device__ __forceinline__ void run_map(const StepScope& scope) {
   using T = typename F::value_type;
   using V = Compute<T>;
   constexpr int n = width_for(F::outline.narrowest, sizeof(T));
-  const int slow = step.by_fastest.quotient(static_cast<int>(threadIdx.x));
-  const int fast = static_cast<int>(threadIdx.x) - slow * (step.rows_fastest ? step.row_threads : step.lanes);
+  const GpuStep& step = scope.step;
+  const int thread = thread_from(step.first_warp);
+  const int slow = step.by_fastest.quotient(thread);
+  const int fast = thread - slow * (step.rows_fastest ? step.row_threads : step.lanes);
   const int lane = step.rows_fastest ? slow : fast;
   const bool narrow = Float16<T> && step.narrow;
   if (lane >= step.lanes) return;
 #pragma unroll 1
   for (int r = step.rows_fastest ? fast : slow; r < step.rows; r += step.row_threads) {
-    const RowIndex row(step, frame, r);
+    const RowIndex row(scope, r);
     if (!row.exists) continue;
-    const Destination out(program, step, frame, row);
-    RowCursor<F>(program, step, frame, row)
-        .template sweep<n>(
-            lane, static_cast<int>(reinterpret_cast<std::uintptr_t>(out.first)), narrow ? sizeof(T) : sizeof(V),
-            [&](int i, V value) { store_result<T>(out.first + i * out.stride, value, narrow); },
-            [&](int i, const Several<V, n>& values) {
-              if (narrow) {
-                *reinterpret_cast<InWords<T, n>*>(reinterpret_cast<T*>(out.first) + i) = InWords<T, n>::pack(values);
-              } else {
-                *reinterpret_cast<InWords<V, n>*>(reinterpret_cast<V*>(out.first) + i) = InWords<V, n>::pack(values);
-              }
-            });
+    const Destination out(scope, row);
+    const auto one = [&](int i, V value) { store_result<T>(out.first + i * out.stride, value, narrow); };
+    const auto several = [&](int i, const Several<V, n>& values) {
+      if (narrow) {
+        *reinterpret_cast<InWords<T, n>*>(reinterpret_cast<T*>(out.first) + i) = InWords<T, n>::pack(values);
+      } else {
+        *reinterpret_cast<InWords<V, n>*>(reinterpret_cast<V*>(out.first) + i) = InWords<V, n>::pack(values);
+      }
+    };
+    const auto low_address = static_cast<int>(reinterpret_cast<std::uintptr_t>(out.first));
+    RowCursor<F>(scope, row).template sweep<n>(lane, low_address, narrow ? sizeof(T) : sizeof(V), one, several);
   }
 }
 
@@ -105,84 +110,100 @@ struct Combine {
 /// Leaves the total of each group of `lanes` in its first lane. The whole warp must call it.
 template <class Reducer>
 __device__ __forceinline__ StateOf<Reducer> combine_lanes(const Reducer& reducer, StateOf<Reducer> state, int lanes) {
+  const int width = ::min(lanes, warp_size);
 #pragma unroll 1
-  for (int gap = 1; gap < lanes && gap < warp_size; gap *= 2) {
+  for (int gap = 1; gap < width; gap *= 2) {
     state = reducer.combine(state, cub::ShuffleDown<warp_size>(state, gap, warp_size - 1, ~0U));
   }
   return state;
 }
 
+template <class T, class Reducer>
+__device__ __forceinline__ void write_result(const StepScope& scope, RowIndex row, const Reducer& reducer,
+                                             const StateOf<Reducer>& state) {
+  const std::int64_t length = scope.program.axes[scope.step.order[0]].extent;
+  store_result<T>(Destination(scope, row).first, finish(reducer, state, length), scope.step.narrow);
+}
+
 /// Joins each row's states, one for each warp that worked on it, and writes its result or its partial state.
 template <class T, class Reducer>
-__device__ __forceinline__ void finish_rows(const GpuProgram& program, const GpuStep& step, const Frame& frame,
-                                            const Reducer& reducer) {
+__device__ __forceinline__ void finish_rows(const StepScope& scope, const Reducer& reducer) {
   using State = StateOf<Reducer>;
-  const GpuAxis& reduced = program.axes[step.order[0]];
+  const auto& [program, step, frame, words] = scope;
+  const int thread = thread_from(step.first_warp);
   State* cells = reinterpret_cast<State*>(shared_memory() + step.states);
-  State* const from_cluster = cells + ::max(step.rows, gpu_tuning::max_threads / warp_size);
   int per_row = (step.lanes + warp_size - 1) / warp_size;
   __syncthreads();
 #pragma unroll 1
   for (bool sharing = program.cluster > 1;; sharing = false) {
+    State* const from_cluster = cells + ::max(step.rows, gpu_tuning::max_threads / warp_size);
 #pragma unroll 1
-    for (int r = static_cast<int>(threadIdx.x); r < step.rows; r += static_cast<int>(blockDim.x)) {
-      const RowIndex row(step, frame, r);
+    for (int r = thread; r < step.rows; r += static_cast<int>(blockDim.x)) {
+      const RowIndex row(scope, r);
       if (!row.exists) continue;
       State state = cells[r * per_row];
 #pragma unroll 1
       for (int i = 1; i < per_row; ++i) state = reducer.combine(state, cells[r * per_row + i]);
+      const std::int64_t splits = step.streams ? program.axes[step.order[0]].blocks : 1;
       if (sharing) {
         share_with_cluster(from_cluster + r * program.cluster, program.cluster, state);
-      } else if (step.streams && reduced.blocks > 1) {
+      } else if (splits > 1) {
         const std::int64_t result =
             (frame.origin[step.order[2]] + row.outer) * step.inner_results + frame.origin[step.order[1]] + row.inner;
-        reinterpret_cast<State*>(program.partials + step.partials)[result * reduced.blocks + frame.split] = state;
+        reinterpret_cast<State*>(program.partials + step.partials)[result * splits + frame.split] = state;
       } else {
-        store_result<T>(Destination(program, step, frame, row).first, finish(reducer, state, reduced.extent),
-                        step.narrow);
+        write_result<T>(scope, row, reducer, state);
       }
     }
     if (!sharing) return;
-    sync_cluster();
+    arrive_in_cluster((thread & -warp_size) < step.rows);
+    wait_for_cluster();
     cells = from_cluster;
     per_row = program.cluster;
   }
 }
 
-/// `first` and `last` say where the tile lies among the block's own along the streamed axis.
+/// `is_first` says that the tile is the block's first along the streamed axis.
 template <class Stage>
-__device__ __forceinline__ void run_reduce(const GpuProgram& program, const GpuStep& step, const Frame& frame,
-                                           bool first, bool last) {
+__device__ __forceinline__ void run_reduce(const StepScope& scope, bool is_first) {
   using F = typename Stage::Formula;
   using V = Compute<typename F::value_type>;
+  using T = typename Stage::value_type;
   using Reducer = typename Stage::Reducer;
   using State = StateOf<Reducer>;
   constexpr int n = width_for(F::outline.narrowest, 8);
-  const Reducer& reducer = object_at<Reducer>(program.words + step.first_word + Stage::reducer_word);
+  const GpuStep& step = scope.step;
+  const Reducer& reducer = object_at<Reducer>(scope.words + step.first_word + Stage::reducer_word);
+  const int lanes = step.lanes;
   const int group = step.by_fastest.quotient(static_cast<int>(threadIdx.x));
-  const int lane = static_cast<int>(threadIdx.x) - group * step.lanes;
-  const int warps = (step.lanes + warp_size - 1) / warp_size;
-  const std::int64_t origin = frame.origin[step.order[0]];
+  const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
+  const bool is_streamed_on =
+      step.streams && !(is_first && scope.frame.is_last && scope.program.axes[step.order[0]].blocks == 1);
+  const bool ends_in_warp = lanes <= warp_size && !is_streamed_on && scope.program.cluster == 1;
 #pragma unroll 1
   for (int r = group; r - group < step.rows; r += step.row_threads) {
-    const RowIndex row(step, frame, r);
+    const RowIndex row(scope, r);
     State state = reducer.identity();
     if (row.exists) {
-      RowCursor<F>(program, step, frame, row)
-          .template sweep<n>(
-              lane, 0, 0, [&](int i, V value) { state = accumulate(reducer, state, value, origin + i); },
-              [&](int i, const Several<V, n>& values) {
+      const std::int64_t origin = scope.frame.origin[step.order[0]];
+      const auto one = [&](int i, V value) { state = accumulate(reducer, state, value, origin + i); };
+      const auto several = [&](int i, const Several<V, n>& values) {
 #pragma unroll
-                for (int k = 0; k < n; ++k) state = accumulate(reducer, state, values.lane[k], origin + i + k);
-              });
+        for (int k = 0; k < n; ++k) state = accumulate(reducer, state, values.lane[k], origin + i + k);
+      };
+      RowCursor<F>(scope, row).template sweep<n>(lane, 0, 0, one, several);
     }
-    state = combine_lanes(reducer, state, step.lanes);
-    if (row.exists && lane % warp_size == 0) {
+    state = combine_lanes(reducer, state, lanes);
+    if (!row.exists || lane % warp_size != 0) continue;
+    if (ends_in_warp) {
+      write_result<T>(scope, row, reducer, state);
+    } else {
+      const int warps = (lanes + warp_size - 1) / warp_size;
       State& cell = reinterpret_cast<State*>(shared_memory() + step.states)[r * warps + lane / warp_size];
-      cell = first || !step.streams ? state : reducer.combine(cell, state);
+      cell = is_first || !step.streams ? state : reducer.combine(cell, state);
     }
   }
-  if (last || !step.streams) finish_rows<typename Stage::value_type>(program, step, frame, reducer);
+  if (!ends_in_warp && (scope.frame.is_last || !step.streams)) finish_rows<T>(scope, reducer);
 }
 
 }  // namespace tensorkit::detail
