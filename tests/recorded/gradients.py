@@ -11,7 +11,7 @@ from math import inf, nan
 from typing import Any
 
 import torch
-import torch.nn.functional as F
+import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 
 Case = dict[str, Tensor]
