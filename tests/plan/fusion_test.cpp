@@ -27,7 +27,7 @@ constexpr size_t rows = 512, columns = 4096;
 /// Evaluates formulas. On CUDA it also holds `explain` to the kernels and the memory that this really takes.
 template <class... Es>
 auto evaluated(const tk::Explanation& plan, const std::tuple<Es...>& es) {
-  const auto outs = std::apply([](const auto&... e) { return std::tuple{tk::empty_like(e)...}; }, es);
+  auto outs = std::apply([](const auto&... e) { return std::tuple{tk::empty_like(e)...}; }, es);
   const auto run = [&] { tk::assign(std::apply([](const auto&... out) { return tk::tie(out...); }, outs), es); };
 #if defined(__CUDACC__)
   {

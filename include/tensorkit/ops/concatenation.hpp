@@ -35,7 +35,7 @@ inline void add_part(const char* op, Shape& joined, const Shape& first, const Sh
 template <class E, class... Rest>
 auto joined_from(const char* op, int dim, std::int64_t start, std::int64_t total, const E& part, const Rest&... rest) {
   const auto index = counting(part.dim(), dim, total, -start, part.backend());
-  const auto placed = reindexed(op, part, dim, index);
+  auto placed = reindexed(op, part, dim, index);
   if constexpr (sizeof...(Rest) == 0) {
     return placed;
   } else {
