@@ -104,7 +104,7 @@ auto triplet_margin_loss(const A& anchor, const P& positive, const N& negative, 
     return norm_over(op, difference + options.eps, options.p, over(op, a, -1, dropdim));
   };
   const auto near = distance(anchor, positive);
-  const auto from_anchor = distance(anchor, negative);
+  auto from_anchor = distance(anchor, negative);
   const auto far = either(
       options.swap, [&] { return staged(op, minimum(from_anchor, distance(positive, negative))); },
       [&] { return from_anchor; });
@@ -128,7 +128,7 @@ auto multi_margin_loss(const X& input, const Y& target, const MultiMarginOptions
   const auto is_target = index_along(x.shape(), x.dim() - 1, backend_of(input, target)) ==
                          wanted.view(reduced_shape(x.shape(), row.dims, true));
   const auto of_target = [&](const auto& values) { return sum_over(op, where(is_target, values, 0), row); };
-  const auto shortfall = staged(op, where(is_target, 0, relu(options.margin - of_target(x) + x)));
+  auto shortfall = staged(op, where(is_target, 0, relu(options.margin - of_target(x) + x)));
   const auto terms = either(options.p == 1, [&] { return shortfall; }, [&] { return staged(op, square(shortfall)); });
   const auto losses = mean_over(op, terms, row) * of_target(broadcast_weight<T>(op, "the weight", options.weight, x));
   return reduce_loss(op, losses.view(target.shape()), options.reduction);

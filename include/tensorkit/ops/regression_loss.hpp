@@ -67,7 +67,7 @@ auto weighted_error(const char* op, const E& errors, const WeightedErrorOptions&
   require_weight_of_shape(op, options.weight, errors.shape());
   const auto weight = broadcast_weight<typename E::value_type>(op, "the weight", options.weight, errors);
   const bool by_weight = options.weight.defined() && options.reduction == Reduction::mean;
-  const auto loss = reduce_loss(op, errors * weight, by_weight ? Reduction::sum : options.reduction);
+  auto loss = reduce_loss(op, errors * weight, by_weight ? Reduction::sum : options.reduction);
   return either(by_weight, [&] { return staged(op, loss / sum(weight)); }, [&] { return loss; });
 }
 
@@ -160,7 +160,7 @@ auto poisson_nll_loss(const X& input, const Y& target, PoissonOptions options = 
   require_same_shape(op, input, target);
   const auto x = typed_as<T>(op, input);
   const auto k = typed_as<T>(op, target);
-  const auto losses = chosen(op, options.log_input, exp(x) - k * x, x - k * log(x + options.eps));
+  auto losses = chosen(op, options.log_input, exp(x) - k * x, x - k * log(x + options.eps));
   const auto stirling = where(k <= 1, 0, (k + 0.5) * log(k) - k + std::log(2 * std::numbers::pi) / 2);
   const auto all_terms = either(options.full, [&] { return staged(op, losses + stirling); }, [&] { return losses; });
   return reduce_loss(op, all_terms, options.reduction);
