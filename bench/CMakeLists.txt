@@ -3,10 +3,17 @@
 
 set(workloads inputs.cpp pointwise.cpp layouts.cpp reductions.cpp extrema.cpp criterions.cpp normalizations.cpp)
 
-tensorkit_add_program(bench main.cpp harness.cpp report.cpp cpu_device.cpp ${workloads})
+# Each file alone, since the size of a unit changes what the compiler inlines.
+set(unit_count ${TENSORKIT_UNITS})
+if(NOT unit_count)
+  list(LENGTH workloads unit_count)
+endif()
+
+tensorkit_make_units(units cpu cpp ${unit_count} ${workloads})
+tensorkit_add_program(bench ${units} main.cpp harness.cpp report.cpp cpu_device.cpp)
 if(tensorkit_has_cuda)
-  tensorkit_wrap_for_cuda(wrappers ${workloads})
-  target_sources(bench PRIVATE cuda_device.cu ${wrappers})
+  tensorkit_make_units(units cuda cu ${unit_count} ${workloads})
+  target_sources(bench PRIVATE ${units} cuda_device.cu)
 endif()
 
 tensorkit_add_workflow_step(run_bench BUILD bench RUN)

@@ -78,7 +78,7 @@ void cross_entropy_grad_bf16(Run& run) {
   }
 }
 
-const Registration registration{
+const Registration criterions_workloads{
     {"margin_f32", margin_f32},
     {"margin_backward_f32", margin_backward_f32},
     {"margin_grad_f32", margin_grad_f32},

@@ -112,7 +112,7 @@ void nearest_centroid_f32(Run& run) {
   }
 }
 
-const Registration registration{
+const Registration extrema_workloads{
     {"max_all_f16", max_all_f16},
     {"min_index_rows_f32", min_index_rows<float, 262144 / cut, 1000>},
     {"min_index_rows_of_17_f16", min_index_rows<tk::half, n / 16, 17>},

@@ -62,7 +62,7 @@ void cross_f32(Run& run) {
   }
 }
 
-const Registration registration{
+const Registration layouts_workloads{
     {"add_transposed_f32", add_transposed_f32},
     {"stencil_f32", stencil_f32},
     {"image_nhwc_u8_to_nchw_f16", image_nhwc_u8_to_nchw_f16},

@@ -82,7 +82,7 @@ void row_minmax_scale_f32(Run& run) {
   }
 }
 
-const Registration registration{
+const Registration normalizations_workloads{
     {"softmax_4096_bf16", softmax<tk::bfloat16, 65536 / cut, 4096>},
     {"softmax_spelled_out_4096_bf16", softmax_spelled_out_4096_bf16},
     {"softmax_131072_f32", softmax<float, 2048 / cut, 131072>},

@@ -105,7 +105,7 @@ void adam_f32(Run& run) {
   }
 }
 
-const Registration registration{
+const Registration pointwise_workloads{
     {"cadd_f32", cadd_f32},
     {"add_i8", add_i8},
     {"sigmoid_f16", sigmoid_f16},

@@ -81,7 +81,7 @@ void var_mean_channels_f16(Run& run) {
   }
 }
 
-const Registration registration{
+const Registration reductions_workloads{
     {"sum_all_f32", sum_all_f32},
     {"sum_rows_bf16", sum_rows<tk::bfloat16, 131072 / cut, 4096>},
     {"sum_columns_f32", sum_columns<65536 / cut, 4096>},

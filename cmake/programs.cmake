@@ -11,18 +11,27 @@ function(tensorkit_add_program name)
     "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-Xcompiler=-Wall$<COMMA>-Wextra>")
 endfunction()
 
-# Sets `result` to .cu files that each include one of the given .cpp files. A source file has one language in a
-# directory, so this is how one file is compiled by both the C++ compiler and nvcc.
-function(tensorkit_wrap_for_cuda result)
-  set(wrappers)
+# Sets `result` to at most `count` generated sources, named NAME_N.EXTENSION, that between them include the given ones.
+# Much of the time to compile a source goes on the same library code, which sources in one unit share; so their
+# file-local names must differ. With the extension cu, this is also how nvcc gets a file that the C++ compiler has too.
+function(tensorkit_make_units result name extension count)
+  set(units)
+  set(position 0)
   foreach(source IN LISTS ARGN)
     cmake_path(ABSOLUTE_PATH source)
-    cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE name)
-    set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/for_cuda/${name}.cu)
-    file(CONFIGURE OUTPUT ${wrapper} CONTENT "#include \"@source@\"\n" @ONLY)
-    list(APPEND wrappers ${wrapper})
+    math(EXPR index "${position} % ${count}")
+    math(EXPR position "${position} + 1")
+    string(APPEND content_${index} "#include \"${source}\"\n")
+    list(APPEND units ${index})
   endforeach()
-  set(${result} ${wrappers} PARENT_SCOPE)
+  list(REMOVE_DUPLICATES units)
+  set(paths)
+  foreach(index IN LISTS units)
+    set(path ${CMAKE_CURRENT_BINARY_DIR}/units/${name}_${index}.${extension})
+    file(CONFIGURE OUTPUT ${path} CONTENT "@content_${index}@" @ONLY)
+    list(APPEND paths ${path})
+  endforeach()
+  set(${result} ${paths} PARENT_SCOPE)
 endfunction()
 
 # Sets `result` to the number of compilers to run at once: one for each core, as far as memory allows.

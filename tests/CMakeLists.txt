@@ -8,6 +8,12 @@ file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*_test.cu)
 file(GLOB shared_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(FILTER shared_sources EXCLUDE REGEX "^(host|cuda|support)/")
 
+# One unit for each core. A large TENSORKIT_UNITS compiles each file alone, which is quicker while editing one.
+set(unit_count ${TENSORKIT_UNITS})
+if(NOT unit_count)
+  tensorkit_count_jobs(unit_count)
+endif()
+
 add_library(test_support STATIC support/values.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_support PRIVATE TENSORKIT_RECORDED_DIR="${CMAKE_CURRENT_SOURCE_DIR}/recorded")
@@ -16,16 +22,18 @@ target_link_libraries(test_support PUBLIC tensorkit::tensorkit Catch2::Catch2)
 function(tensorkit_add_test_program name)
   tensorkit_add_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_support)
-  # Not the library's own headers: precompiled, they would count as system headers and lose their warnings.
-  target_precompile_headers(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<catch2/catch_test_macros.hpp$<ANGLE-R>>")
+  # GCC takes an included source for a header, in which a class must not hold a type of an anonymous namespace.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
 
-tensorkit_add_test_program(tests_host ${host_sources})
+tensorkit_make_units(units host cpp ${unit_count} ${host_sources})
+tensorkit_add_test_program(tests_host ${units})
 target_link_libraries(tests_host PRIVATE Catch2::Catch2WithMain tensorkit_fmt)
 add_test(NAME host COMMAND tests_host)
 
 if(shared_sources)
-  tensorkit_add_test_program(tests_cpu ${shared_sources})
+  tensorkit_make_units(units cpu cpp ${unit_count} ${shared_sources})
+  tensorkit_add_test_program(tests_cpu ${units})
   target_link_libraries(tests_cpu PRIVATE Catch2::Catch2WithMain)
   foreach(isa baseline avx2 avx512)
     add_test(NAME cpu.${isa} COMMAND tests_cpu)
@@ -34,8 +42,8 @@ if(shared_sources)
 endif()
 
 if(tensorkit_has_cuda)
-  tensorkit_wrap_for_cuda(wrappers ${shared_sources})
-  tensorkit_add_test_program(tests_cuda support/cuda_main.cu ${cuda_sources} ${wrappers})
+  tensorkit_make_units(units cuda cu ${unit_count} ${shared_sources})
+  tensorkit_add_test_program(tests_cuda ${units} ${cuda_sources} support/cuda_main.cu)
   # Device code is optimised regardless, and this halves the time to compile.
   target_compile_options(tests_cuda PRIVATE -Xcompiler=-O0)
   add_test(NAME cuda COMMAND tests_cuda)

@@ -13,11 +13,13 @@
 #include <tensorkit/format.hpp>
 #include <tensorkit/tensorkit.hpp>
 
+#include "support/values.hpp"
+
 namespace tk = tensorkit;
 
 namespace {
 
-constexpr double inf = std::numeric_limits<double>::infinity();
+using testing::inf;
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 template <class T>

@@ -11,12 +11,13 @@
 namespace pointwise {
 namespace {
 
-using X = Tensor<double>;
+using Doubles = Tensor<double>;
 
 /// `run(label, out, cotangent, a, b, c)` assigns a row's result to `out`, and gives the gradients of a, b and c.
-using Run = std::function<Operands(const Label&, const X&, const X&, const X&, const X&, const X&)>;
+using Run = std::function<Operands(const Label&, const Doubles&, const Doubles&, const Doubles&, const Doubles&,
+                                   const Doubles&)>;
 
-X tensor_of(const Values& values) { return testing::make<double>(values); }
+Doubles tensor_of(const Values& values) { return testing::make<double>(values); }
 
 /// Compares with central differences wherever the operands are moderate and the slopes on both sides agree.
 void check_differences(const std::function<Values(const Operands&)>& f, std::size_t operand, const Values& gradient,
@@ -48,11 +49,11 @@ void check_differences(const std::function<Values(const Operands&)>& f, std::siz
 void check_value_and_gradients(const Label& label, const Run& run) {
   const Operands at = operands_of<double>();
   const Values& cotangent = testing::recorded("pointwise_gradient", "cotangent").values;
-  const X seed = tensor_of(cotangent);
-  check_row<double, double>(
-      label, [&](const Label& row, const X& out, const X& a, const X& b, const X& c) { run(row, out, seed, a, b, c); });
+  const Doubles seed = tensor_of(cotangent);
+  check_row<double, double>(label, [&](const Label& row, const Doubles& out, const Doubles& a, const Doubles& b,
+                                       const Doubles& c) { run(row, out, seed, a, b, c); });
 
-  const X out = tensor_of(Values(cotangent.size()));
+  const Doubles out = tensor_of(Values(cotangent.size()));
   const auto f = [&](const Operands& operands) {
     run(label, out, seed, tensor_of(operands[0]), tensor_of(operands[1]), tensor_of(operands[2]));
     return testing::values_of(out);
@@ -68,11 +69,12 @@ void check_value_and_gradients(const Label& label, const Run& run) {
 }
 
 template <class... Groups>
-void check_batch([[maybe_unused]] const Batch<Groups...>& batch) {
+void check_batch_gradients([[maybe_unused]] const Batch<Groups...>& batch) {
   if constexpr (sizeof...(Groups) > 0) {
-    const Run run = [&](const Label& label, const X& out, const X& cotangent, const X& a, const X& b, const X& c) {
+    const Run run = [&](const Label& label, const Doubles& out, const Doubles& cotangent, const Doubles& a,
+                        const Doubles& b, const Doubles& c) {
       const auto f = [&](const auto& u, const auto& v, const auto& w) { return batch(label, u, v, w); };
-      const X gradients = tk::empty<double>({3, a.numel()}, testing::backend);
+      const Doubles gradients = tk::empty<double>({3, a.numel()}, testing::backend);
       tk::assign(tk::tie(out, gradients[0], gradients[1], gradients[2]), f(a, b, c), tk::vjp(f, cotangent, a, b, c));
       return Operands{testing::values_of(gradients[0]), testing::values_of(gradients[1]),
                       testing::values_of(gradients[2])};
@@ -84,7 +86,7 @@ void check_batch([[maybe_unused]] const Batch<Groups...>& batch) {
 struct CheckGradients {
   template <class... Groups>
   void operator()(const Groups&... groups) const {
-    check_batch(batch_of<double, double>(groups...));
+    check_batch_gradients(batch_of<double, double>(groups...));
   }
 };
 

@@ -22,12 +22,6 @@ using std::int64_t;
 using testing::nan;
 using tk::Shape;
 
-template <class T>
-Tensor<T> any();
-
-template <class T, class E>
-constexpr bool holds = std::is_same_v<typename E::value_type, T>;
-
 static_assert(holds<int64_t, decltype(tk::sum(any<bool>()))> && holds<int64_t, decltype(tk::prod(any<short>()))>);
 static_assert(holds<float, decltype(tk::mean(any<int>()))> && holds<float, decltype(tk::var(any<int>()))>);
 static_assert(holds<tk::half, decltype(tk::sum(any<tk::half>()))> && holds<short, decltype(tk::amax(any<short>()))>);

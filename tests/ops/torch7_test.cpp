@@ -20,8 +20,6 @@ using testing::make;
 using testing::Tensor;
 using testing::Values;
 
-constexpr double no_number = testing::nan;
-
 /// Evaluates expressions together, and checks that each has elements of T.
 template <class T, class... Es>
 auto eval_as(const Es&... es) {
@@ -51,7 +49,7 @@ TEST_CASE("torch7: on floats the unary functions are the library's") {
 }
 
 TEST_CASE("torch7: round takes ties away from zero") {
-  const Values pattern{-2.5, -0.5, 0.5, 1.5, 2.5, 0.49999997, -0.25, 8388609, testing::inf, no_number};
+  const Values pattern{-2.5, -0.5, 0.5, 1.5, 2.5, 0.49999997, -0.25, 8388609, testing::inf, testing::nan};
   Values values;
   Values expected;
   for (std::size_t i = 0; i < 67; ++i) {
@@ -64,28 +62,28 @@ TEST_CASE("torch7: round takes ties away from zero") {
 }
 
 TEST_CASE("torch7: pointwise functions of floats") {
-  const auto a = make({1, -2, 4, no_number});
+  const auto a = make({1, -2, 4, testing::nan});
   const auto b = make({2, 4, -1, 1});
   const auto t = make({10, 20, 30, 40});
   const auto [added, subtracted, product, quotient, power, of_scalar, inverse] =
       eval_as<float>(torch7::cadd(a, 0.5, b), torch7::csub(a, 2, b), torch7::cmul(a, b), torch7::cdiv(a, b),
                      torch7::cpow(a, b), torch7::tpow(2, a), torch7::cinv(a));
-  check_equal(added, {2, 0, 3.5, no_number});
-  check_equal(subtracted, {-3, -10, 6, no_number});
-  check_equal(product, {2, -8, -4, no_number});
-  check_equal(quotient, {0.5, -0.5, -4, no_number});
-  check_close(power, {1, 16, 0.25, no_number});
-  check_close(of_scalar, {2, 0.25, 16, no_number});
-  check_equal(inverse, {1, -0.5, 0.25, no_number});
+  check_equal(added, {2, 0, 3.5, testing::nan});
+  check_equal(subtracted, {-3, -10, 6, testing::nan});
+  check_equal(product, {2, -8, -4, testing::nan});
+  check_equal(quotient, {0.5, -0.5, -4, testing::nan});
+  check_close(power, {1, 16, 0.25, testing::nan});
+  check_close(of_scalar, {2, 0.25, 16, testing::nan});
+  check_equal(inverse, {1, -0.5, 0.25, testing::nan});
 
   const auto [greater, lesser, between, with_product, with_quotient] =
       eval_as<float>(torch7::cmax(a, b), torch7::cmin(a, b), torch7::lerp(a, b, 0.25), torch7::addcmul(t, 2, a, b),
                      torch7::addcdiv(t, 2, a, b));
-  check_equal(greater, {2, 4, 4, no_number});
-  check_equal(lesser, {1, -2, -1, no_number});
-  check_equal(between, {1.25, -0.5, 2.75, no_number});
-  check_equal(with_product, {14, 4, 22, no_number});
-  check_equal(with_quotient, {11, 19, 22, no_number});
+  check_equal(greater, {2, 4, 4, testing::nan});
+  check_equal(lesser, {1, -2, -1, testing::nan});
+  check_equal(between, {1.25, -0.5, 2.75, testing::nan});
+  check_equal(with_product, {14, 4, 22, testing::nan});
+  check_equal(with_quotient, {11, 19, 22, testing::nan});
 }
 
 TEST_CASE("torch7: scalars convert to the element type, and results keep it") {
@@ -175,9 +173,9 @@ TEST_CASE("torch7: reductions keep their dimension, or give a number") {
 
 TEST_CASE("torch7: HardTanh") {
   torch7::HardTanh<float, Backend> layer{-1, 2};
-  const auto input = make<float>({-3, -1, 0.5, 2, 7, no_number}, {2, 3});
+  const auto input = make<float>({-3, -1, 0.5, 2, 7, testing::nan}, {2, 3});
   const auto grad = make({1, 2, 3, 4, 5, 6});
-  const Values clamped{-1, -1, 0.5, 2, 2, no_number};
+  const Values clamped{-1, -1, 0.5, 2, 2, testing::nan};
   const Values passed{0, 0, 3, 0, 0, 6};
 
   check_equal(layer.updateOutput(input), clamped);
@@ -199,12 +197,12 @@ TEST_CASE("torch7: HardTanh") {
 
 TEST_CASE("torch7: Min") {
   torch7::Min<float, Backend> layer{1};
-  const auto input = make<float>({2, 1, 1, 4, no_number, -2}, {2, 3});
+  const auto input = make<float>({2, 1, 1, 4, testing::nan, -2}, {2, 3});
   const auto grad = make<float>({10, 20}, {2, 1});
   check_thrown([&] { layer.updateGradInput(input, grad); },
                "ValueError: Min: updateGradInput needs updateOutput to be called first");
 
-  check_equal(layer.updateOutput(input), {1, no_number});
+  check_equal(layer.updateOutput(input), {1, testing::nan});
   CHECK(layer.output.shape() == tk::Shape{2});
   check_equal(layer.updateGradInput(input, grad), {0, 10, 0, 0, 20, 0});
   CHECK_THROWS_AS(layer.updateGradInput(input.transpose(0, 1), grad), tk::ShapeError);

@@ -59,7 +59,9 @@ class Cases {
       strides[d] = -strides[d];
     }
     Values memory(static_cast<std::size_t>(span + 16), tk::Floating<T> ? testing::nan : -99);
-    for_each_offset(shape, strides, [&](std::size_t i, int64_t offset) { memory[static_cast<std::size_t>(first + offset)] = values[i]; });
+    for_each_offset(shape, strides, [&](std::size_t i, int64_t offset) {
+      memory[static_cast<std::size_t>(first + offset)] = values[i];
+    });
     last_memory = memory;
     const Tensor<T> whole = make<T>(memory);
     read_last_memory = [whole] { return values_of(whole); };
@@ -98,7 +100,8 @@ class Cases {
     int64_t stride = 1;
     for (int d = small.size() - 1; d >= 0; stride *= small[d--]) strides[d] = small[d] == 1 ? 0 : stride;
     std::vector<std::size_t> indices;
-    for_each_offset(shape, strides, [&](std::size_t, int64_t offset) { indices.push_back(static_cast<std::size_t>(offset)); });
+    for_each_offset(shape, strides,
+                    [&](std::size_t, int64_t offset) { indices.push_back(static_cast<std::size_t>(offset)); });
     return indices;
   }
 

@@ -26,6 +26,13 @@ inline constexpr Backend backend{};
 template <class T>
 using Tensor = tk::Tensor<T, Backend>;
 
+/// A tensor to name in decltype.
+template <class T>
+Tensor<T> any();
+
+template <class T, class E>
+inline constexpr bool holds = std::is_same_v<typename E::value_type, T>;
+
 /// The elements in row-major order.
 template <tk::Expression E>
 Values values_of(const E& e) {

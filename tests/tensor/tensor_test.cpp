@@ -21,12 +21,6 @@ using tk::Shape;
 /// 0, 1, 2, ... in row-major order.
 Tensor<float> counting(const Shape& shape) { return tk::arange<float>(shape.numel(), backend).view(shape); }
 
-template <class T>
-Tensor<T> any();
-
-template <class T, class E>
-constexpr bool holds = std::is_same_v<typename E::value_type, T>;
-
 static_assert(holds<float, decltype(any<int>() * 0.5)>);
 static_assert(holds<std::int16_t, decltype(any<std::uint8_t>() + any<std::int8_t>())>);
 static_assert(holds<float, decltype(any<tk::half>() + any<tk::bfloat16>())>);

@@ -62,7 +62,7 @@ struct Plain {
 };
 
 template <class... Ts>
-inline constexpr bool are_mentioned = ((sizeof(Plain<Ts>) > 0) && ...);
+inline constexpr bool are_mentioned = ((sizeof(Plain<Ts>) > 0) && ...);  // NOLINT(bugprone-sizeof-expression)
 
 static_assert(are_mentioned<bool, signed char, short, int, long, long long, unsigned char, unsigned short, unsigned,
                             unsigned long, unsigned long long, half, bfloat16, float, double>);

@@ -307,7 +307,7 @@ class TileRunner {
   Tile tile_;
   IndexFault fault_;
   union {  // left uninitialised
-    Box boxes_[max_operands];
+    Box boxes_[max_operands];  // NOLINT(readability-identifier-naming): private, through the union
   };
 };
 
