@@ -48,7 +48,7 @@ namespace detail {
 
 template <class T, class U, class B>
 auto converted_slot(const char* op, const AnyTensor& tensor, const B& backend) {
-  const auto leaf = bind_slot<LazyOf<Slot<U>, B>>(Internals::bound(tensor).binding, tensor.shape(), backend);
+  auto leaf = bind_slot<LazyOf<Slot<U>, B>>(Internals::bound(tensor).binding, tensor.shape(), backend);
   if constexpr (std::is_same_v<U, T>) {
     return leaf;
   } else {

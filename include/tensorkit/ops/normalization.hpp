@@ -165,10 +165,10 @@ auto batch_norm(const E& x, const M& running_mean, const V& running_var, const W
     const auto running = [&](const char* name, const auto& statistic) {
       return map_stage<true>(op, typed_as<T>(op, parameter(op, name, statistic, channels, seen_as)), seen_as);
     };
-    const auto given_mean = running("running_mean", running_mean);
-    const auto given_var = running("running_var", running_var);
-    const auto result = normalized(either(training, own_mean, [&] { return given_mean; }),
-                                   either(training, own_var, [&] { return given_var; }));
+    auto given_mean = running("running_mean", running_mean);
+    auto given_var = running("running_var", running_var);
+    auto result = normalized(either(training, own_mean, [&] { return given_mean; }),
+                             either(training, own_var, [&] { return given_var; }));
     if constexpr (is_writable<M> && is_writable<V>) {
       const Over whole{batch.dims, false};
       if (training) {
