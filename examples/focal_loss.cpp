@@ -1,5 +1,6 @@
 // A loss that the library does not have, written as a formula: value_and_grad gives it and its gradient in one pass.
-// Both are checked against a plain loop, and then timed against a copy.
+// The same with its costly part as one op is faster still. Each is checked against a plain loop, and timed against a
+// copy.
 //
 //   focal_loss [--device cpu|cuda]
 
@@ -17,9 +18,39 @@
 
 #include "support.hpp"
 
-namespace {
-
 constexpr double alpha = 0.25;
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+/// (1 - p)^2 log(p) for p = sigmoid(z), as one op. A formula computes each mention of `z` anew, and this does not.
+struct FocalTerm : tk::FloatingOp {
+  template <class V>
+  __attribute__((host, device)) static V log_p(V z, V odds) {
+    return tk::math::minimum(z, V(0)) - tk::math::log1p_of_fraction(odds);
+  }
+
+  template <class V>
+  __attribute__((host, device)) static V miss(V z, V odds) {
+    return tk::math::select(z < V(0), V(1), odds) * tk::math::rough_reciprocal(V(1) + odds);
+  }
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V z) const {
+    const V odds = tk::math::exp(-tk::math::abs(z));
+    return tk::math::multiply(miss(z, odds) * miss(z, odds), log_p(z, odds));
+  }
+
+  template <class V>
+  __attribute__((host, device)) V backward(V grad, V y, V z) const {
+    const V q = miss(z, tk::math::exp(-tk::math::abs(z)));
+    return grad * (q * q * q - V(2) * (V(1) - q) * y);
+  }
+};
+
+#pragma GCC diagnostic pop
+
+namespace {
 
 /// The mean of -a (1 - p)^2 log(p), where p is the probability that the logit gives to the target, -1 or 1, and a is
 /// alpha for the positives and 1 - alpha for the rest (Lin et al., ICCV 2017).
@@ -29,9 +60,14 @@ auto focal_loss(const Logits& logits, const Targets& targets) {
   return tk::mean(tk::where(targets > 0, -alpha, alpha - 1) * tk::square(1 - tk::sigmoid(z)) * tk::logsigmoid(z));
 }
 
-template <class Tensor>
-auto loss_and_gradient(const Tensor& logits, const Tensor& targets) {
-  return tk::value_and_grad([&](const auto& x) { return focal_loss(x, targets); }, logits);
+template <tk::Expression Logits, tk::Expression Targets>
+auto focal_loss_by_op(const Logits& logits, const Targets& targets) {
+  return tk::mean(tk::where(targets > 0, -alpha, alpha - 1) * tk::map(FocalTerm{}, logits * targets));
+}
+
+template <class Loss, class Tensor>
+auto loss_and_gradient(const Loss& loss, const Tensor& logits, const Tensor& targets) {
+  return tk::value_and_grad([&](const auto& x) { return loss(x, targets); }, logits);
 }
 
 void check_against_loop(const std::vector<float>& logits, const std::vector<float>& targets, double loss,
@@ -75,23 +111,23 @@ void plain_copy(const tk::Tensor<float, tk::Cuda>& to, const tk::Tensor<float, t
 }
 #endif
 
-template <class Backend>
-void run(const Backend& backend) {
+template <class Backend, class Loss>
+void run(const Backend& backend, const char* form, const Loss& focal) {
   constexpr int log_count = std::is_same_v<Backend, tk::Cpu> ? 22 : 28;
   constexpr std::int64_t count = std::int64_t{1} << log_count, checked = 1 << 20;
   const tk::Tensor logits = 3 * tk::randn<float>({count}, {.seed = 1}, backend);
   const tk::Tensor targets = tk::where(tk::rand<float>({count}, {.seed = 2}, backend) < 0.1, 1.0, -1.0);
 
   const auto some_logits = logits.narrow(0, 0, checked), some_targets = targets.narrow(0, 0, checked);
-  const auto [loss, gradient] = loss_and_gradient(some_logits, some_targets);
+  const auto [loss, gradient] = loss_and_gradient(focal, some_logits, some_targets);
   check_against_loop(some_logits.to_vector(), some_targets.to_vector(), loss.item(), gradient.to_vector());
 
   // The loss reads two tensors and writes one, where a copy reads one and writes one.
   const double gigabytes = 1e-9 * count * sizeof(float);
   const auto scratch = tk::empty<float>({count}, backend);
   const double copying = 2 * gigabytes / time_of(backend, [&] { plain_copy(scratch, logits); });
-  const double seconds = time_of(backend, [&] { loss_and_gradient(logits, targets); });
-  std::printf("2^%d logits on %s: %.3f ms, %.0f GB/s, %.0f%% of a copy's bandwidth\n", log_count,
+  const double seconds = time_of(backend, [&] { loss_and_gradient(focal, logits, targets); });
+  std::printf("as %s, 2^%d logits on %s: %.3f ms, %.0f GB/s, %.0f%% of a copy's bandwidth\n", form, log_count,
               examples::name_of(backend).c_str(), 1e3 * seconds, 3 * gigabytes / seconds,
               100 * 3 * gigabytes / seconds / copying);
 }
@@ -101,7 +137,8 @@ void run(const Backend& backend) {
 int main(int argc, char** argv) {
   const auto body = [](const auto& backend, const examples::Arguments& arguments) {
     if (!arguments.empty()) throw examples::UsageError("there are no arguments");
-    run(backend);
+    run(backend, "a formula", [](const auto& x, const auto& y) { return focal_loss(x, y); });
+    run(backend, "an op", [](const auto& x, const auto& y) { return focal_loss_by_op(x, y); });
   };
   return examples::run(argc, argv, "focal_loss", body);
 }

@@ -87,6 +87,8 @@ TEST_CASE("factories refuse bad arguments", "[tensor]") {
   check_thrown([] { make<float>({1, 2, 3}, {2, 2}); }, "ShapeError: from_vector: 3 values do not fill shape [2, 2]");
   check_thrown([] { tk::arange<float>(0, 5, 0, backend); }, "ValueError: arange: steps of 0 do not lead from 0 to 5");
   check_thrown([] { tk::arange<float>(5, 0, backend); }, "ValueError: arange: steps of 1 do not lead from 5 to 0");
+  check_thrown([] { tk::arange<std::int8_t>(0, 300, 1, backend); },
+               "ValueError: arange: 299.000000 does not fit in int8");
   check_thrown([] { tk::linspace<float>(0, 1, -1, backend); },
                "ValueError: linspace: the number of steps is negative: -1");
 }

@@ -62,7 +62,9 @@ struct Outline {
   int widest = 1;               // bytes, over all values
   int narrowest = 8;            // bytes, over the slots in memory
   bool checks_indices = false;
-  bool has_effects = false;  // each element must be evaluated exactly once
+  bool fetches = false;        // reads memory at computed addresses
+  bool one_at_a_time = false;  // gains nothing from lanes
+  bool has_effects = false;    // each element must be evaluated exactly once
 
   constexpr Outline operator+(const Outline& next) const {
     return {.slots = slots + next.slots,
@@ -73,6 +75,8 @@ struct Outline {
             .widest = widest > next.widest ? widest : next.widest,
             .narrowest = narrowest < next.narrowest ? narrowest : next.narrowest,
             .checks_indices = checks_indices || next.checks_indices,
+            .fetches = fetches || next.fetches,
+            .one_at_a_time = one_at_a_time || next.one_at_a_time,
             .has_effects = has_effects || next.has_effects};
   }
 };
@@ -151,9 +155,11 @@ struct Apply {
   template <class U>
   using As = Apply<U, Op, Nodes...>;
   using Children = typename Place<Placement<>, 0, words_of<Op>, Nodes...>::type;
-  static constexpr Outline outline =
-      (Outline{.words = words_of<Op>, .widest = sizeof(Compute<T>), .has_effects = requires { Op::has_effects; }} +
-       ... + Nodes::outline);
+  static constexpr Outline outline = (Outline{.words = words_of<Op>,
+                                              .widest = sizeof(Compute<T>),
+                                              .one_at_a_time = requires { Op::one_at_a_time; },
+                                              .has_effects = requires { Op::has_effects; }} +
+                                      ... + Nodes::outline);
 
   template <int S, int W, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {

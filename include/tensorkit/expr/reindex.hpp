@@ -143,7 +143,8 @@ struct Reindex {
                                              .positions = (1U << source_slots) - 1,
                                              .log_sizes = (1ULL << (2 * source_slots)) - 1,
                                              .widest = 8,
-                                             .checks_indices = Source::outline.checks_indices} +
+                                             .checks_indices = Source::outline.checks_indices,
+                                             .fetches = true} +
                                      Index::outline;
 
   template <int S, int W, class Context>

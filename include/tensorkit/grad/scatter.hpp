@@ -22,6 +22,7 @@ __attribute__((host, device)) T& element_at(std::int64_t address) {
 /// Puts `item` at the front of the list of element `offset`, and gives the item that now follows it. Any negative
 /// number ends a list.
 struct Link {
+  static constexpr bool one_at_a_time = true;
   static constexpr bool has_effects = true;
 
   __attribute__((host, device)) std::int64_t operator()(std::int64_t offset, std::int64_t item,
@@ -37,6 +38,8 @@ struct Link {
 
 template <class V>
 struct SumList {
+  static constexpr bool one_at_a_time = true;
+
   __attribute__((host, device)) V operator()(std::int64_t head, std::int64_t links, std::int64_t values) const {
     const std::int64_t first = element_at<std::int64_t>(head);
     std::int64_t count = 0;

@@ -7,9 +7,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "tensorkit/math/basic.hpp"
-#include "tensorkit/math/coefficients.hpp"
-#include "tensorkit/math/traits.hpp"
+#include <tensorkit/math/basic.hpp>
+#include <tensorkit/math/coefficients.hpp>
+#include <tensorkit/math/traits.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

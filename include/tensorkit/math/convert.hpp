@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tensorkit/backend/cpu/simd/pack.hpp"
-#include "tensorkit/math/scalar.hpp"
-#include "tensorkit/math/traits.hpp"
+#include <tensorkit/backend/cpu/simd/pack.hpp>
+#include <tensorkit/math/scalar.hpp>
+#include <tensorkit/math/traits.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

@@ -2,9 +2,9 @@
 
 // Exponentials of packs: exp(x) = 2^n exp(r), with n whole and |r| at most log(2) / 2.
 
-#include "tensorkit/math/approximation.hpp"
-#include "tensorkit/math/basic.hpp"
-#include "tensorkit/math/traits.hpp"
+#include <tensorkit/math/approximation.hpp>
+#include <tensorkit/math/basic.hpp>
+#include <tensorkit/math/traits.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

@@ -2,9 +2,9 @@
 
 // asin, acos, atan and atan2 of packs.
 
-#include "tensorkit/math/approximation.hpp"
-#include "tensorkit/math/basic.hpp"
-#include "tensorkit/math/traits.hpp"
+#include <tensorkit/math/approximation.hpp>
+#include <tensorkit/math/basic.hpp>
+#include <tensorkit/math/traits.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

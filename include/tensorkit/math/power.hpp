@@ -2,11 +2,11 @@
 
 // pow and hypot of packs.
 
-#include "tensorkit/math/approximation.hpp"
-#include "tensorkit/math/basic.hpp"
-#include "tensorkit/math/exponential.hpp"
-#include "tensorkit/math/logarithm.hpp"
-#include "tensorkit/math/traits.hpp"
+#include <tensorkit/math/approximation.hpp>
+#include <tensorkit/math/basic.hpp>
+#include <tensorkit/math/exponential.hpp>
+#include <tensorkit/math/logarithm.hpp>
+#include <tensorkit/math/traits.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

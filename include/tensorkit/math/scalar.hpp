@@ -7,7 +7,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "tensorkit/math/traits.hpp"
+#include <tensorkit/math/traits.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -128,7 +128,7 @@ __attribute__((host, device)) T abs(T x) {
 template <Number T>
 __attribute__((host, device)) bool isnan([[maybe_unused]] T x) {
   if constexpr (Real<T>) {
-    return std::isnan(x);
+    return x != x;  // NOLINT(misc-redundant-expression): std::isnan goes through an int on the device
   } else {
     return false;
   }

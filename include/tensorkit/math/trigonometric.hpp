@@ -2,10 +2,10 @@
 
 // sin, cos and tan of packs: |x| = n pi / 2 + r, with n whole and |r| at most pi / 4.
 
-#include "tensorkit/math/approximation.hpp"
-#include "tensorkit/math/basic.hpp"
-#include "tensorkit/math/scalar.hpp"
-#include "tensorkit/math/traits.hpp"
+#include <tensorkit/math/approximation.hpp>
+#include <tensorkit/math/basic.hpp>
+#include <tensorkit/math/scalar.hpp>
+#include <tensorkit/math/traits.hpp>
 
 namespace tensorkit::math::detail {
 

@@ -52,7 +52,7 @@ struct Hardtanh : Clamp {
   }
 };
 
-/// A bound of hardtanh in the type that T computes in. An integer type takes the nearest value that it holds.
+/// A bound of hardtanh in the type that T computes in. For an integer type it is truncated, and saturates.
 template <class T, Scalar S>
 Compute<T> hardtanh_bound(S bound) {
   if constexpr (kind_of<S> == Kind::floating) {

@@ -66,7 +66,8 @@ struct RowTargets {
 };
 
 template <class X, class Target, class W>
-auto row_targets(const char* op, IndexUse use, const X& x, const Target& target, const W& weights, std::int64_t ignored) {
+auto row_targets(const char* op, IndexUse use, const X& x, const Target& target, const W& weights,
+                 std::int64_t ignored) {
   const int dim = class_dim(op, x.shape());
   if (target.shape() != reduced_shape(x.shape(), 1U << dim, false)) {
     fail<ShapeError>(op, "a target of shape ", target.shape(), " does not fit an input of shape ", x.shape());
@@ -75,7 +76,9 @@ auto row_targets(const char* op, IndexUse use, const X& x, const Target& target,
   const auto given = lazy(op, target).unsqueeze(dim);
   const auto counts = given != ignored;
   const auto index = where(counts, checked(op, where(counts, given, 0), x.size(dim), use), -1);
-  const auto at_class = [&](const auto& e) { return keep(where(counts, reindexed(op, e, dim, typed_as<std::int64_t>(op, given)), 0)); };
+  const auto at_class = [&](const auto& e) {
+    return keep(where(counts, reindexed(op, e, dim, typed_as<std::int64_t>(op, given)), 0));
+  };
   return RowTargets{keep(index), at_class(weights), at_class(x)};
 }
 
@@ -87,17 +90,21 @@ auto reduce_rows(const char* op, const X& input, const Losses& losses, const Wei
   loss_divisor(op, losses.shape(), reduction);
   const int dim = class_dim(op, input.shape());
   const Over all{first_members(input.dim()), false};
-  const auto divisor = either(reduction == Reduction::mean, [&] { return sum_over(op, weight, all); },
-                              [&] { return constant_stage<Compute<T>>(op, 1, input.backend()); });
+  const auto divisor = either(
+      reduction == Reduction::mean, [&] { return sum_over(op, weight, all); },
+      [&] { return constant_stage<Compute<T>>(op, 1, input.backend()); });
   const bool keep_rows = reduction == Reduction::none;
   const Shape shape = keep_rows ? reduced_shape(input.shape(), 1U << dim, false) : Shape{};
-  const auto value = either(keep_rows, [&] { return map_stage<true>(op, typed_as<T>(op, losses), shape); },
-                            [&] { return map_stage<true>(op, typed_as<T>(op, sum_over(op, losses, all) / divisor), shape); });
-  return with_pullback(value, input, [=](const auto& grad) { return rule((keep_rows ? grad.unsqueeze(dim) : grad) / divisor); });
+  const auto value = either(
+      keep_rows, [&] { return map_stage<true>(op, typed_as<T>(op, losses), shape); },
+      [&] { return map_stage<true>(op, typed_as<T>(op, sum_over(op, losses, all) / divisor), shape); });
+  return with_pullback(value, input,
+                       [=](const auto& grad) { return rule((keep_rows ? grad.unsqueeze(dim) : grad) / divisor); });
 }
 
 template <class X, class Target>
-auto cross_entropy_of_classes(const char* op, const X& input, const Target& target, const CrossEntropyOptions& options) {
+auto cross_entropy_of_classes(const char* op, const X& input, const Target& target,
+                              const CrossEntropyOptions& options) {
   using V = Compute<typename X::value_type>;
   const auto x = detached(input);
   const int dim = class_dim(op, x.shape());
@@ -110,27 +117,35 @@ auto cross_entropy_of_classes(const char* op, const X& input, const Target& targ
   const double own = 1 - options.label_smoothing;
   const double spread = options.label_smoothing / static_cast<double>(greater(x.size(dim), 1));
   const auto if_smoothed = [&](const auto& e) {
-    return either(options.label_smoothing > 0, [&] { return sum_over(op, e, row); },
-                  [&] { return constant_stage<V>(op, 0, x.backend()); });
+    return either(
+        options.label_smoothing > 0, [&] { return sum_over(op, e, row); },
+        [&] { return constant_stage<V>(op, 0, x.backend()); });
   };
   // The weight of the whole smoothed target, which multiplies the logarithm of the total.
   const auto mass = own * rows.weight + spread * if_smoothed(weights);
-  const auto losses = own * rows.weight * (greatest - rows.picked) + spread * if_smoothed(weights * (greatest - x)) + mass * log(total);
+  const auto losses =
+      own * rows.weight * (greatest - rows.picked) + spread * if_smoothed(weights * (greatest - x)) + mass * log(total);
   const auto counts = rows.index >= 0;
 
   return reduce_rows(op, input, where(counts, losses, 0), rows.weight, options.reduction, [=](const auto& grad) {
     const auto for_row = [&](const auto& e) { return map_stage<true>(op, where(counts, grad * e, 0), total.shape()); };
-    return for_row(mass / total) * exp(x - greatest) - for_row(spread) * weights -
-           at_indices(for_row(own * rows.weight), rows.index, x.shape(), dim);
+    const auto plain =
+        at_indices(for_row(-own * rows.weight), rows.index, x.shape(), dim, for_row(mass / total) * exp(x - greatest));
+    const auto stage = [&](const auto& e) {
+      return map_stage<false>(op, typed_as<typename X::value_type>(op, e), x.shape());
+    };
+    return either(spread > 0, [&] { return stage(plain - for_row(spread) * weights); }, [&] { return stage(plain); });
   });
 }
 
 template <class X, class Target>
-auto cross_entropy_of_probabilities(const char* op, const X& input, const Target& target, const CrossEntropyOptions& options) {
+auto cross_entropy_of_probabilities(const char* op, const X& input, const Target& target,
+                                    const CrossEntropyOptions& options) {
   require_same_shape(op, input, target);
   if (options.ignore_index >= 0) fail<ValueError>(op, "ignore_index does not apply to class probabilities");
   const int dim = class_dim(op, input.shape());
-  const auto smoothed = target * (1 - options.label_smoothing) + options.label_smoothing / static_cast<double>(input.size(dim));
+  const auto smoothed =
+      target * (1 - options.label_smoothing) + options.label_smoothing / static_cast<double>(input.size(dim));
   const auto terms = log_softmax(input, dim) * (smoothed * class_weights(op, input, options.weight));
   return reduce_loss(op, typed_as<Common<X, Target>>(op, -sum_over(op, terms, {1U << dim, false})), options.reduction);
 }
@@ -143,12 +158,13 @@ auto nll_loss(const X& input, const Target& target, const NllLossOptions& option
   static_assert(Floating<typename X::value_type>, "the input of nll_loss must be floating");
   constexpr const char* op = "nll_loss";
   const auto x = detail::detached(input);
-  const auto rows = detail::row_targets(op, detail::IndexUse::nll_loss, x, target, detail::class_weights(op, x, options.weight),
-                                        options.ignore_index);
+  const auto rows = detail::row_targets(op, detail::IndexUse::nll_loss, x, target,
+                                        detail::class_weights(op, x, options.weight), options.ignore_index);
   const auto rule = [rows, shape = x.shape()](const auto& grad) {
     return detail::at_indices(-grad * rows.weight, rows.index, shape, detail::class_dim(op, shape));
   };
-  return detail::reduce_rows(op, detail::lazy(op, input), 0 - rows.weight * rows.picked, rows.weight, options.reduction, rule);
+  return detail::reduce_rows(op, detail::lazy(op, input), 0 - rows.weight * rows.picked, rows.weight, options.reduction,
+                             rule);
 }
 
 /// nll_loss of log_softmax. An integer target holds class indices, and a floating one a probability for each class.

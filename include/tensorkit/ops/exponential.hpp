@@ -150,20 +150,6 @@ struct Reciprocal : FloatingOp {
   }
 };
 
-/// log(1 + x) for x in [0, 1]. That range needs no reduction: in float it is the series of 2 atanh(x / (2 + x)).
-template <class V>
-__attribute__((host, device)) V log1p_of_fraction(V x) {
-  if constexpr (std::is_same_v<math::Scalar<V>, float>) {
-    const V twice = x * math::rough_reciprocal(math::fma(x, V(0.5), V(1)));
-    const V square = twice * twice;
-    const auto term = [&](V higher, int power) { return math::fma(higher, square, V(1.0 / ((power + 1) << power))); };
-    const V series = term(term(term(term(term(V(1.0 / (13 << 12)), 10), 8), 6), 4), 2);
-    return math::fma(series * square, twice, twice);
-  } else {
-    return math::log1p(x);
-  }
-}
-
 struct Sigmoid : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {

@@ -17,6 +17,9 @@
 #include <tensorkit/ops/reducers.hpp>
 #include <tensorkit/ops/reduction.hpp>
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
 namespace tensorkit {
 namespace detail {
 
@@ -45,10 +48,37 @@ auto index_of_extreme(const char* op, const E& e, Over dims) {
   return reduce_stage<std::int64_t>(op, IndexOfExtreme<Compute<typename E::value_type>, Greatest>{}, detached(e), dims);
 }
 
-/// `grad` at `indices` along `dim` of `shape`, and 0 elsewhere. Both have that dimension with extent 1.
-template <class G, class I>
-auto at_indices(const G& grad, const I& indices, const Shape& shape, int dim) {
-  return where(index_along(shape, dim, indices.backend()) == indices, grad, 0);
+struct AddAtIndex : PointwiseOp {
+  static constexpr bool chooses = true;
+
+  template <class I, class V>
+  __attribute__((host, device)) V operator()(V base, I position, I index, V value) const {
+    return math::select(position == index, math::add(base, value), base);
+  }
+
+  template <class I, class V>
+  __attribute__((host, device)) Gradients<V, 4> backward(V grad, V /*y*/, V /*base*/, I position, I index,
+                                                         V /*value*/) const {
+    return {grad, V(0), V(0), math::only_where(position == index, grad)};
+  }
+
+  /// Nearly always, the low halves alone show that the index is elsewhere.
+  template <class V>
+  __attribute__((host, device)) static V without_branches(bool& holds, V base, std::int64_t position,
+                                                          std::int64_t index, V /*value*/) {
+    holds &= static_cast<std::uint32_t>(position) != static_cast<std::uint32_t>(index);
+    return base;
+  }
+};
+
+/// `base` with `grad` added at `indices` along `dim` of `shape`. Those two have that dimension with extent 1.
+template <class G, class I, class Base = bool>
+auto at_indices(const G& grad, const I& indices, const Shape& shape, int dim, const Base& base = false) {
+  constexpr const char* op = "at_indices";
+  using T = Common<G, Base>;
+  const auto backend = backend_of(indices, grad, base);
+  return apply<T>(op, AddAtIndex{}, computed_as<T>(op, base, backend), index_along(shape, dim, backend), indices,
+                  computed_as<T>(op, grad, backend));
 }
 
 /// The gradient goes to the index that is returned.
@@ -153,3 +183,5 @@ auto aminmax(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = det
 }
 
 }  // namespace tensorkit
+
+#pragma GCC diagnostic pop

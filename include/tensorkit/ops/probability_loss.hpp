@@ -66,7 +66,7 @@ struct LogisticLoss : FloatingOp {
   __attribute__((host, device)) V operator()(V x, V target, V pos_weight) const {
     const V yes = math::multiply(pos_weight, target);
     const V no = V(1) - target;
-    return math::fma(math::add(yes, no), log1p_of_fraction(math::exp(-math::abs(x))),
+    return math::fma(math::add(yes, no), math::log1p_of_fraction(math::exp(-math::abs(x))),
                      math::multiply(math::abs(x), math::select(x < V(0), yes, no)));
   }
 
@@ -77,7 +77,7 @@ struct LogisticLoss : FloatingOp {
     const V odds = math::exp(-math::abs(x));
     const V of_x = math::select(x < V(0), math::fma(no, odds, -yes), math::fma(-yes, odds, no)) *
                    math::rough_reciprocal(V(1) + odds);
-    const V of_yes = math::maximum(-x, V(0)) + log1p_of_fraction(odds);
+    const V of_yes = math::maximum(-x, V(0)) + math::log1p_of_fraction(odds);
     return {grad * of_x, grad * math::fma(pos_weight - V(1), of_yes, -x), grad * target * of_yes};
   }
 };

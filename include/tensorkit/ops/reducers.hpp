@@ -83,7 +83,9 @@ struct IndexOfExtreme {
   };
 
   __attribute__((host, device)) static math::Mask<V> beats(V x, V best) {
-    return !(Greatest ? x <= best : x >= best) && !math::isnan(best);
+    const math::Mask<V> is_better = !(Greatest ? x <= best : x >= best);
+    const math::Mask<V> can_lose = !math::isnan(best);
+    return is_better && can_lose;
   }
 
   /// If no element beats this value then all equal it, and 0 is the right index.
@@ -98,6 +100,11 @@ struct IndexOfExtreme {
   __attribute__((host, device)) State combine(const State& a, const State& b) const {
     const auto take = beats(b.value, a.value) || (!beats(a.value, b.value) && b.index < a.index);
     return {math::select(take, b.index, a.index), math::select(take, b.value, a.value)};
+  }
+
+  /// Lets a kernel count from the start of its tile, in 32 bits.
+  __attribute__((host, device)) State moved_by(const State& state, Index offset) const {
+    return {state.index + offset, state.value};
   }
 
   __attribute__((host, device)) Index finish(const State& state) const { return state.index; }

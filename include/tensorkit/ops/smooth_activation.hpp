@@ -96,7 +96,7 @@ struct Mish : FloatingOp {
 struct LogSigmoid : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return math::subtract(math::minimum(x, V(0)), log1p_of_fraction(math::exp(-math::abs(x))));
+    return math::subtract(math::minimum(x, V(0)), math::log1p_of_fraction(math::exp(-math::abs(x))));
   }
 
   template <class V>
@@ -111,7 +111,7 @@ struct Softplus : FloatingOp {
   __attribute__((host, device)) V operator()(V x, V beta, V limit) const {
     const V z = math::multiply(x, beta);
     return math::select(z > limit, x,
-                        math::add(math::maximum(z, V(0)), log1p_of_fraction(math::exp(-math::abs(z)))) / beta);
+                        math::add(math::maximum(z, V(0)), math::log1p_of_fraction(math::exp(-math::abs(z)))) / beta);
   }
 
   template <class V>

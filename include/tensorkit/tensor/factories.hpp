@@ -166,6 +166,10 @@ Tensor<T, B> arange(Start start, Stop stop, Step step, const B& backend = {}) {
   if (!(count < 0x1p62L && span / by >= 0 && std::isfinite(by))) {
     detail::fail<ValueError>("arange", "steps of ", +step, " do not lead from ", +start, " to ", +stop);
   }
+  if (count > 0) {
+    detail::stored_scalar<T>("arange", start);
+    if constexpr (Integer<T>) detail::stored_scalar<T>("arange", static_cast<long double>(start) + (count - 1) * by);
+  }
   using Wide = std::conditional_t<whole, std::int64_t, double>;
   return detail::tabulate<T, Wide>("arange", detail::Sequence{}, static_cast<std::int64_t>(count), backend, start,
                                    step);

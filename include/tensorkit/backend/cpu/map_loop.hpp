@@ -9,6 +9,7 @@
 
 #include <tensorkit/backend/cpu/simd/isa.hpp>
 #include <tensorkit/backend/cpu/simd/pack.hpp>
+#include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/scalar_lanes.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/expr/formula.hpp>
@@ -73,6 +74,7 @@ struct RunContext : L {
   auto read() const {
     using InMemory = std::conditional_t<Float16<Stored>, Stored, Compute<Stored>>;
     const auto* at = reinterpret_cast<const InMemory*>(slots[S].data) + (index & slots[S].mask);
+    prefetch_ahead(at);
     if constexpr (std::is_same_v<L, ScalarLanes>) {
       return static_cast<Compute<Stored>>(*at);
     } else {
@@ -88,7 +90,7 @@ struct RunContext : L {
 
 /// The width of a pack: a formula's widest values fill a register.
 constexpr int lanes_of(const Outline& outline, int register_bytes) {
-  return outline.has_effects ? 1 : register_bytes / outline.widest;
+  return outline.one_at_a_time ? 1 : register_bytes / outline.widest;
 }
 
 template <class F>
@@ -113,6 +115,7 @@ struct MapBody {
     const bool narrow = Float16<T> && run.narrow;
     for (std::int64_t i = first; i < last; i += N) {
       const auto value = F::template evaluate<0, 0>(RunContext<L>{{}, words, fault, slots, i});
+      prefetch_ahead(out + (i - first) * (narrow ? 2 : std::int64_t{sizeof(Compute<T>)}));
       if constexpr (N == 1) {
         reinterpret_cast<T*>(out)[i - first] = value;
       } else if (narrow) {

@@ -10,6 +10,7 @@
 
 #include <tensorkit/backend/cpu/simd/isa.hpp>
 #include <tensorkit/backend/cpu/simd/pack.hpp>
+#include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/expr/stage.hpp>
 
@@ -85,10 +86,7 @@ struct Folding {
     auto a = wide.identity(), b = a, c = a, d = a;  // NOLINT(readability-isolate-declaration)
     std::int64_t i = 0;
     for (; i + 4 * n <= fold.columns; i += 4 * n) {
-      // The hardware's prefetcher stops at each page.
-      for (int line = 0; line < 4 * n * int{sizeof(V)}; line += 64) {
-        __builtin_prefetch(reinterpret_cast<const char*>(values + i) + 2048 + line);
-      }
+      for (int ahead = 0; ahead < 4 * n; ahead += 64 / int{sizeof(V)}) prefetch_ahead(values + i + ahead);
       add(a, i);
       add(b, i + n);
       add(c, i + 2 * n);

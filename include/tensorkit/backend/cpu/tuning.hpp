@@ -34,4 +34,15 @@ inline constexpr std::int64_t min_parallel_elements = 32768;
 /// Allocations from this size on ask for huge pages, which spares most page faults.
 inline constexpr std::int64_t huge_page_bytes = std::int64_t{2} << 20;
 
+inline constexpr std::uintptr_t prefetch_bytes = 2048;
+
 }  // namespace tensorkit::detail::cpu_tuning
+
+namespace tensorkit::detail {
+
+/// The hardware's prefetcher stops at each page, and has to start again after each tile.
+inline void prefetch_ahead(const void* at) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + cpu_tuning::prefetch_bytes));
+}
+
+}  // namespace tensorkit::detail

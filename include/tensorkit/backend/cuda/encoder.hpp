@@ -88,6 +88,7 @@ class Encoder {
   void encode(const OperandLayout& placed, GpuOperand& operand) {
     operand.origin = placed.origin;
     operand.tile = placed.tile;
+    operand.phase_mask = placed.phase_mask;
     operand.transfer = placed.transfer;
     operand.size = placed.size;
     operand.irregular = placed.irregular;

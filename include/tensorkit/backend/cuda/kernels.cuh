@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 
 #include <cub/block/block_reduce.cuh>
 #include <cub/warp/warp_reduce.cuh>
@@ -16,16 +17,22 @@
 
 namespace tensorkit::detail {
 
-template <class Stage>
-__device__ __forceinline__ void run_step(const StepScope& scope, [[maybe_unused]] bool is_first) {
-  if constexpr (Stage::reduces) {
-    run_reduce<Stage>(scope, is_first);
+/// Runs a step whose type is number `First` of `Stages` or later, and before `Last`. A chain of tests would nest deeper
+/// than a warp has barriers to reconverge with.
+template <int First, int Last, class... Stages>
+__device__ __forceinline__ void run_step(const StepScope& scope, int type) {
+  using Stage = std::tuple_element_t<First, std::tuple<Stages...>>;
+  constexpr int middle = (First + Last) / 2;
+  if constexpr (middle > First) {
+    type < middle ? run_step<First, middle, Stages...>(scope, type) : run_step<middle, Last, Stages...>(scope, type);
+  } else if constexpr (Stage::reduces) {
+    run_reduce<Stage>(scope);
   } else {
     run_map<typename Stage::Formula>(scope);
   }
 }
 
-__device__ const __forceinline__ GpuProgram& fetch_program(const GpuLaunch& launch) {
+__device__ __forceinline__ auto fetch_program(const GpuLaunch& launch) -> const GpuProgram& {
   const int4* from = reinterpret_cast<const int4*>(launch.program);
   // Hiding that these are parameters makes them coalesced loads, rather than one constant load for each thread in turn.
   asm("" : "+l"(from));
@@ -46,6 +53,13 @@ __device__ __forceinline__ void start_loads(const GpuProgram& program, const Fra
     const TileMover mover(program, frame, o, thread);
     program.operand(o).transfer == Transfer::chunks ? mover.load_chunks() : mover.load_units();
   }
+}
+
+__device__ __forceinline__ void store_from_chip(const GpuProgram& program, const GpuStep& step, const Frame& frame) {
+  if (!step.stores || (step.streams && !frame.is_last)) return;
+  __syncthreads();
+  const int thread = thread_from(step.first_warp);
+  if (thread < program.operand(step.out).threads) TileMover(program, frame, step.out, thread).store_units();
 }
 
 /// Copies each distinct input's tile into shared memory, then runs the steps over it. Since all reads of a tile come
@@ -71,15 +85,8 @@ __global__ void __launch_bounds__(gpu_tuning::max_threads, gpu_tuning::blocks_of
         wait_for_copies();
       }
       if (step.wait != Wait::nothing) __syncthreads();
-      const StepScope scope{program, step, frame, launch.words};
-      [[maybe_unused]] const int type = step.type;
-      [[maybe_unused]] int candidate = 0;
-      static_cast<void>(
-          (((sizeof...(Stages) == 1 || type == candidate++) && (run_step<Stages>(scope, round == 0), true)) || ...));
-      if (!step.stores || (step.streams && !frame.is_last)) continue;
-      __syncthreads();
-      const int thread = thread_from(s);
-      if (thread < program.operand(step.out).threads) TileMover(program, frame, step.out, thread).store_units();
+      run_step<0, sizeof...(Stages), Stages...>({program, step, frame, launch.words}, __shfl_sync(~0U, step.type, 0));
+      store_from_chip(program, step, frame);
     }
     if (!reduces || frame.is_last) return;
     __syncthreads();

@@ -28,6 +28,7 @@ struct OperandLayout {
   /// In bytes; `tile` is negative if it has no place in shared memory.
   int tile;
   int pitch[axis_count];
+  int phase_mask;  // the bits of its address that a tile of chunks keeps
   /// A tile is moved in lines along `order[0]`. An axis outside `counted` is broadcast, or is part of a longer line.
   Transfer transfer;
   std::uint8_t size;
@@ -198,7 +199,10 @@ class SharedLayout {
         bytes = pitch * tile_.extent[a];
       }
     }
-    placed.tile = take(bytes);
+    const bool is_one_long_line = (placed.counted & ~(1U << line_axis)) == 0 && line_bytes >= 8 * cache_line_bytes;
+    placed.phase_mask = (is_one_long_line ? cache_line_bytes : chunk_bytes) - 1;
+    bytes_ = round_up(bytes_, cache_line_bytes);
+    placed.tile = take(bytes + (is_one_long_line ? cache_line_bytes : 0));
     std::swap(placed.order[0], placed.order[joined - 1]);
     count_units(placed);
     return true;

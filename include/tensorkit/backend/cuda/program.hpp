@@ -19,6 +19,8 @@ namespace tensorkit::detail {
 inline constexpr int warp_size = 32;
 /// The widest access, and the unit of asynchronous copies.
 inline constexpr int chunk_bytes = 16;
+/// Those copies are markedly faster when a cache line lands on one line of shared memory.
+inline constexpr int cache_line_bytes = 128;
 
 /// Division by a constant as a multiplication and a shift, for dividends whose top bit is clear.
 template <class U>
@@ -77,6 +79,8 @@ struct alignas(16) GpuOperand {
   /// Units in a line, and lines along `order[1]`, of a full tile.
   int count[2];
   Divider<std::uint32_t> by_count[2];
+  /// A tile of chunks keeps these bits of its address in shared memory.
+  int phase_mask;
   /// Where the strides of all dimensions are in the program, if some axis is irregular.
   std::int16_t strides_at;
   /// How many threads have anything to move.
@@ -178,11 +182,24 @@ struct GpuLaunch {
   alignas(16) std::byte program[max_program_bytes];
 };
 
-/// How many elements a thread takes at once: 16 bytes of the narrowest, but no more than 8.
-__attribute__((host, device)) constexpr int width_for(int narrowest_slot, int result_size) {
-  const int narrowest = narrowest_slot < result_size ? narrowest_slot : result_size;
-  return narrowest == 1 ? 8 : chunk_bytes / narrowest;
+/// Whether the wide loop of a formula lets a tensor be broadcast along the run. That takes a branch for each slot,
+/// which a formula of one tensor is spared.
+constexpr bool allows_splat(const Outline& outline) {
+  return outline.slots - std::popcount(outline.positions | outline.uniform) > 1;
 }
+
+/// How many elements a thread takes at once: 16 bytes of the narrowest, but no more than 8. A width of 1 leaves the
+/// wide loop out, for formulas that are only ever small or that walk lists.
+constexpr int width_for(const Outline& outline, int result_size) {
+  const bool is_of_rows = outline.slots > 0 && std::popcount(outline.uniform) == outline.slots;
+  if (is_of_rows || outline.one_at_a_time) return 1;
+  // Each lane of a fetch holds a 64-bit address.
+  const auto narrowest = greater(lesser(outline.narrowest, result_size), outline.fetches ? 4 : 2);
+  return chunk_bytes / static_cast<int>(narrowest);
+}
+
+template <class F, int ResultSize>
+inline constexpr int width_of = width_for(F::outline, ResultSize);
 
 }  // namespace tensorkit::detail
 

@@ -160,6 +160,7 @@ class RowCursor {
   static constexpr std::uint32_t positions = F::outline.positions;
   static constexpr std::uint32_t uniform = F::outline.uniform;
   static constexpr std::uint64_t log_sizes = F::outline.log_sizes;
+  static constexpr bool may_splat = allows_splat(F::outline);
   template <int S>
   static constexpr int log_size = log_sizes >> (2 * S) & 3;
   template <int S>
@@ -189,6 +190,16 @@ class RowCursor {
 
   /// Calls `one(index, value)` and `several(index, values)` for this lane's share of the row, in order of index.
   /// `out_address` and `out_size` describe memory that `several` writes, if any.
+  template <int N, class One, class Many>
+    requires(N == 1)
+  __device__ __forceinline__ void sweep(int lane, int /*out_address*/, int /*out_size*/, const One& one,
+                                        const Many& /*several*/) {
+    const int lanes = step_.lanes;
+#pragma unroll 1
+    for (int i = lane; i < length_; i += lanes)
+      one(i, F::template evaluate<0, 0>(Narrow{{}, words_, fault_, *this, i}));
+  }
+
   template <int N, class One, class Many>
   __device__ __forceinline__ void sweep(int lane, int out_address, int out_size, const One& one, const Many& several) {
     const AlignedStretch<N> stretch = aligned_stretch<N>(out_address, out_size, Slots{});
@@ -252,7 +263,8 @@ class RowCursor {
         const auto bits = static_cast<SignedOf<sizeof(Stored)>>(cursor.held_[S]);
         return ThreadLanes<N>::template splat<Compute<Stored>>(math::bit_cast<Stored>(bits));
       } else {
-        if (cursor.pitch_[S] == 0) return ThreadLanes<N>::template splat<Compute<Stored>>(load<Stored>(cursor.at_[S]));
+        if (may_splat && cursor.pitch_[S] == 0)
+          return ThreadLanes<N>::template splat<Compute<Stored>>(load<Stored>(cursor.at_[S]));
         return load<InWords<Stored, N>>(cursor.at_[S] + index * size<S>).unpack();
       }
     }
@@ -260,14 +272,9 @@ class RowCursor {
     template <int S>
     __device__ __forceinline__ Several<std::int64_t, N> position() const {
       Several<std::int64_t, N> result;
-      if (cursor.at_[S] < 0) {
-        result.lane[0] = cursor.held_[S] + index * cursor.position_step_[S];
+      result.lane[0] = cursor.held_[S] + index * cursor.position_step_[S];
 #pragma unroll
-        for (int i = 1; i < N; ++i) result.lane[i] = result.lane[i - 1] + cursor.position_step_[S];
-      } else {
-#pragma unroll
-        for (int i = 0; i < N; ++i) result.lane[i] = load<std::int64_t>(cursor.at_[S] + (index + i) * cursor.pitch_[S]);
-      }
+      for (int i = 1; i < N; ++i) result.lane[i] = result.lane[i - 1] + cursor.position_step_[S];
       return result;
     }
   };

@@ -77,10 +77,10 @@ class GpuSchedule {
       if (!hold_whole_axes()) return false;
       if (cluster > 1) return true;
     }
-    // A small problem gets small tiles, so that it still spreads over the card.
-    const std::int64_t elements =
-        lesser(greater(pass_.numel() / (2 * gpu_.multiprocessors), gpu_tuning::min_tile_elements),
-               gpu_tuning::max_tile_elements);
+    // A small problem gets small tiles, so that it still spreads over the card, unless that costs a second launch.
+    const bool is_one_block = pass_.streamed_axis != none && pass_.numel() <= gpu_tuning::unsplit_elements;
+    const std::int64_t share = is_one_block ? pass_.numel() : pass_.numel() / (2 * gpu_.multiprocessors);
+    const std::int64_t elements = lesser(greater(share, gpu_tuning::min_tile_elements), gpu_tuning::max_tile_elements);
     const auto has_room = [&](const Tile& larger) {
       return larger.numel() <= elements && bytes_for(larger) <= gpu_.tile_bytes();
     };
@@ -109,9 +109,10 @@ class GpuSchedule {
     const std::int64_t tiles = greater(grid[axis], 1);
     const std::int64_t wanted = std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks * gpu_.waves;
     std::int64_t each = lesser(divide_up(tiles, divide_up(wanted, blocks)), gpu_tuning::max_serial_tiles);
-    each = greater(each, divide_up(gpu_tuning::min_split_length, tile.extent[axis]));
-    constexpr std::int64_t tiles_in_a_launch_time = 4;
-    grid[axis] = splits = tiles <= tiles_in_a_launch_time ? 1 : divide_up(tiles, each);
+    if (pass_.numel(~(1U << axis)) * tiles > gpu_tuning::few_partials) {
+      each = greater(each, divide_up(gpu_tuning::min_split_length, tile.extent[axis]));
+    }
+    grid[axis] = splits = divide_up(tiles, each);
     blocks *= splits;
   }
 

@@ -72,7 +72,7 @@ template <class F>
 __device__ __forceinline__ void run_map(const StepScope& scope) {
   using T = typename F::value_type;
   using V = Compute<T>;
-  constexpr int n = width_for(F::outline.narrowest, sizeof(T));
+  constexpr int n = width_of<F, sizeof(T)>;
   const GpuStep& step = scope.step;
   const int thread = thread_from(step.first_warp);
   const int slow = step.by_fastest.quotient(thread);
@@ -86,11 +86,11 @@ __device__ __forceinline__ void run_map(const StepScope& scope) {
     if (!row.exists) continue;
     const Destination out(scope, row);
     const auto one = [&](int i, V value) { store_result<T>(out.first + i * out.stride, value, narrow); };
-    const auto several = [&](int i, const Several<V, n>& values) {
+    const auto several = [&]<int N>(int i, const Several<V, N>& values) {
       if (narrow) {
-        *reinterpret_cast<InWords<T, n>*>(reinterpret_cast<T*>(out.first) + i) = InWords<T, n>::pack(values);
+        *reinterpret_cast<InWords<T, N>*>(reinterpret_cast<T*>(out.first) + i) = InWords<T, N>::pack(values);
       } else {
-        *reinterpret_cast<InWords<V, n>*>(reinterpret_cast<V*>(out.first) + i) = InWords<V, n>::pack(values);
+        *reinterpret_cast<InWords<V, N>*>(reinterpret_cast<V*>(out.first) + i) = InWords<V, N>::pack(values);
       }
     };
     const auto low_address = static_cast<int>(reinterpret_cast<std::uintptr_t>(out.first));
@@ -163,22 +163,24 @@ __device__ __forceinline__ void finish_rows(const StepScope& scope, const Reduce
   }
 }
 
-/// `is_first` says that the tile is the block's first along the streamed axis.
+template <class Reducer>
+concept CountsFromAnywhere = requires { &Reducer::moved_by; };
+
 template <class Stage>
-__device__ __forceinline__ void run_reduce(const StepScope& scope, bool is_first) {
+__device__ __forceinline__ void run_reduce(const StepScope& scope) {
   using F = typename Stage::Formula;
   using V = Compute<typename F::value_type>;
   using T = typename Stage::value_type;
   using Reducer = typename Stage::Reducer;
   using State = StateOf<Reducer>;
-  constexpr int n = width_for(F::outline.narrowest, 8);
+  constexpr int n = width_of<F, 8>;
   const GpuStep& step = scope.step;
   const Reducer& reducer = object_at<Reducer>(scope.words + step.first_word + Stage::reducer_word);
   const int lanes = step.lanes;
   const int group = step.by_fastest.quotient(static_cast<int>(threadIdx.x));
   const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
   const bool is_streamed_on =
-      step.streams && !(is_first && scope.frame.is_last && scope.program.axes[step.order[0]].blocks == 1);
+      step.streams && !(scope.frame.is_first && scope.frame.is_last && scope.program.axes[step.order[0]].blocks == 1);
   const bool ends_in_warp = lanes <= warp_size && !is_streamed_on && scope.program.cluster == 1;
 #pragma unroll 1
   for (int r = group; r - group < step.rows; r += step.row_threads) {
@@ -186,12 +188,16 @@ __device__ __forceinline__ void run_reduce(const StepScope& scope, bool is_first
     State state = reducer.identity();
     if (row.exists) {
       const std::int64_t origin = scope.frame.origin[step.order[0]];
-      const auto one = [&](int i, V value) { state = accumulate(reducer, state, value, origin + i); };
+      const auto one = [&](int i, V value) {
+        const std::int64_t index = static_cast<std::uint32_t>(i);
+        state = accumulate(reducer, state, value, CountsFromAnywhere<Reducer> ? index : origin + index);
+      };
       const auto several = [&](int i, const Several<V, n>& values) {
 #pragma unroll
-        for (int k = 0; k < n; ++k) state = accumulate(reducer, state, values.lane[k], origin + i + k);
+        for (int k = 0; k < n; ++k) one(i + k, values.lane[k]);
       };
       RowCursor<F>(scope, row).template sweep<n>(lane, 0, 0, one, several);
+      if constexpr (CountsFromAnywhere<Reducer>) state = reducer.moved_by(state, origin);
     }
     state = combine_lanes(reducer, state, lanes);
     if (!row.exists || lane % warp_size != 0) continue;
@@ -200,7 +206,7 @@ __device__ __forceinline__ void run_reduce(const StepScope& scope, bool is_first
     } else {
       const int warps = (lanes + warp_size - 1) / warp_size;
       State& cell = reinterpret_cast<State*>(shared_memory() + step.states)[r * warps + lane / warp_size];
-      cell = is_first || !step.streams ? state : reducer.combine(cell, state);
+      cell = scope.frame.is_first || !step.streams ? state : reducer.combine(cell, state);
     }
   }
   if (!ends_in_warp && (scope.frame.is_last || !step.streams)) finish_rows<T>(scope, reducer);

@@ -50,17 +50,22 @@ class ThreadPlan {
   }
 
   int width() const {
-    return width_for(step_.info->outline.narrowest, step_.reduced_axis != none ? 8 : step_.info->declared_size);
+    return width_for(step_.info->outline, step_.reduced_axis != none ? 8 : step_.info->declared_size);
   }
 
   /// Whether the slots and the result are contiguous or broadcast along the run, as the formula expects them to be.
   bool can_be_wide() const {
     const Outline& outline = step_.info->outline;
     const int axis = order[0];
+    if (width() == 1) return false;
     for (int s = 0; s < outline.slots; ++s) {
       const OperandLayout& slot = layout_.operands[pass_.slots[step_.first_slot + s]];
-      const int expected = contains(outline.uniform, s) ? 0 : slot.size;
-      if (!contains(outline.positions, s) && slot.pitch[axis] != 0 && slot.pitch[axis] != expected) return false;
+      const bool is_broadcast = slot.pitch[axis] == 0;
+      const bool suits = contains(outline.positions, s) ? slot.tile == none
+                         : contains(outline.uniform, s)
+                             ? is_broadcast
+                             : slot.pitch[axis] == slot.size || (is_broadcast && allows_splat(outline));
+      if (!suits) return false;
     }
     const OperandLayout& out = layout_.operands[written()];
     return (extent(0) % width() == 0 || extent(0) >= 16 * width()) &&

@@ -14,8 +14,9 @@ namespace tensorkit::detail {
 struct Frame {
   std::int64_t origin[axis_count + 1];
   int extent[axis_count + 1];
-  /// The block's place along the streamed axis, and whether this is its last tile.
+  /// The block's place along the streamed axis, and the tile's among the block's own.
   int split;
+  bool is_first;
   bool is_last;
   /// Each operand's first element: its address or position, leaving out irregular axes, and its place on chip.
   std::int64_t global[max_operands];
@@ -23,7 +24,7 @@ struct Frame {
 };
 
 __device__ __forceinline__ std::byte* shared_memory() {
-  extern __shared__ __align__(chunk_bytes) std::byte tensorkit_shared_memory[];
+  extern __shared__ __align__(cache_line_bytes) std::byte tensorkit_shared_memory[];
   return tensorkit_shared_memory;
 }
 
@@ -58,11 +59,11 @@ __device__ __forceinline__ void locate_tile(const GpuProgram& program, int round
     is_last = left <= axis.blocks * axis.tile;
   }
   frame.global[o] = first;
-  frame.shared[o] =
-      operand.tile + (operand.transfer == Transfer::chunks ? static_cast<int>(first) & (chunk_bytes - 1) : 0);
+  frame.shared[o] = operand.tile + (static_cast<int>(first) & operand.phase_mask);
   if (o != 0) return;
   frame.origin[no_axis] = 0;
   frame.extent[no_axis] = 1;
+  frame.is_first = round == 0;
   frame.is_last = is_last;
 }
 
@@ -137,7 +138,8 @@ class TileMover {
       const int j = line - k * operand_.count[1];
       if (j >= extent_[1]) continue;
       const Spot spot = locate(0, j, k);
-      const int start = (thread_ * chunk_bytes & (stride - 1)) - (static_cast<int>(spot.global) & (chunk_bytes - 1));
+      int start = (thread_ * chunk_bytes & (stride - 1)) - (static_cast<int>(spot.global) & operand_.phase_mask);
+      if (start <= -chunk_bytes) start += stride;
       int to = spot.shared + start;
       std::int64_t from = spot.global + start;
       int left = line_bytes - start;

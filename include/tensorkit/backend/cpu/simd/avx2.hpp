@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tensorkit/backend/cpu/simd/abi.hpp"
-#include "tensorkit/backend/cpu/simd/baseline.hpp"
-#include "tensorkit/backend/cpu/simd/isa.hpp"
+#include <tensorkit/backend/cpu/simd/abi.hpp>
+#include <tensorkit/backend/cpu/simd/baseline.hpp>
+#include <tensorkit/backend/cpu/simd/isa.hpp>
 
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
 

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tensorkit/backend/cpu/simd/abi.hpp"
-#include "tensorkit/backend/cpu/simd/isa.hpp"
+#include <tensorkit/backend/cpu/simd/abi.hpp>
+#include <tensorkit/backend/cpu/simd/isa.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

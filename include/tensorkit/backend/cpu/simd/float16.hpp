@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "tensorkit/backend/cpu/simd/abi.hpp"
+#include <tensorkit/backend/cpu/simd/abi.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tensorkit/backend/cpu/simd/abi.hpp"
-#include "tensorkit/backend/cpu/simd/avx2.hpp"
-#include "tensorkit/backend/cpu/simd/avx512.hpp"
-#include "tensorkit/backend/cpu/simd/baseline.hpp"
+#include <tensorkit/backend/cpu/simd/abi.hpp>
+#include <tensorkit/backend/cpu/simd/avx2.hpp>
+#include <tensorkit/backend/cpu/simd/avx512.hpp>
+#include <tensorkit/backend/cpu/simd/baseline.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
