@@ -11,6 +11,15 @@
 
 #include "support/values.hpp"
 
+// Catch2 puts `#pragma nv_diagnostic push` and `pop` around each assertion. With those in templates, nvcc 13.0 can loop
+// for ever as it looks for the pragmas that are in force.
+#if defined(__NVCC__)
+#undef CATCH_INTERNAL_START_WARNINGS_SUPPRESSION
+#undef CATCH_INTERNAL_STOP_WARNINGS_SUPPRESSION
+#define CATCH_INTERNAL_START_WARNINGS_SUPPRESSION
+#define CATCH_INTERNAL_STOP_WARNINGS_SUPPRESSION
+#endif
+
 namespace tk = tensorkit;
 
 namespace testing {

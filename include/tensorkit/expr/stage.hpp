@@ -24,8 +24,14 @@ namespace tensorkit::detail {
 inline constexpr int max_formula_slots = 12;
 inline constexpr int max_formula_words = 40;
 
+/// In a class, since Clang takes std::declval in a kernel for a call to the host.
 template <class Reducer>
-using StateOf = decltype(std::declval<const Reducer&>().identity());
+struct ReducerState {
+  using type = decltype(std::declval<const Reducer&>().identity());
+};
+
+template <class Reducer>
+using StateOf = typename ReducerState<Reducer>::type;
 
 template <class Reducer, class V>
 concept TakesIndex = requires(const Reducer& reducer, StateOf<Reducer> state, V x, math::Rebind<std::int64_t, V> at) {
