@@ -25,7 +25,7 @@ namespace tensorkit::detail {
 template <class T, class B>
 auto lazy(const char* op, const Tensor<T, B>& tensor) {
   return bind_slot<LazyOf<Slot<std::remove_const_t<T>>, B>>({access_of(op, tensor), Internals::storage(tensor)},
-                                                          tensor.shape(), place_of_results(tensor.backend()));
+                                                            tensor.shape(), place_of_results(tensor.backend()));
 }
 
 template <class F, class B, class S, std::uint32_t Tracked, bool FromReductions>
@@ -69,7 +69,8 @@ auto detached(const E& e) {
 
 /// The expression that reads the result of a stage with values of T.
 template <class T, class B, class Stages, bool FromReductions>
-using ResultOf = LazyOf<Slot<Compute<typename Plain<T>::type>, typename Plain<T>::type, FromReductions>, B, Stages, 0, FromReductions>;
+using ResultOf = LazyOf<Slot<Compute<typename Plain<T>::type>, typename Plain<T>::type, FromReductions>, B, Stages, 0,
+                        FromReductions>;
 
 /// When a map stage runs: within each pass that reads it, or once, into a temporary.
 enum class Keep : bool { on_chip, in_memory };
@@ -113,7 +114,7 @@ auto either(bool condition, const First& first, const Second& second) {
   constexpr bool from_reductions = Parts<A>::from_reductions && Parts<B>::from_reductions;
   using T = typename A::value_type;
   using Result = LazyOf<Slot<Compute<T>, T, from_reductions>, typename A::backend_type, Union<StagesOf<A>, StagesOf<B>>,
-                      Parts<A>::tracked | Parts<B>::tracked, from_reductions>;
+                        Parts<A>::tracked | Parts<B>::tracked, from_reductions>;
   return condition ? retyped<Result>(first()) : retyped<Result>(second());
 }
 
@@ -251,8 +252,8 @@ template <class T, class E>
 auto typed_as(const char* op, const E& e) {
   const auto& converted = computed_as<T>(op, e, e.backend());
   using From = std::remove_cvref_t<decltype(converted)>;
-  return retyped<LazyOf<typename FormulaOf<From>::template As<typename Plain<T>::type>, typename E::backend_type, StagesOf<From>,
-                      Parts<From>::tracked, Parts<From>::from_reductions>>(converted);
+  return retyped<LazyOf<typename FormulaOf<From>::template As<typename Plain<T>::type>, typename E::backend_type,
+                        StagesOf<From>, Parts<From>::tracked, Parts<From>::from_reductions>>(converted);
 }
 
 template <class T, class... Xs>

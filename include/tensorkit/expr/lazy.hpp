@@ -103,8 +103,9 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
 namespace detail {
 
 /// The only way that the library spells a new Lazy. nvcc remembers the aliases that a template argument was spelled
-/// through, and walks their arguments in turn, which takes time exponential in an expression's depth. `Self` and `Plain`
-/// name a type afresh, so whatever becomes part of a formula, a stage or an expression's type goes through them.
+/// through, and walks their arguments in turn, which takes time exponential in an expression's depth. `Self` and
+/// `Plain` name a type afresh, so whatever becomes part of a formula, a stage or an expression's type goes through
+/// them.
 template <class F, class B, class Stages = TypeSet<>, std::uint32_t Tracked = 0, bool FromReductions = false>
 using LazyOf = Lazy<typename F::Self, B, typename Stages::Self, Tracked, FromReductions>;
 

@@ -144,7 +144,7 @@ auto tracked_copy(const Value& value, std::shared_ptr<const Pullback> pullback) 
   using F = typename FormulaOf<Value>::Self;
   using Copy = MapStage<std::conditional_t<(F::outline.narrowest < 4), F, Slot<Compute<typename Value::value_type>>>>;
   using Result = LazyOf<F, typename Value::backend_type, Union<StagesOf<Value>, TypeSet<Copy>, Stages>, 1,
-                      Parts<Value>::from_reductions>;
+                        Parts<Value>::from_reductions>;
   auto node = make_stage_node("copy", stage_info<Copy>, data_of(value));
   node->result_size = F::outline.narrowest;
   node->pullback = std::move(pullback);

@@ -306,7 +306,8 @@ class TileRunner {
   std::int64_t origin_[axis_count] = {};
   Tile tile_;
   IndexFault fault_;
-  union {  // left uninitialised
+  // Left uninitialised.
+  union {
     Box boxes_[max_operands];  // NOLINT(readability-identifier-naming): private, through the union
   };
 };
