@@ -33,7 +33,7 @@ list_files() {
 
 has_nvcc() { command -v nvcc >/dev/null; }
 
-needs_cuda() { [[ $1 == *.cu || $1 == *.cuh || $1 == */cuda/* ]]; }
+needs_cuda() { [[ $1 == *.cu || $1 == *.cuh ]]; }
 
 # Sets $dependencies to the flags that find fmt and Catch2 where the test preset found them.
 find_dependencies() {

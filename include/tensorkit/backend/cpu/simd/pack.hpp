@@ -15,6 +15,12 @@
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
 
+// nvcc does not know `#pragma GCC unroll`, but hands it on. Inside a template, a push and a pop can make it hang.
+#if defined(__NVCC__)
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 1675
+#endif
+
 namespace tensorkit::detail {
 
 /// `A::lanes` values of T in one register, or in the low part of a 16-byte one. Integers wrap.
@@ -83,17 +89,10 @@ struct Pack {
   static Pack generate(F&& lane) {
     T values[bytes / sizeof(T)];
     // Unrolled, the lanes meet in a register; reading them back from memory would stall.
-#if defined(__NVCC__)
-#pragma nv_diagnostic push
-#pragma nv_diag_suppress 1675  // nvcc does not know the pragma, but hands it on.
-#endif
 #pragma GCC unroll 16
     for (int i = 0; i < lanes; ++i) {
       values[i] = static_cast<T>(lane(i));
     }
-#if defined(__NVCC__)
-#pragma nv_diagnostic pop
-#endif
     return load(&values[0]);
   }
 
@@ -209,6 +208,10 @@ struct Pack {
 };
 
 }  // namespace tensorkit::detail
+
+#if defined(__NVCC__)
+#pragma nv_diagnostic pop
+#endif
 
 #if defined(__clang__)
 #pragma clang attribute pop
