@@ -121,8 +121,9 @@ TEST_CASE("long rows go to clusters where there are any, and otherwise to severa
     INFO(staged.account);
     CHECK(!uses_clusters(staged));
     CHECK(staged.kernels > 1);
-    CHECK(staged.temporary_bytes < 256 * 131072 / 100);
   }
+  CHECK(plan(131072, 1).temporary_bytes < 256 * 131072 / 100);
+  CHECK(plan(4'000'000, 8).temporary_bytes < 256 * 4'000'000 / 1000);
 }
 
 TEST_CASE("writing in place takes a full-size temporary only if it must", "[plan]") {

@@ -196,7 +196,8 @@ struct Operations {
           math::round(a));
     }
     if constexpr (std::is_floating_point_v<T>) {
-      out(a / b, math::sqrt(a), math::rsqrt(a), math::copysign(a, b), V(-0.0), math::fmod(a, b), math::lgamma(a));
+      out(a / b, math::sqrt(a), math::rsqrt(a), math::copysign(a, b), V(-0.0), math::fmod(a, b));
+      out(math::lgamma(-math::abs(a)));  // Above zero it is an approximation, which math_accuracy_test.cpp checks.
     } else if constexpr (!std::is_same_v<T, bool>) {
       const V divisor = math::select(b == 0 || b == V(-1), V(3), b);
       const V count = V(b & V((8 * sizeof(T)) - 1));
