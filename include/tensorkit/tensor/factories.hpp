@@ -110,6 +110,9 @@ Tensor<T, B> from_host(const char* op, const T* values, std::size_t count, const
 template <class T>
 class Literal {
  public:
+  /// Without this, nvcc takes `{}` for a list that holds one empty list.
+  Literal() : shape_{0} {}
+
   template <Scalar S>
   Literal(S value) : values_{{stored_scalar<T>("tensor", value)}} {}
 
