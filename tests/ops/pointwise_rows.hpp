@@ -99,6 +99,31 @@ struct Pick : tk::PointwiseOp {
   }
 };
 
+/// Shields an operand from a row that is not picked, whose gradient is zero times a slope that may be infinite or NaN.
+struct Gate : tk::PointwiseOp {
+  bool is_open;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V x) const {
+    return x;
+  }
+
+  template <class V>
+  __attribute__((host, device)) auto backward(V grad, V /*y*/, V /*x*/) const {
+    return tk::Gradients<V, 1>{{is_open ? grad : V(0)}};
+  }
+};
+
+template <class R, class X>
+auto gated(const R& row, [[maybe_unused]] bool is_picked, const X& a, const X& b, const X& c) {
+  if constexpr (std::is_same_v<X, Tensor<typename X::value_type>>) {
+    return row(a, b, c);
+  } else {
+    const Gate gate{{}, is_picked};
+    return row(tk::map(gate, a), tk::map(gate, b), tk::map(gate, c));
+  }
+}
+
 template <class Result, class T, class R>
 constexpr void require_result_type() {
   using Actual = typename std::invoke_result_t<R, Tensor<T>, Tensor<T>, Tensor<T>>::value_type;
@@ -137,8 +162,12 @@ struct Group<Result, std::tuple<Ts...>, Rows...> {
   }
 
   template <class X>
-  auto operator()(std::size_t row, const X& a, const X& b, const X& c) const {
-    return std::apply([&](const Rows&... each) { return tk::map(Pick{{}, row}, each(a, b, c)...); }, rows);
+  auto operator()(const Label& label, const X& a, const X& b, const X& c) const {
+    return std::apply(
+        [&](const Rows&... each) {
+          return tk::map(Pick{{}, label.row}, gated(each, label.formula == each.formula, a, b, c)...);
+        },
+        rows);
   }
 };
 
@@ -162,8 +191,8 @@ struct Batch {
   /// The expression of one row.
   template <class X>
   auto operator()(const Label& label, const X& a, const X& b, const X& c) const {
-    return std::apply(
-        [&](const Groups&... each) { return tk::map(Pick{{}, label.group}, each(label.row, a, b, c)...); }, groups);
+    return std::apply([&](const Groups&... each) { return tk::map(Pick{{}, label.group}, each(label, a, b, c)...); },
+                      groups);
   }
 };
 
