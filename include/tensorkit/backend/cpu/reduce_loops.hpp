@@ -82,24 +82,28 @@ struct Folding {
     const auto add = [&](auto& state, std::int64_t at) {
       state = accumulate(wide, state, P::load(values + at), indices<P>(fold.first_index + at, 1));
     };
-    // Four chains hide the latency of each step.
-    auto a = wide.identity(), b = a, c = a, d = a;  // NOLINT(readability-isolate-declaration)
+    auto total = wide.identity();
     std::int64_t i = 0;
-    for (; i + 4 * n <= fold.columns; i += 4 * n) {
-      for (int ahead = 0; ahead < 4 * n; ahead += 64 / int{sizeof(V)}) prefetch_ahead(values + i + ahead);
-      add(a, i);
-      add(b, i + n);
-      add(c, i + 2 * n);
-      add(d, i + 3 * n);
+    while (i + 4 * n <= fold.columns) {
+      // Four chains hide the latency of each step. Their length, and so their error, is the same for any pack.
+      auto a = wide.identity(), b = a, c = a, d = a;  // NOLINT(readability-isolate-declaration)
+      const std::int64_t limit = i + 4 * n * cpu_tuning::max_serial_packs;
+      for (const std::int64_t end = limit < fold.columns ? limit : fold.columns; i + 4 * n <= end; i += 4 * n) {
+        for (int ahead = 0; ahead < 4 * n; ahead += 64 / int{sizeof(V)}) prefetch_ahead(values + i + ahead);
+        add(a, i);
+        add(b, i + n);
+        add(c, i + 2 * n);
+        add(d, i + 3 * n);
+      }
+      total = wide.combine(total, wide.combine(wide.combine(a, b), wide.combine(c, d)));
     }
-    for (; i + n <= fold.columns; i += n) add(a, i);
+    for (; i + n <= fold.columns; i += n) add(total, i);
     done = i;
-    a = wide.combine(wide.combine(a, b), wide.combine(c, d));
-    State low = lane_of(a, 0);
-    State high = lane_of(a, 1);
+    State low = lane_of(total, 0);
+    State high = lane_of(total, 1);
     for (int lane = 2; lane < n; lane += 2) {
-      low = reducer.combine(low, lane_of(a, lane));
-      high = reducer.combine(high, lane_of(a, lane + 1));
+      low = reducer.combine(low, lane_of(total, lane));
+      high = reducer.combine(high, lane_of(total, lane + 1));
     }
     return reducer.combine(low, high);
   }

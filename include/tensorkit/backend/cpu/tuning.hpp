@@ -23,6 +23,7 @@ inline constexpr std::int64_t short_run = 48;
 
 /// These bound the rounding error: how much of a tile is accumulated before it is combined with the rest, and how
 /// many tiles are combined in sequence before a tree takes over.
+inline constexpr std::int64_t max_serial_packs = 32;
 inline constexpr std::int64_t max_serial_rows = 128;
 inline constexpr std::int64_t max_serial_columns = 8192;
 inline constexpr std::int64_t max_serial_tiles = 64;
