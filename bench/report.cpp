@@ -33,8 +33,11 @@ void Report::print_summary() const {
   double log_sum = 0;
   int count = 0;
   for (const Result& result : results_) {
-    // The first is bound by arithmetic, and the second repeats another row.
-    if (result.name == "nearest_centroid_f32" || result.name == "softmax_spelled_out_4096_bf16") continue;
+    // The first is bound by arithmetic, and the others repeat another row.
+    const std::string& name = result.name;
+    if (name == "nearest_centroid_f32" || name == "softmax_spelled_out_4096_bf16" || name == "margin_backward_f32") {
+      continue;
+    }
     log_sum += std::log(share(result));
     ++count;
   }
