@@ -83,6 +83,8 @@ Row(const char*, F, Leeway = strict) -> Row<F>;
 /// One of its operands, chosen at run time, so that the rows of a group share a kernel. The others get a gradient of
 /// zero, which they must keep whatever their own derivatives are.
 struct Pick : tk::PointwiseOp {
+  static constexpr bool chooses = true;
+
   std::size_t chosen;
 
   template <class V, class... Vs>
@@ -98,31 +100,6 @@ struct Pick : tk::PointwiseOp {
     return tk::Gradients<V, sizeof...(Vs)>{{(index++ == chosen ? grad : Vs(0))...}};
   }
 };
-
-/// Shields an operand from a row that is not picked, whose gradient is zero times a slope that may be infinite or NaN.
-struct Gate : tk::PointwiseOp {
-  bool is_open;
-
-  template <class V>
-  __attribute__((host, device)) V operator()(V x) const {
-    return x;
-  }
-
-  template <class V>
-  __attribute__((host, device)) auto backward(V grad, V /*y*/, V /*x*/) const {
-    return tk::Gradients<V, 1>{{is_open ? grad : V(0)}};
-  }
-};
-
-template <class R, class X>
-auto gated(const R& row, [[maybe_unused]] bool is_picked, const X& a, const X& b, const X& c) {
-  if constexpr (std::is_same_v<X, Tensor<typename X::value_type>>) {
-    return row(a, b, c);
-  } else {
-    const Gate gate{{}, is_picked};
-    return row(tk::map(gate, a), tk::map(gate, b), tk::map(gate, c));
-  }
-}
 
 template <class Result, class T, class R>
 constexpr void require_result_type() {
@@ -162,12 +139,8 @@ struct Group<Result, std::tuple<Ts...>, Rows...> {
   }
 
   template <class X>
-  auto operator()(const Label& label, const X& a, const X& b, const X& c) const {
-    return std::apply(
-        [&](const Rows&... each) {
-          return tk::map(Pick{{}, label.row}, gated(each, label.formula == each.formula, a, b, c)...);
-        },
-        rows);
+  auto operator()(std::size_t row, const X& a, const X& b, const X& c) const {
+    return std::apply([&](const Rows&... each) { return tk::map(Pick{{}, row}, each(a, b, c)...); }, rows);
   }
 };
 
@@ -191,8 +164,8 @@ struct Batch {
   /// The expression of one row.
   template <class X>
   auto operator()(const Label& label, const X& a, const X& b, const X& c) const {
-    return std::apply([&](const Groups&... each) { return tk::map(Pick{{}, label.group}, each(label, a, b, c)...); },
-                      groups);
+    return std::apply(
+        [&](const Groups&... each) { return tk::map(Pick{{}, label.group}, each(label.row, a, b, c)...); }, groups);
   }
 };
 
