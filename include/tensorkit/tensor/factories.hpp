@@ -169,9 +169,13 @@ Tensor<T, B> arange(Start start, Stop stop, Step step, const B& backend = {}) {
   if (!(count < 0x1p62L && span / by >= 0 && std::isfinite(by))) {
     detail::fail<ValueError>("arange", "steps of ", +step, " do not lead from ", +start, " to ", +stop);
   }
-  if (count > 0) {
-    detail::stored_scalar<T>("arange", start);
-    if constexpr (Integer<T>) detail::stored_scalar<T>("arange", static_cast<long double>(start) + (count - 1) * by);
+  if constexpr (Integer<T>) {
+    const auto first = static_cast<long double>(start);
+    for (const long double value : {first, first + (count - 1) * by}) {
+      if (count > 0 && !detail::in_range<T>(value)) {
+        detail::fail<ValueError>("arange", value, " does not fit in ", detail::type_name<T>());
+      }
+    }
   }
   using Wide = std::conditional_t<whole, std::int64_t, double>;
   return detail::tabulate<T, Wide>("arange", detail::Sequence{}, static_cast<std::int64_t>(count), backend, start,
