@@ -196,6 +196,25 @@ TEST_CASE("16-bit floats are rounded only by eval, assign and cast", "[assign]")
   check_equal(wide, Values(67, 2049));
 }
 
+TEST_CASE("a contiguous map, which needs no plan, gives the bits of a strided one", "[assign]") {
+  for (const int count : {1, 3, 16, 67, 5000}) {
+    CAPTURE(count);
+    const Values values = noise(2 * count + 2);
+    const auto memory = make<tk::half>(values);
+    const auto spread = memory.slice(0, 1, 2 * count + 1, 2);
+    const auto packed = make<tk::half>(values_of(spread));
+    const auto formula = [](const auto& x) { return tk::exp(x) * x; };
+    const Values expected = values_of(formula(spread));
+    check_equal(formula(packed), expected);
+    check_equal(packed.assign(formula(packed)), expected);
+
+    // One place further on, the output overlaps its input without being it.
+    const auto behind = memory.narrow(0, 0, count), ahead = memory.narrow(0, 1, count);
+    const Values shifted = values_of(formula(behind));
+    check_equal(ahead.assign(formula(behind)), shifted);
+  }
+}
+
 TEST_CASE("no value is undefined behaviour", "[assign]") {
   constexpr double least = std::numeric_limits<int>::min(), most = std::numeric_limits<int>::max();
   const auto repeated = [](const Values& values) {

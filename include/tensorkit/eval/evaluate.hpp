@@ -13,6 +13,7 @@
 #include <tensorkit/eval/run.hpp>
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/plan/flat.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 
 namespace tensorkit {
@@ -93,12 +94,48 @@ Request request_for(const Root& root, const Access& target) {
 template <class... Roots>
 using StagesOfRoots = Union<StagesOf<Roots>..., TypeSet<MapStage<typename FormulaOf<Roots>::Self>>...>;
 
+template <class B, class Root>
+concept RunsFlat = std::is_same_v<StagesOf<Root>, TypeSet<>> && may_be_flat(FormulaOf<Root>::outline) &&
+                   requires(const B& backend, const FlatMap& map) {
+                     backend_traits<B>::template run_flat<typename FormulaOf<Root>::Self>(backend, map);
+                   };
+
+/// Writes `x` without a plan, if it needs none. Converting it to T adds no slots or words, so its own are used as they
+/// lie.
+template <class T, class B, class X>
+bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
+  using Root = decltype(root_for<std::remove_const_t<T>>(op, x, out.shape(), out.backend()));
+  if constexpr (RunsFlat<B, Root>) {
+    if (!out.defined()) return false;
+    const auto run = [&](const auto& e) {
+      using F = typename FormulaOf<Root>::Self;
+      const B backend = place_of_results(out.backend());
+      FlatMap map;  // NOLINT(*-member-init): zeroing the slots would be a good part of a small evaluation
+      map.out = const_cast<std::remove_const_t<T>*>(out.data());  // NOLINT(*-const-cast): `write` refuses a const T
+      if (e.backend() != backend) return false;
+      if (!describe_flat(map, data_of(e), F::outline.slots, out.shape(), out.strides(), sizeof(T))) return false;
+      Internals::storage(out)->note_use();
+      return backend_traits<B>::template run_flat<F>(backend, map);
+    };
+    if constexpr (Scalar<X>) {
+      return run(root_for<std::remove_const_t<T>>(op, x, out.shape(), place_of_results(out.backend())));
+    } else {
+      return run(lazy(op, x));
+    }
+  } else {
+    return false;
+  }
+}
+
 /// Whether outputs may overlap inputs. If not, the kernels that would copy them are not compiled.
 enum class Outputs : bool { fresh, existing };
 
 template <Outputs Kind, class... Ts, class B, class... Xs>
 void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, B>&... outs) {
   static_assert(!(std::is_const_v<Ts> || ...), "a Tensor<const T> is read-only, and cannot be assigned to");
+  if constexpr (sizeof...(Ts) == 1) {
+    if (wrote_flat(op, std::get<0>(xs), outs...)) return;
+  }
   const B backend = backend_of(outs...);
   (require_same_backend(op, backend, outs.backend()), ...);
   const Access targets[] = {access_of(op, outs)...};

@@ -2,6 +2,7 @@
 
 // Building expressions: promotion, broadcasting, and cutting into stages.
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -32,6 +33,10 @@ template <class F, class B, class S, std::uint32_t Tracked, bool FromReductions>
 const auto& lazy(const char* /*op*/, const Lazy<F, B, S, Tracked, FromReductions>& e) {
   return e;
 }
+
+/// `join` and `apply` take a defined tensor in place of its Lazy.
+template <class T, class B>
+struct Parts<Tensor<T, B>> : Parts<LazyOf<Slot<std::remove_const_t<T>>, B>> {};
 
 template <class E>
 using PartsOf = Parts<std::remove_cvref_t<decltype(lazy("", std::declval<E>()))>>;
@@ -160,6 +165,30 @@ auto index_along(const Shape& shape, int dim, const B& backend) {
   slots += outline.slots;
 }
 
+/// The same for a tensor, which is bound in place: by way of a Lazy, it would be shared and copied twice.
+[[gnu::noinline]] inline void append_tensor(const std::shared_ptr<const Storage>& storage, std::uintptr_t origin,
+                                            std::uint8_t size, const Shape& own, const Shape& strides,
+                                            const Shape& shape, Binding*& slots) {
+  Binding& slot = *slots++;
+  slot.source = Access::Source::memory;
+  slot.size = size;
+  slot.origin = static_cast<std::int64_t>(origin);
+  slot.owner = storage;
+  slot.set_strides(own, strides);
+  if (own != shape) slot.apply(expand_map("broadcast", own, shape));
+}
+
+template <class E>
+void append_operand(const E& e, const Shape& shape, Binding*& slots, [[maybe_unused]] Word*& words) {
+  if constexpr (is_tensor<E>) {
+    constexpr std::size_t size = sizeof(typename E::value_type);
+    append_tensor(Internals::storage(e), reinterpret_cast<std::uintptr_t>(e.data()) / size, size, e.shape(),
+                  e.strides(), shape, slots);
+  } else {
+    append_formula(data_of(e), FormulaOf<E>::outline, shape, slots, words);
+  }
+}
+
 template <class B>
 void require_same_backend(const char* op, const B& a, const B& b) {
   if constexpr (!std::is_same_v<B, Cpu>) {
@@ -168,6 +197,10 @@ void require_same_backend(const char* op, const B& a, const B& b) {
                        backend_traits<B>::name(b));
     }
   }
+}
+
+[[gnu::noinline]] inline void broadcast_with(const char* op, Shape& shape, const Shape& other) {
+  if (!other.empty() && shape != other) shape = broadcast_shapes(op, shape, other);
 }
 
 template <class... Es>
@@ -186,14 +219,14 @@ auto join([[maybe_unused]] const char* op, const First& first, const Rest&... re
   constexpr bool from_reductions = (Parts<First>::from_reductions && ... && Parts<Rest>::from_reductions);
   using Result = LazyOf<F, B, Union<StagesOf<First>, StagesOf<Rest>...>, tracked, from_reductions>;
   (require_same_backend(op, first.backend(), rest.backend()), ...);
-  auto result = blank<Result>(first.backend());
+  auto result = blank<Result>(place_of_results(first.backend()));
   auto& bound = Internals::bound(result);
   bound.shape = first.shape();
-  ((bound.shape = broadcast_shapes(op, bound.shape, rest.shape())), ...);
+  (broadcast_with(op, bound.shape, rest.shape()), ...);
   Binding* slots = bound.slots;
   Word* words = bound.words + (F::outline.words - (FormulaOf<First>::outline + ... + FormulaOf<Rest>::outline).words);
-  append_formula(data_of(first), FormulaOf<First>::outline, bound.shape, slots, words);
-  (append_formula(data_of(rest), FormulaOf<Rest>::outline, bound.shape, slots, words), ...);
+  append_operand(first, bound.shape, slots, words);
+  (append_operand(rest, bound.shape, slots, words), ...);
   return result;
 }
 
@@ -232,7 +265,11 @@ constexpr bool deserves_a_stage() {
 template <class T, class Op, class... Es>
 auto apply(const char* op, const Op& functor, const Es&... es) {
   static_assert(sizeof...(Es) <= max_formula_slots, "a functor may take at most 12 operands");
-  return apply_uncut<T>(op, functor, cut_if<deserves_a_stage<Op, Es, Es...>()>(op, es)...);
+  if constexpr ((deserves_a_stage<Op, Es, Es...>() || ...)) {
+    return apply_uncut<T>(op, functor, cut_if<deserves_a_stage<Op, Es, Es...>()>(op, es)...);
+  } else {
+    return apply_uncut<T>(op, functor, es...);
+  }
 }
 
 /// An operand as a Lazy that computes in T's type. Nothing is rounded to 16 bits.
@@ -247,7 +284,18 @@ decltype(auto) computed_as(const char* op, const X& x, const B& backend) {
   }
 }
 
-/// The same, with T as its `value_type`.
+/// The same for an operand of `apply`, so a tensor may stay as it is.
+template <class T, class B, class X>
+decltype(auto) operand_as(const char* op, const X& x, const B& backend) {
+  if constexpr (requires { requires is_tensor<X> && std::is_same_v<Compute<typename X::value_type>, Compute<T>>; }) {
+    require_defined(op, x);
+    return x;
+  } else {
+    return computed_as<T>(op, x, backend);
+  }
+}
+
+/// An expression as a Lazy with T as its `value_type`.
 template <class T, class E>
 auto typed_as(const char* op, const E& e) {
   const auto& converted = computed_as<T>(op, e, e.backend());
@@ -307,7 +355,7 @@ auto pointwise_in(const char* op, const Op& functor, const Xs&... xs) {
   using Returned = decltype(functor(std::declval<Each<Compute<T>, Xs>>()...));
   static_assert(Element<Returned>, "a functor must return an element type");
   const auto backend = backend_of(xs...);
-  return apply<DeclaredResult<Returned, T>>(op, functor, computed_as<T>(op, xs, backend)...);
+  return apply<DeclaredResult<Returned, T>>(op, functor, operand_as<T>(op, xs, backend)...);
 }
 
 /// `functor(xs...)` with PyTorch's promotion and broadcasting.

@@ -23,7 +23,15 @@ struct Internals;
 template <int Slots, int Words>
 struct Bound {
   Shape shape;
-  Binding slots[Slots == 0 ? 1 : Slots];
+  Binding slots[Slots];
+  Word words[Words == 0 ? 1 : Words] = {};
+};
+
+/// Each scalar operand is one of these, which has nothing to construct or destroy.
+template <int Words>
+struct Bound<0, Words> {
+  static constexpr Binding* slots = nullptr;
+  Shape shape;
   Word words[Words == 0 ? 1 : Words] = {};
 };
 

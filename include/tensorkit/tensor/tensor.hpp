@@ -210,8 +210,13 @@ Tensor<T, B> empty(const Shape& shape, const B& backend = {}) {
 namespace detail {
 
 template <class T, class B>
-Access access_of(const char* op, const Tensor<T, B>& tensor) {
+void require_defined(const char* op, const Tensor<T, B>& tensor) {
   if (!tensor.defined()) fail<ValueError>(op, "a tensor is not defined");
+}
+
+template <class T, class B>
+Access access_of(const char* op, const Tensor<T, B>& tensor) {
+  require_defined(op, tensor);
   Access access;
   access.source = Access::Source::memory;
   access.size = sizeof(T);

@@ -15,6 +15,7 @@
 #include <tensorkit/backend/cpu/tile_runner.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/kernel.hpp>
+#include <tensorkit/plan/flat.hpp>
 #include <tensorkit/plan/pass.hpp>
 #include <tensorkit/plan/tiling.hpp>
 
@@ -183,15 +184,29 @@ class CpuPass {
   const Pass& pass_;
   const StepCode* code_;
   CpuSchedule schedule_;
-  int register_bytes_ = instruction_set() == InstructionSet::avx512 ? Avx512::register_bytes
-                        : instruction_set() == InstructionSet::avx2 ? Avx2::register_bytes
-                                                                    : Baseline::register_bytes;
+  int register_bytes_ = register_bytes();
 };
 
 [[gnu::noinline]] inline void run_on_cpu(const Pass& pass, StageTable table, const StepCode* code_of_type) {
   StepCode code[max_steps];
   for (int s = 0; s < pass.steps.size(); ++s) code[s] = code_of_type[table.index_of(pass.steps[s])];
   CpuPass(pass, code).run();
+}
+
+/// False if the map is worth threads.
+[[gnu::noinline]] inline bool run_flat_on_cpu(const FlatMap& map, const StageInfo& info, MapLoop loop) {
+  if (map.count >= cpu_tuning::min_parallel_elements) return false;
+  const std::int64_t lanes = lanes_of(info.outline, register_bytes());
+  alignas(max_register_bytes) std::byte spare[33][max_register_bytes];
+  RunSlot slots[32];
+  for (int s = 0; s < info.outline.slots; ++s) {
+    const auto* data = static_cast<const std::byte*>(map.slots[s]);
+    slots[s] = {data, -1};
+    if (map.count < lanes) slots[s] = {fill_pack(spare[s + 1], data, map.count, slot_size(info, s)), 0};
+  }
+  const Run run{slots, map.words, nullptr, info.declared_size < info.value_size};
+  evaluate_run(loop, run, map.count, lanes, static_cast<std::byte*>(map.out), info.declared_size, spare[0]);
+  return true;
 }
 
 }  // namespace detail
@@ -225,6 +240,11 @@ struct backend_traits<Cpu> {
     return {.kernels = schedule.columns > 0 ? 1 : 0,
             .temporary_bytes = schedule.partial_bytes(),
             .strategy = detail::describe_tiling(pass, schedule.tile, schedule.splits)};
+  }
+
+  template <class F>
+  static bool run_flat(const Cpu& /*cpu*/, const detail::FlatMap& map) {
+    return detail::run_flat_on_cpu(map, detail::stage_info<detail::MapStage<F>>, detail::map_loop<F>());
   }
 
   template <class... Stages>

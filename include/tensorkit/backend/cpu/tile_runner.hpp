@@ -22,6 +22,35 @@ struct StepCode {
   ReduceLoops reduce;
 };
 
+inline std::int64_t slot_size(const StageInfo& info, int slot) {
+  return std::int64_t{1} << (info.outline.log_sizes >> (2 * slot) & 3);
+}
+
+/// Pads `count` elements to a pack with copies of the first, so that spare lanes hold no bad index.
+inline std::byte* fill_pack(std::byte* pack, const std::byte* elements, std::int64_t count, std::int64_t size) {
+  with_size(size, [&](auto bytes) {
+    SignedOf<bytes> repeated[max_register_bytes / bytes];
+    std::memcpy(repeated, elements, bytes);
+    for (auto& element : repeated) element = repeated[0];
+    std::memcpy(pack, repeated, sizeof(repeated));
+  });
+  if (count > 1) std::memcpy(pack, elements, static_cast<std::size_t>(count * size));
+  return pack;
+}
+
+/// The tail goes through the same code as the rest, as a last pack that overlaps the one before. It is computed
+/// first, because the output may be an input.
+inline void evaluate_run(MapLoop loop, const Run& run, std::int64_t length, std::int64_t lanes, std::byte* out,
+                         std::int64_t size, std::byte* spare) {
+  const std::int64_t body = length & -lanes;
+  const std::int64_t last_pack = greater(length - lanes, 0);
+  if (body < length) loop(&run, last_pack, last_pack + lanes, spare);
+  if (body > 0) loop(&run, 0, body, out);
+  if (body < length) {
+    std::memcpy(out + body * size, spare + (body - last_pack) * size, static_cast<std::size_t>((length - body) * size));
+  }
+}
+
 class TileRunner {
  public:
   TileRunner(const Pass& pass, const StepCode* code, int register_bytes)
@@ -69,8 +98,6 @@ class TileRunner {
   }
 
  private:
-  static constexpr std::int64_t max_register_bytes = 64;
-
   [[gnu::noinline]] Box buffer(AxisSet axes, std::int64_t size, Scratch& scratch) const {
     return dense_box(scratch.take(tile_.numel(axes) * size), tile_, axes, size);
   }
@@ -169,10 +196,6 @@ class TileRunner {
 
   const Box& slot_box(const Step& step, int slot) const { return boxes_[pass_.slots[step.first_slot + slot]]; }
 
-  static std::int64_t slot_size(const Step& step, int slot) {
-    return std::int64_t{1} << (step.info->outline.log_sizes >> (2 * slot) & 3);
-  }
-
   /// The innermost axes, as many as make one long run or cost nothing to join.
   AxisSet choose_run(const Step& step, const Tile& tile, const Box& out, std::int64_t out_size) const {
     AxisSet run = 1U << (axis_count - 1);
@@ -181,7 +204,7 @@ class TileRunner {
       bool free = out.is_dense(tile, longer, out_size);
       for (int s = 0; free && s < step.info->outline.slots; ++s) {
         const Box& box = slot_box(step, s);
-        free = (box.varies(tile) & longer) == 0 || box.is_dense(tile, longer, slot_size(step, s));
+        free = (box.varies(tile) & longer) == 0 || box.is_dense(tile, longer, slot_size(*step.info, s));
       }
       if (!free && tile.numel(run) >= cpu_tuning::short_run) break;
       run = longer;
@@ -202,12 +225,12 @@ class TileRunner {
     for (int s = 0; s < slot_count; ++s) {
       const Box& box = slot_box(step, s);
       boxes.push_back(box);
-      if ((box.varies(tile) & run_axes) == 0 || box.is_dense(tile, run_axes, slot_size(step, s))) continue;
+      if ((box.varies(tile) & run_axes) == 0 || box.is_dense(tile, run_axes, slot_size(*step.info, s))) continue;
       int twin = 0;
       while (&slot_box(step, twin) != &box) ++twin;
       const AxisSet axes = (box.varies(tile) | run_axes) & step.axes;
-      boxes[s] = twin < s ? boxes[twin] : buffer(axes, slot_size(step, s), scratch);
-      if (twin == s) copy_box(boxes[s], box, box, restricted(tile, axes), slot_size(step, s));
+      boxes[s] = twin < s ? boxes[twin] : buffer(axes, slot_size(*step.info, s), scratch);
+      if (twin == s) copy_box(boxes[s], box, box, restricted(tile, axes), slot_size(*step.info, s));
     }
     const Box lines_out = out.is_dense(tile, run_axes, out_size) ? out : buffer(step.axes, out_size, scratch);
 
@@ -221,40 +244,14 @@ class TileRunner {
           const bool uniform = (boxes[s].varies(tile) & run_axes) == 0;
           slots[s] = {boxes[s].at(i, j), -1};
           if (!uniform && length >= lanes) continue;
-          slots[s] = {
-              fill_pack(spare + (s + 1) * max_register_bytes, slots[s].data, uniform ? 1 : length, slot_size(step, s)),
-              0};
+          slots[s] = {fill_pack(spare + (s + 1) * max_register_bytes, slots[s].data, uniform ? 1 : length,
+                                slot_size(*step.info, s)),
+                      0};
         }
         evaluate_run(code_[index].map, run, length, lanes, lines_out.at(i, j), out_size, spare);
       }
     }
     if (lines_out.data != out.data) copy_box(out, lines_out, out, tile, out_size);
-  }
-
-  /// Pads `count` elements to a pack with copies of the first, so that spare lanes hold no bad index.
-  static std::byte* fill_pack(std::byte* pack, const std::byte* elements, std::int64_t count, std::int64_t size) {
-    with_size(size, [&](auto bytes) {
-      SignedOf<bytes> repeated[max_register_bytes / bytes];
-      std::memcpy(repeated, elements, bytes);
-      for (auto& element : repeated) element = repeated[0];
-      std::memcpy(pack, repeated, sizeof(repeated));
-    });
-    if (count > 1) std::memcpy(pack, elements, static_cast<std::size_t>(count * size));
-    return pack;
-  }
-
-  /// The tail goes through the same code as the rest, as a last pack that overlaps the one before. It is computed
-  /// first, because the output may be an input.
-  static void evaluate_run(MapLoop loop, const Run& run, std::int64_t length, std::int64_t lanes, std::byte* out,
-                           std::int64_t size, std::byte* spare) {
-    const std::int64_t body = length & -lanes;
-    const std::int64_t last_pack = greater(length - lanes, 0);
-    if (body < length) loop(&run, last_pack, last_pack + lanes, spare);
-    if (body > 0) loop(&run, 0, body, out);
-    if (body < length) {
-      std::memcpy(out + body * size, spare + (body - last_pack) * size,
-                  static_cast<std::size_t>((length - body) * size));
-    }
   }
 
   /// Combines the tile's values into states that are dense over the step's kept axes.
@@ -264,7 +261,7 @@ class TileRunner {
     if (tile.numel() == 0) return;
     const std::int64_t size = step.info->value_size;
     Scratch scratch;
-    const bool as_stored = step.info->reads_one_slot && slot_size(step, 0) == size;
+    const bool as_stored = step.info->reads_one_slot && slot_size(*step.info, 0) == size;
     Box values = as_stored ? slot_box(step, 0) : buffer(step.axes, size, scratch);
     if (!as_stored) evaluate(s, values, size);
 

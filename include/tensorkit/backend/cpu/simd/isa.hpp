@@ -56,6 +56,11 @@ inline InstructionSet instruction_set() {
   return chosen;
 }
 
+inline constexpr int max_register_bytes = Avx512::register_bytes;
+
+/// The width of the instruction set in use.
+inline int register_bytes() { return Baseline::register_bytes << static_cast<int>(instruction_set()); }
+
 // Code between an entry and the instructions carries no target of its own, and is only fast once
 // inlined into the entry. GCC's `flatten` does that all the way down, and `gnu::always_inline` would
 // defeat it. Clang's reaches one call deep, so for Clang alone that code must be `always_inline`.

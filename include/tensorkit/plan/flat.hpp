@@ -1,0 +1,50 @@
+#pragma once
+
+// The commonest evaluation, a map over contiguous tensors of one shape, needs no plan.
+
+#include <cstdint>
+
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/view_map.hpp>
+#include <tensorkit/expr/formula.hpp>
+#include <tensorkit/expr/stage.hpp>
+
+namespace tensorkit::detail {
+
+/// `out[i] = formula(slots[0][i], slots[1][i], ...)` for each i below `count`, which is at least 1. A slot is either
+/// the output exactly or apart from it. The output holds the formula's `value_type`.
+///
+/// A back end may have `template <class F> static bool run_flat(const B&, const FlatMap&)`, which gives the same bits
+/// as `run` would, or returns false to have the map planned after all.
+struct FlatMap {
+  std::int64_t count;
+  const void* slots[32];
+  const Word* words;
+  void* out;
+};
+
+/// Whether a formula needs nothing but the elements of its slots.
+constexpr bool may_be_flat(const Outline& outline) {
+  return outline.positions == 0 && !outline.fetches && !outline.checks_indices && !outline.has_effects;
+}
+
+/// Fills in `map`, whose `out` is set, and tells the inputs' memory of their use. False if the layouts need a plan.
+[[gnu::noinline]] inline bool describe_flat(FlatMap& map, const FormulaData& data, int slot_count, const Shape& shape,
+                                            const Shape& strides, std::int64_t out_size) {
+  map.count = shape.numel();
+  map.words = data.words;
+  if (map.count == 0 || data.shape != shape || !is_row_major(shape, strides)) return false;
+  const auto out = reinterpret_cast<std::int64_t>(map.out);
+  for (int s = 0; s < slot_count; ++s) {
+    const Binding& slot = data.slots[s];
+    if (slot.source != Access::Source::memory || !is_row_major(shape, slot.strides)) return false;
+    const std::int64_t first = slot.origin * slot.size;
+    const bool is_apart = first >= out + map.count * out_size || out >= first + map.count * slot.size;
+    if (!is_apart && (first != out || slot.size != out_size)) return false;
+    map.slots[s] = reinterpret_cast<const void*>(first);
+    slot.storage()->note_use();
+  }
+  return true;
+}
+
+}  // namespace tensorkit::detail
