@@ -53,6 +53,7 @@ namespace detail {
 struct CudaHooks {
   int (*device_count)() = nullptr;
   std::shared_ptr<Storage> (*allocate_pinned)(std::size_t bytes) = nullptr;
+  std::shared_ptr<Storage> (*borrow_pinned)(std::shared_ptr<Storage> owner) = nullptr;
 };
 
 inline CudaHooks cuda_hooks;
@@ -92,6 +93,18 @@ void check_errors(const B& backend) {
 }
 
 namespace detail {
+
+/// Storage for memory that is not the back end's own, which lets go of `owner` only after the work queued on it.
+template <class B>
+std::shared_ptr<Storage> borrowed(const B& backend, const std::shared_ptr<Storage>& owner) {
+  if constexpr (requires { backend_traits<B>::borrow(backend, owner); }) {
+    return backend_traits<B>::borrow(backend, owner);
+  } else if constexpr (std::is_same_v<B, Cpu>) {
+    return backend.pinned && cuda_hooks.borrow_pinned ? cuda_hooks.borrow_pinned(owner) : owner;
+  } else {
+    return owner;
+  }
+}
 
 /// Where results computed from tensors on `backend` live. Pinning is a trait of one allocation, and is not inherited.
 template <class B>

@@ -145,9 +145,15 @@ class LentStorage : public Storage {
  public:
   LentStorage(T* data, Deleter deleter)
       : Storage(const_cast<std::remove_const_t<T>*>(data)), deleter_(std::move(deleter)) {}
-  ~LentStorage() override { deleter_(static_cast<T*>(data())); }
+  ~LentStorage() override {
+    if (owns_) deleter_(static_cast<T*>(data()));
+  }
+
+  /// Called once nothing more can fail.
+  void take_ownership() { owns_ = true; }
 
  private:
+  bool owns_ = false;
   Deleter deleter_;
 };
 
@@ -219,7 +225,7 @@ Tensor<T, B> from_vector(const std::vector<T>& values, const Shape& shape, const
 }
 
 /// A tensor over memory that `backend` can address; nothing is copied. `deleter(data)` is called when the last handle
-/// goes. Without one, or if this throws, the memory stays the caller's.
+/// goes, after waiting for queued work on the memory. Without one, or if this throws, the memory stays the caller's.
 template <class T, Backend B = Cpu, std::invocable<T*> Deleter = detail::KeepMemory>
   requires Element<std::remove_const_t<T>>
 Tensor<T, B> from_blob(T* data, const Shape& shape, const Shape& strides, const B& backend = {}, Deleter deleter = {}) {
@@ -231,8 +237,11 @@ Tensor<T, B> from_blob(T* data, const Shape& shape, const Shape& strides, const 
   if (reinterpret_cast<std::uintptr_t>(data) % sizeof(T) != 0) {
     detail::fail<ValueError>("from_blob", "the pointer is not aligned to its element's ", sizeof(T), " bytes");
   }
-  return detail::Internals::make<Tensor<T, B>>(
-      std::make_shared<detail::LentStorage<T, Deleter>>(data, std::move(deleter)), data, shape, strides, backend);
+  const auto lent = std::make_shared<detail::LentStorage<T, Deleter>>(data, std::move(deleter));
+  std::shared_ptr<Storage> storage = lent;
+  if constexpr (!std::is_same_v<Deleter, detail::KeepMemory>) storage = detail::borrowed(backend, storage);
+  lent->take_ownership();
+  return detail::Internals::make<Tensor<T, B>>(std::move(storage), data, shape, strides, backend);
 }
 
 // B has no default, or the strides `{1}` could also be taken for a Cpu.

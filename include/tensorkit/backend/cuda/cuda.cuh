@@ -23,8 +23,7 @@ namespace tensorkit {
 namespace detail {
 
 inline const bool cuda_is_linked = [] {
-  cuda_hooks = {&count_devices,
-                [](std::size_t bytes) -> std::shared_ptr<Storage> { return std::make_shared<PinnedStorage>(bytes); }};
+  cuda_hooks = {&count_devices, &allocate_pinned, &borrow_pinned};
   return true;
 }();
 
@@ -102,6 +101,10 @@ struct backend_traits<Cuda> {
 
   static std::shared_ptr<Storage> allocate(const Cuda& gpu, std::size_t bytes) {
     return detail::allocate_on_device(gpu.device, bytes);
+  }
+
+  static std::shared_ptr<Storage> borrow(const Cuda& gpu, const std::shared_ptr<Storage>& owner) {
+    return std::make_shared<detail::BorrowedStorage>(owner, gpu.device);
   }
 
   static void upload(const Cuda& gpu, void* to, const void* from, std::size_t bytes) {

@@ -50,6 +50,16 @@ inline bool add_use(StreamUses& uses, const std::shared_ptr<StreamUse>& use) {
   return is_new;
 }
 
+/// Waits on the host, unless a capture makes that impossible for now.
+inline bool try_to_wait(const StreamUses& uses) {
+  for (const auto& use : uses) {
+    if (use->is_being_captured()) return false;
+  }
+  const OutsideCapture outside;
+  for (const auto& use : uses) use->wait();
+  return true;
+}
+
 /// A block of device memory and everything that must finish before it is freed.
 struct DeviceBlock {
   void* data = nullptr;
@@ -59,9 +69,12 @@ struct DeviceBlock {
   std::shared_ptr<const CudaAllocator> lender;
   std::shared_ptr<StreamUse> first_use;
   StreamUses other_uses;
+  /// Set for memory from `from_blob`, which has no first use. Letting go of this calls the deleter.
+  std::shared_ptr<Storage> owner;
 
   /// False if that has to wait for a capture to end.
   bool try_to_free() const {
+    if (owner) return try_to_wait(other_uses);
     const DeviceScope scope(device);
     const bool is_local = other_uses.empty() && first_use == current_use(device);
     bool capturing = first_use->is_being_captured();
@@ -92,8 +105,13 @@ inline void free_blocks(DeviceBlock* block) {
   };
   static auto* const backlog = new Backlog;
   const bool is_left = block && !block->try_to_free();
+  std::vector<std::shared_ptr<Storage>> owners;  // let go after the lock, since a deleter may free other tensors
   const std::lock_guard lock(backlog->mutex);
-  std::erase_if(backlog->blocks, [](const DeviceBlock& earlier) { return earlier.try_to_free(); });
+  for (std::size_t i = backlog->blocks.size(); i-- > 0;) {
+    if (!backlog->blocks[i].try_to_free()) continue;
+    if (backlog->blocks[i].owner) owners.push_back(std::move(backlog->blocks[i].owner));
+    backlog->blocks.erase(backlog->blocks.begin() + static_cast<std::ptrdiff_t>(i));
+  }
   if (is_left) backlog->blocks.push_back(std::move(*block));
 }
 
@@ -122,6 +140,59 @@ class DeviceStorage : public Storage {
  private:
   mutable DeviceBlock block_;
   mutable std::mutex mutex_;
+};
+
+/// Device memory whose owner frees it on the host, and so only once the streams that used it have caught up.
+class BorrowedStorage : public Storage {
+ public:
+  BorrowedStorage(std::shared_ptr<Storage> owner, int device) : Storage(owner->data()) {
+    block_.device = device;
+    block_.owner = std::move(owner);
+  }
+
+  ~BorrowedStorage() override {
+    try {
+      if (!block_.other_uses.empty()) free_blocks(&block_);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the runtime has shut down, so nothing is queued
+    }
+  }
+
+  void note_use() const override {
+    if (block_.device < 0 || block_.device >= count_devices()) return;  // the evaluation is about to say so
+    const std::lock_guard lock(mutex_);
+    add_use(block_.other_uses, current_use(block_.device));
+  }
+
+ private:
+  mutable DeviceBlock block_;
+  mutable std::mutex mutex_;
+};
+
+/// A share in device memory that another library uses on the stream `consumer`, out of tensorkit's sight.
+class Loan {
+ public:
+  Loan(std::shared_ptr<const Storage> storage, int device, cudaStream_t consumer)
+      : storage_(std::move(storage)), consumer_(consumer == nullptr ? cudaStreamLegacy : consumer) {
+    const DeviceScope scope(device);
+    if (consumer_ == current_stream()) return;
+    cudaEvent_t ready = nullptr;
+    check(cudaEventCreateWithFlags(&ready, cudaEventDisableTiming), "creating an event");
+    cudaError_t status = cudaEventRecord(ready, current_stream());
+    if (status == cudaSuccess) status = cudaStreamWaitEvent(consumer_, ready);
+    succeeded(cudaEventDestroy(ready));
+    check(status, "ordering the consumer's stream");
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+
+  ~Loan() {
+    const StreamGuard guard{consumer_};
+    storage_->note_use();
+  }
+
+ private:
+  std::shared_ptr<const Storage> storage_;
+  cudaStream_t consumer_;
 };
 
 inline void* allocate_from_pool(int device, std::size_t bytes, cudaStream_t stream) {
@@ -162,11 +233,12 @@ inline std::shared_ptr<Storage> allocate_on_device(int device, std::size_t bytes
 class PinnedStorage : public Storage {
  public:
   explicit PinnedStorage(std::size_t bytes) : Storage(allocate(bytes)) {}
+  explicit PinnedStorage(std::shared_ptr<Storage> owner) : Storage(owner->data()), owner_(std::move(owner)) {}
 
   ~PinnedStorage() override {
     const OutsideCapture outside;
     for (const auto& use : uses_) use->wait();
-    succeeded(cudaFreeHost(data()));
+    if (!owner_) succeeded(cudaFreeHost(data()));
   }
 
   /// A copy to or from `device` is about to be queued.
@@ -182,9 +254,16 @@ class PinnedStorage : public Storage {
     return data;
   }
 
+  std::shared_ptr<Storage> owner_;  // of memory from `from_blob`
   mutable StreamUses uses_;
   mutable std::mutex mutex_;
 };
+
+inline std::shared_ptr<Storage> allocate_pinned(std::size_t bytes) { return std::make_shared<PinnedStorage>(bytes); }
+
+inline std::shared_ptr<Storage> borrow_pinned(std::shared_ptr<Storage> owner) {
+  return std::make_shared<PinnedStorage>(std::move(owner));
+}
 
 }  // namespace detail
 
