@@ -10,6 +10,7 @@
 #include <tensorkit/backend/backend.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/eval/profile.hpp>
 #include <tensorkit/eval/run.hpp>
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/concepts.hpp>
@@ -132,6 +133,7 @@ enum class Outputs : bool { fresh, existing };
 
 template <Outputs Kind, class... Ts, class B, class... Xs>
 void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, B>&... outs) {
+  const ProfiledRange range(op, &mangled_name<TypeSet<Xs...>>);
   static_assert(!(std::is_const_v<Ts> || ...), "a Tensor<const T> is read-only, and cannot be assigned to");
   if constexpr (sizeof...(Ts) == 1) {
     if (wrote_flat(op, std::get<0>(xs), outs...)) return;

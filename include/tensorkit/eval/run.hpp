@@ -11,6 +11,7 @@
 #include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/type_list.hpp>
+#include <tensorkit/eval/profile.hpp>
 #include <tensorkit/expr/stage.hpp>
 #include <tensorkit/plan/plan.hpp>
 
@@ -79,7 +80,10 @@ void run_requests(const char* op, const B& backend, const Request* requests, int
     plan.bind(temporaries->data());
   }
   plan.note_uses();
-  plan.for_each_pass([&](const Pass& pass) { run(backend, pass); });
+  plan.for_each_pass([&](const Pass& pass) {
+    const ProfiledRange range(pass);
+    run(backend, pass);
+  });
   for (const Plan::Diversion& diversion : plan.diversions()) {
     copy_bits(op, backend, diversion.shape, {diversion.from, temporaries}, diversion.to, copiers[diversion.output]);
   }
