@@ -36,6 +36,7 @@
 #include <tensorkit/ops/trigonometric.hpp>
 #include <tensorkit/tensor/factories.hpp>
 #include <tensorkit/tensor/tensor.hpp>
+#include <tensorkit/version.hpp>
 
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/cuda.cuh>

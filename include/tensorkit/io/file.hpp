@@ -38,13 +38,24 @@ class FilePath {
   std::string text_;
 };
 
+/// Text from a damaged file, made safe to show on a terminal.
+inline std::string printable(std::string_view text, std::size_t longest = 32) {
+  std::string result(text.substr(0, longest));
+  for (char& c : result) {
+    if (c < ' ' || c > '~') c = '?';
+  }
+  return result;
+}
+
 /// Who is using which file, which every message about that file starts with.
 struct FileContext {
   const char* op;
   std::string path;
+  /// The part of the file that is meant, if any, as in "tensor 'bias': ".
+  std::string part{};
 
   [[noreturn]] void fail(const std::string& cause) const {
-    throw FileError(std::string(op) + ": '" + path + "': " + cause);
+    throw FileError(std::string(op) + ": '" + path + "': " + part + cause);
   }
 
   [[noreturn]] void fail_with_errno(const char* action) const {
@@ -72,6 +83,7 @@ class InputFile {
   }
 
   const FileContext& context() const { return context_; }
+  int descriptor() const { return ::fileno(file_.get()); }
   std::uint64_t position() const { return position_; }
   std::uint64_t remaining() const { return size_ - position_; }
 

@@ -6,13 +6,22 @@
 #include <tensorkit/core/half.hpp>
 #include <tensorkit/eval/evaluate.hpp>
 #include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/io/array_info.hpp>
 #include <tensorkit/io/file.hpp>
 #include <tensorkit/io/npy_header.hpp>
-#include <tensorkit/io/npy_values.hpp>
+#include <tensorkit/io/stored_values.hpp>
 #include <tensorkit/tensor/factories.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 
 namespace tensorkit {
+
+/// The type and shape of a .npy file's array, from its header. A file that `load_npy` would refuse for its form, a
+/// truncated one for instance, is a FileError here too.
+inline ArrayInfo npy_info(const detail::FilePath& path) {
+  detail::InputFile file({.op = "npy_info", .path = path.string()});
+  const detail::StoredArray header = detail::read_npy_header(file);
+  return {header.type.name(), header.shape};
+}
 
 /// Reads a NumPy .npy file of bools, integers or floats into a contiguous tensor on the CPU. `path` is a string or a
 /// std::filesystem::path.
@@ -22,10 +31,16 @@ namespace tensorkit {
 template <Element T>
 Tensor<T> load_npy(const detail::FilePath& path) {
   detail::InputFile file({.op = "load_npy", .path = path.string()});
-  const detail::NpyHeader header = detail::read_npy_header(file);
+  const detail::StoredArray header = detail::read_npy_header(file);
   Tensor<T> result = empty<T>(header.shape);
-  detail::read_npy_values(file, header, result.data());
+  detail::read_stored_values(file, header, result.data());
   return result;
+}
+
+/// The same, on `backend`.
+template <Element T, Backend B>
+Tensor<T, B> load_npy(const detail::FilePath& path, const B& backend) {
+  return load_npy<T>(path).to(backend);
 }
 
 /// Writes a tensor or an expression on any back end as a .npy file, under exactly the name given.
@@ -37,7 +52,7 @@ void save_npy(const detail::FilePath& path, const E& e) {
                 "save_npy: bfloat16 has no .npy type; save cast<float>(x) instead, which loses nothing");
   if constexpr (requires { e.data(); }) {
     const auto host = e.to(Cpu{}).contiguous();
-    detail::write_npy_file({.op = "save_npy", .path = path.string()}, detail::npy_type_of<T>(), host.shape(),
+    detail::write_npy_file({.op = "save_npy", .path = path.string()}, detail::stored_type_of<T>(), host.shape(),
                            host.data());
   } else {
     save_npy(path, eval(e));

@@ -13,34 +13,18 @@
 #include <vector>
 
 #include <tensorkit/core/shape.hpp>
+#include <tensorkit/io/array_info.hpp>
 #include <tensorkit/io/file.hpp>
 
 namespace tensorkit::detail {
 
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
-/// The values are NumPy's own letters.
-enum class NpyKind : char { boolean = 'b', signed_integer = 'i', unsigned_integer = 'u', floating = 'f' };
-
-struct NpyType {
-  NpyKind kind;
-  std::size_t size;
-
-  bool operator==(const NpyType&) const = default;
-};
-
-struct NpyHeader {
-  NpyType type{NpyKind::boolean, 1};
-  bool swapped = false;  ///< The file's byte order is not this machine's.
-  bool fortran_order = false;
-  Shape shape;
-};
-
 class NpyHeaderParser {
  public:
   NpyHeaderParser(std::string_view text, const FileContext& context) : text_(text), context_(context) {}
 
-  NpyHeader parse() {
+  StoredArray parse() {
     bool has_type = false;
     bool has_order = false;
     bool has_shape = false;
@@ -72,15 +56,6 @@ class NpyHeaderParser {
   }
 
  private:
-  /// Text from a damaged file, made safe to show on a terminal.
-  static std::string printable(std::string_view text) {
-    std::string result(text.substr(0, 32));
-    for (char& c : result) {
-      if (c < ' ' || c > '~') c = '?';
-    }
-    return result;
-  }
-
   [[noreturn]] void malformed(const std::string& expected) const {
     context_.fail("malformed header: expected " + expected + " at character " + std::to_string(position_));
   }
@@ -121,7 +96,7 @@ class NpyHeaderParser {
     if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
     for (const std::string_view known : {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"}) {
       if (code != known) continue;
-      header_.type = {static_cast<NpyKind>(code[0]), static_cast<std::size_t>(code[1] - '0')};
+      header_.type = {static_cast<StoredKind>(code[0]), static_cast<std::size_t>(code[1] - '0')};
       header_.swapped = description.starts_with(std::endian::native == std::endian::little ? '>' : '<');
       return;
     }
@@ -161,12 +136,12 @@ class NpyHeaderParser {
   std::string_view text_;
   const FileContext& context_;
   std::size_t position_ = 0;
-  NpyHeader header_;
+  StoredArray header_;
 };
 
 /// Checks that the rest of the file is as long as the header says.
-inline void check_npy_data_size(InputFile& file, const NpyHeader& header) {
-  const std::uint64_t bytes = static_cast<std::uint64_t>(header.shape.numel()) * header.type.size;
+inline void check_npy_data_size(InputFile& file, const StoredArray& header) {
+  const std::uint64_t bytes = header.bytes();
   const std::string what = "the data of shape " + to_string(header.shape);
   file.require(bytes, what);
   const std::uint64_t extra = file.remaining() - bytes;
@@ -182,7 +157,7 @@ inline void check_npy_data_size(InputFile& file, const NpyHeader& header) {
 }
 
 /// Reads the header and leaves the file at its first value. Once this returns, all the values are known to be there.
-inline NpyHeader read_npy_header(InputFile& file) {
+inline StoredArray read_npy_header(InputFile& file) {
   const FileContext& context = file.context();
   if (file.remaining() == 0) context.fail("the file is empty");
   const std::string magic =
@@ -204,13 +179,13 @@ inline NpyHeader read_npy_header(InputFile& file) {
   if (length > longest_header) context.fail("malformed header: it claims " + std::to_string(length) + " bytes");
 
   const std::string text = file.read_string(length, "the header");
-  const NpyHeader header = NpyHeaderParser(text, context).parse();
+  const StoredArray header = NpyHeaderParser(text, context).parse();
   check_npy_data_size(file, header);
   return header;
 }
 
 /// Everything that comes before row-major values in this machine's byte order, padded to 64 bytes as NumPy does.
-inline std::string make_npy_header(NpyType type, const Shape& shape) {
+inline std::string make_npy_header(StoredType type, const Shape& shape) {
   std::string text = "{'descr': '";
   text += type.size == 1 ? '|' : (std::endian::native == std::endian::little ? '<' : '>');
   text += static_cast<char>(type.kind);
@@ -227,6 +202,15 @@ inline std::string make_npy_header(NpyType type, const Shape& shape) {
   text += '\n';
   const char version_and_length[] = {1, 0, static_cast<char>(text.size() & 0xFF), static_cast<char>(text.size() >> 8)};
   return std::string(npy_magic).append(version_and_length, 4).append(text);
+}
+
+/// Writes a whole file from row-major values.
+inline void write_npy_file(const FileContext& context, StoredType type, const Shape& shape, const void* values) {
+  const std::string header = make_npy_header(type, shape);
+  OutputFile file(context);
+  file.write(header.data(), header.size());
+  file.write(values, static_cast<std::size_t>(shape.numel()) * type.size);
+  file.commit();
 }
 
 }  // namespace tensorkit::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// The values of a .npy file: byte order, Fortran order, and conversion to the type that was asked for.
+// The values of an array in a file: byte order, Fortran order, and conversion to the type that was asked for.
 
 #include <charconv>
 #include <cstddef>
@@ -15,42 +15,29 @@
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/half.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/io/file.hpp>
-#include <tensorkit/io/npy_header.hpp>
+#include <tensorkit/io/array_info.hpp>
 
 namespace tensorkit::detail {
 
-template <class T>
-constexpr NpyType npy_type_of() {
-  if constexpr (std::is_same_v<T, bool>) {
-    return {NpyKind::boolean, 1};
-  } else if constexpr (std::is_integral_v<T>) {
-    return {std::is_signed_v<T> ? NpyKind::signed_integer : NpyKind::unsigned_integer, sizeof(T)};
-  } else {
-    return {NpyKind::floating, sizeof(T)};
-  }
-}
-
 /// Values of a file, widened without loss to one of three types, so that few conversions are compiled for each target.
-union NpyValue {
+union WideValue {
   std::int64_t integer;
   std::uint64_t natural;  ///< Unsigned integers and bools.
   double real;
 };
 
-/// Reads the values in the file's order.
-class NpyValueReader {
+/// Reads the values in the file's order. A Source has `read` and `context`, as InputFile does.
+template <class Source>
+class ValueReader {
  public:
-  static constexpr std::size_t chunk_size = 4096;
-
-  NpyValueReader(InputFile& file, const NpyHeader& header) : file_(file), header_(header) {}
+  ValueReader(Source& file, const StoredArray& header) : file_(file), header_(header) {}
 
   /// Reads values of the file's own type, in this machine's byte order.
   void read_raw(void* destination, std::size_t count) {
     const std::size_t size = header_.type.size;
     auto* bytes = static_cast<unsigned char*>(destination);
     file_.read(bytes, count * size);
-    if (header_.type.kind == NpyKind::boolean) {
+    if (header_.type.kind == StoredKind::boolean) {
       // NumPy takes any other byte for true, while C++ allows only 1.
       for (std::size_t i = 0; i < count; ++i) bytes[i] = bytes[i] != 0 ? 1 : 0;
     }
@@ -61,13 +48,15 @@ class NpyValueReader {
   }
 
   /// Reads the next `count` values. They are valid until the next call.
-  const std::vector<NpyValue>& read_widened(std::size_t count) {
+  const std::vector<WideValue>& read_widened(std::size_t count) {
     bytes_.resize(count * header_.type.size);
     values_.resize(count);
     read_raw(bytes_.data(), count);
-    if (header_.type.kind == NpyKind::floating) {
+    if (header_.type.kind == StoredKind::floating) {
       widen_one_of<half, float, double>();
-    } else if (header_.type.kind == NpyKind::signed_integer) {
+    } else if (header_.type.kind == StoredKind::brain_floating) {
+      widen<bfloat16>();
+    } else if (header_.type.kind == StoredKind::signed_integer) {
       widen_one_of<std::int8_t, std::int16_t, std::int32_t, std::int64_t>();
     } else {
       widen_one_of<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>();
@@ -76,7 +65,7 @@ class NpyValueReader {
   }
 
   /// Reports that the type named `target` cannot hold `value`, which belongs at the row-major `offset`.
-  [[noreturn]] void refuse(NpyValue value, std::size_t offset, const char* target) const {
+  [[noreturn]] void refuse(WideValue value, std::size_t offset, const char* target) const {
     std::vector<std::int64_t> index(header_.shape.begin(), header_.shape.end());
     auto rest = static_cast<std::int64_t>(offset);
     for (std::size_t d = index.size(); d-- > 0;) {
@@ -109,9 +98,9 @@ class NpyValueReader {
     }
   }
 
-  std::string to_text(NpyValue value) const {
-    if (header_.type.kind == NpyKind::signed_integer) return std::to_string(value.integer);
-    if (header_.type.kind != NpyKind::floating) return std::to_string(value.natural);
+  std::string to_text(WideValue value) const {
+    if (header_.type.kind == StoredKind::signed_integer) return std::to_string(value.integer);
+    if (!header_.type.is_floating()) return std::to_string(value.natural);
     // The shortest text that gives the value back in the file's type: 0.1, not 0.10000000149011612.
     char text[32];
     char* const last = text + sizeof(text);
@@ -119,16 +108,16 @@ class NpyValueReader {
                                                       : std::to_chars(text, last, static_cast<float>(value.real)).ptr};
   }
 
-  InputFile& file_;
-  const NpyHeader& header_;
+  Source& file_;
+  const StoredArray& header_;
   std::vector<unsigned char> bytes_;
-  std::vector<NpyValue> values_;
+  std::vector<WideValue> values_;
 };
 
 /// Gives the row-major offset of each value of a file in turn.
-class NpyOffsets {
+class RowMajorOffsets {
  public:
-  explicit NpyOffsets(const NpyHeader& header) {
+  explicit RowMajorOffsets(const StoredArray& header) {
     if (!header.fortran_order) return;
     for (const std::int64_t extent : header.shape) axes_.push_back({.extent = static_cast<std::size_t>(extent)});
     for (std::size_t d = axes_.size(); d-- > 1;) axes_[d - 1].stride = axes_[d].stride * axes_[d].extent;
@@ -159,7 +148,7 @@ class NpyOffsets {
 
 /// Converts as a cast would, but returns false where T is an integer type that cannot hold the value exactly.
 template <class T, class Wide>
-bool convert_npy_value(Wide value, T& result) {
+bool convert_stored_value(Wide value, T& result) {
   if constexpr (std::is_same_v<T, bool>) {
     result = value != 0;
   } else if constexpr (Floating<T>) {
@@ -178,37 +167,29 @@ bool convert_npy_value(Wide value, T& result) {
   return true;
 }
 
-/// Reads all the values that follow `header` into row-major `destination`.
-template <class T>
-void read_npy_values(InputFile& file, const NpyHeader& header, T* destination) {
-  NpyValueReader reader(file, header);
+/// Reads all the values that `header` describes into row-major `destination`.
+template <class T, class Source>
+void read_stored_values(Source& file, const StoredArray& header, T* destination) {
+  ValueReader<Source> reader(file, header);
   auto remaining = static_cast<std::size_t>(header.shape.numel());
-  if (!std::is_same_v<T, bfloat16> && header.type == npy_type_of<T>() && !header.fortran_order) {
+  if (header.type == stored_type_of<T>() && !header.fortran_order) {
     reader.read_raw(destination, remaining);
     return;
   }
-  NpyOffsets offsets(header);
-  const NpyKind kind = header.type.kind;
+  constexpr std::size_t chunk_size = 4096;
+  RowMajorOffsets offsets(header);
+  const StoredKind kind = header.type.kind;
   while (remaining > 0) {
-    const std::size_t count = remaining < NpyValueReader::chunk_size ? remaining : NpyValueReader::chunk_size;
-    for (const NpyValue value : reader.read_widened(count)) {
+    const std::size_t count = remaining < chunk_size ? remaining : chunk_size;
+    for (const WideValue value : reader.read_widened(count)) {
       const std::size_t offset = offsets.next();
-      const bool fits = kind == NpyKind::floating         ? convert_npy_value(value.real, destination[offset])
-                        : kind == NpyKind::signed_integer ? convert_npy_value(value.integer, destination[offset])
-                                                          : convert_npy_value(value.natural, destination[offset]);
+      const bool fits = header.type.is_floating()            ? convert_stored_value(value.real, destination[offset])
+                        : kind == StoredKind::signed_integer ? convert_stored_value(value.integer, destination[offset])
+                                                             : convert_stored_value(value.natural, destination[offset]);
       if (!fits) reader.refuse(value, offset, type_name<T>());
     }
     remaining -= count;
   }
-}
-
-/// Writes a whole file from row-major values.
-inline void write_npy_file(const FileContext& context, NpyType type, const Shape& shape, const void* values) {
-  const std::string header = make_npy_header(type, shape);
-  OutputFile file(context);
-  file.write(header.data(), header.size());
-  file.write(values, static_cast<std::size_t>(shape.numel()) * type.size);
-  file.commit();
 }
 
 }  // namespace tensorkit::detail
