@@ -7,28 +7,22 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   set(CMAKE_CUDA_FLAGS_RELEASE -O2 CACHE STRING "CUDA flags of a release build")
 endif()
 
-project(tensorkit VERSION 0.1.0 DESCRIPTION "Fused tensor expressions for CPU and CUDA" LANGUAGES CXX)
+file(STRINGS ${CMAKE_CURRENT_SOURCE_DIR}/include/tensorkit/version.hpp version_line REGEX "Version version")
+string(REGEX REPLACE ".*{([0-9]+), ([0-9]+), ([0-9]+)}.*" "\\1.\\2.\\3" version "${version_line}")
+project(tensorkit VERSION ${version} DESCRIPTION "Fused tensor expressions for CPU and CUDA" LANGUAGES CXX)
 
 add_library(tensorkit INTERFACE)
 add_library(tensorkit::tensorkit ALIAS tensorkit)
 target_include_directories(tensorkit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(tensorkit INTERFACE cxx_std_20)
-
-set(nvcc $<COMPILE_LANG_AND_ID:CUDA,NVIDIA>)
 # Without this flag, a kernel that calls a host function compiles to an empty kernel with only a warning.
-target_compile_options(tensorkit INTERFACE $<${nvcc}:-Werror=cross-execution-space-call>)
-if(CMAKE_VERSION VERSION_LESS 3.25.2)
-  # These versions do not know that nvcc has C++20. The cache reaches the targets of a parent project too.
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
-endif()
+target_compile_options(tensorkit INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-Werror=cross-execution-space-call>)
+include(cmake/toolchain.cmake)
+tensorkit_fit_toolchain(tensorkit)
 
-find_package(OpenMP COMPONENTS CXX)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(tensorkit INTERFACE OpenMP::OpenMP_CXX)
-  # The imported target gives its flags to C++ sources only.
-  string(REPLACE " " "$<COMMA>" openmp_flags "${OpenMP_CXX_FLAGS}")
-  target_compile_options(tensorkit INTERFACE $<${nvcc}:-Xcompiler=${openmp_flags}>)
+option(TENSORKIT_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+if(TENSORKIT_INSTALL)
+  include(cmake/install.cmake)
 endif()
 
 if(NOT PROJECT_IS_TOP_LEVEL)
@@ -36,7 +30,7 @@ if(NOT PROJECT_IS_TOP_LEVEL)
 endif()
 
 option(TENSORKIT_BUILD_EXAMPLES "Build the examples" ON)
-option(TENSORKIT_BUILD_TESTS "Build the tests, which need fmt and Catch2" OFF)
+option(TENSORKIT_BUILD_TESTS "Build the tests, which need the libraries in cmake/dependencies.cmake" OFF)
 option(TENSORKIT_BUILD_BENCH "Build the benchmark" OFF)
 option(TENSORKIT_USE_CUDA "Build the project's own programs for CUDA too, if nvcc is found" ON)
 set(TENSORKIT_UNITS "" CACHE STRING "The most translation units for a test program or the benchmark; empty to choose")
@@ -44,6 +38,9 @@ option(CMAKE_COMPILE_WARNING_AS_ERROR "Treat warnings as errors" ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
+if(NOT (TENSORKIT_BUILD_EXAMPLES OR TENSORKIT_BUILD_TESTS OR TENSORKIT_BUILD_BENCH))
+  return()
+endif()
 include(cmake/cuda.cmake)
 include(cmake/programs.cmake)
 

@@ -23,6 +23,7 @@ install_tools() {
 
 # clang-22 has the built-in headers, such as stddef.h, that clang-tidy needs.
 install_clang_tools() { install_tools clang clang-tools=22.1.0 clang-22=22.1.0; }
+install_python_tools() { install_tools python ruff=0.16.9 mypy=1.20.0 python=3.12; }
 
 # Lists the files that match git pathspecs, with those not yet committed, and without ignored or deleted ones.
 list_files() {
@@ -33,14 +34,15 @@ list_files() {
 
 has_nvcc() { command -v nvcc >/dev/null; }
 
-needs_cuda() { [[ $1 == *.cu || $1 == *.cuh ]]; }
+# NVTX comes with the toolkit, so its header counts as CUDA.
+needs_cuda() { [[ $1 == *.cu || $1 == *.cuh || $1 == */nvtx.hpp ]]; }
 
-# Sets $dependencies to the flags that find fmt and Catch2 where the test preset found them.
+# Sets $dependencies to the flags that find Catch2 and the opt-in headers' libraries where the test preset found them.
 find_dependencies() {
   local cache=build/test/CMakeCache.txt folder
   [[ -f $cache ]] || cmake --preset test >/dev/null
   dependencies=-DFMT_HEADER_ONLY
-  for folder in "$(sed -n 's/^TENSORKIT_FMT_INCLUDE_DIR:[A-Z]*=//p' $cache)" \
+  for folder in $(sed -n 's/^TENSORKIT_[A-Z]*_INCLUDE_DIR:[A-Z]*=//p' $cache | sort -u) \
     "$(sed -n 's|^Catch2_DIR:[A-Z]*=\(.*\)/lib.*/cmake/Catch2$|\1/include|p' $cache)" \
     build/test/_deps/catch2-src/src build/test/_deps/catch2-build/generated-includes; do
     # Naming /usr/include would move it ahead of the C++ library's own headers.

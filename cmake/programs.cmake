@@ -1,8 +1,12 @@
 # What the tests, the examples and the benchmark share.
 
-# Adds an executable that uses tensorkit, with the project's warnings.
+# Adds an executable that uses tensorkit, with the project's warnings; or with MODULE, a library for Python to load.
 function(tensorkit_add_program name)
-  add_executable(${name} ${ARGN})
+  if(ARGV1 STREQUAL "MODULE")
+    add_library(${name} ${ARGN})
+  else()
+    add_executable(${name} ${ARGN})
+  endif()
   set_property(GLOBAL APPEND PROPERTY tensorkit_programs ${name})
   target_link_libraries(${name} PRIVATE tensorkit::tensorkit)
   # The host code that nvcc generates does not pass the stricter three.

@@ -5,6 +5,11 @@
 #include <string>
 #include <thread>
 
+#include <cuda/std/mdspan>
+
+#include <tensorkit/dlpack.hpp>
+#include <tensorkit/mdspan.hpp>
+
 #include "support/cuda_tools.cuh"
 #include "support/testing.hpp"
 #include "support/thrown.hpp"
@@ -133,6 +138,64 @@ TEST_CASE("memory is not reused while another stream still reads a view of it", 
   Delay::release();
   stream.wait();
   CHECK(sum.item() == total / 2);
+}
+
+TEST_CASE("a deleter runs only after the work on its memory", "[stream][interop]") {
+  const auto x = ready(1);
+  const auto host = tk::full<float>({count}, 5.0F, tk::Cpu{.pinned = true});
+  const Stream stream;
+  const tk::StreamGuard guard{stream};
+  int calls_when_idle = 0;
+  const auto deleter = [&](float*) { calls_when_idle += !stream.is_busy(); };
+  {
+    const Delay delay(stream, 100);
+    tk::from_blob(x.data(), {count}, backend).assign(2.0F);
+    CHECK(stream.is_busy());
+    tk::from_blob(x.data(), {count}, backend, deleter).assign(3.0F);
+    CHECK(calls_when_idle == 1);
+  }
+  const Delay delay(stream, 100);
+  tk::copy(x, tk::from_blob(host.data(), {count}, host.backend(), deleter));
+  CHECK(calls_when_idle == 2);
+}
+
+TEST_CASE("a deleter is put off until a capture has ended", "[stream][interop]") {
+  const auto x = ready(1);
+  const Stream stream;
+  bool deleted = false;
+  Graph graph(stream, [&] {
+    tk::from_blob(x.data(), {count}, backend, [&](float*) { deleted = true; }).assign(2.0F);
+    CHECK(!deleted);
+  });
+  graph.replay();
+  CHECK(tk::sum(x).item() == 2 * total);
+  CHECK(deleted);
+}
+
+TEST_CASE("an exported tensor is ready on the consumer's stream, and stays until that is done", "[stream][interop]") {
+  auto x = ready(1);
+  const auto sum = tk::empty<float>({}, backend);
+  tk::synchronize(backend);
+  const Stream producer, consumer;
+  const Delay delay(producer, 200);
+  DLManagedTensorVersioned* exported = nullptr;
+  {
+    const tk::StreamGuard guard{producer};
+    exported = tk::to_dlpack(x.assign(2.0F), consumer);
+    x = {};
+  }
+  CHECK(exported->dl_tensor.device.device_type == kDLCUDA);
+  CHECK(consumer.is_busy());
+  {
+    const tk::StreamGuard guard{consumer};
+    using View = cuda::std::mdspan<float, cuda::std::dextents<int, 1>, cuda::std::layout_stride>;
+    const auto view = tk::to_mdspan<View>(tk::from_dlpack<float, tk::Cuda>(exported->dl_tensor));
+    sum.assign(tk::sum(tk::from_mdspan(view, backend)));
+  }
+  exported->deleter(exported);
+  for (int i = 0; i < 4; ++i) tk::full<float>({count}, 100.0F, backend);
+  consumer.wait();
+  CHECK(sum.item() == 2 * total);
 }
 
 TEST_CASE("a tensor may outlive the stream that made it", "[stream]") {

@@ -1,12 +1,9 @@
 #include <cmath>
-#include <csignal>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <iterator>
 #include <limits>
 #include <numeric>
-#include <sstream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,10 +12,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include <tensorkit/tensorkit.hpp>
+
+#include "support/files.hpp"
 
 namespace tk = tensorkit;
 namespace fs = std::filesystem;
@@ -27,21 +24,9 @@ using namespace std::string_literals;
 
 namespace {
 
-/// A folder of its own for each test, with the file that the test works on.
-struct Scratch {
-  fs::path folder = fs::temp_directory_path() / ("tensorkit-npy-test-" + std::to_string(getpid()));
-  fs::path path = folder / "array.npy";
+using testing::bytes_of;
 
-  Scratch() { fs::create_directories(folder); }
-  ~Scratch() { fs::remove_all(folder); }
-
-  const fs::path& write(const std::string& bytes) const {
-    std::ofstream(path, std::ios::binary) << bytes;
-    return path;
-  }
-
-  std::string read() const { return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str(); }
-
+struct Scratch : testing::ScratchFile {
   template <class T>
   std::vector<T> load(const std::string& bytes) const {
     return tk::load_npy<T>(write(bytes)).to_vector();
@@ -59,11 +44,6 @@ struct Scratch {
     return "it was loaded";
   }
 };
-
-template <class T>
-std::string bytes_of(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
 
 std::string with_header(const std::string& header, const std::string& data = "", char version = 1) {
   std::string length = bytes_of<std::uint32_t>({static_cast<std::uint32_t>(header.size())});
@@ -207,6 +187,17 @@ TEST_CASE("load_npy refuses a file that is cut off anywhere", "[npy]") {
   }
 }
 
+TEST_CASE("npy_info gives the type and shape, and checks the file's length", "[npy]") {
+  const Scratch scratch;
+  const tk::ArrayInfo info = tk::npy_info(scratch.write(npy(">u2", "(3, 1)", "aabbcc", "True")));
+  CHECK(info.type == "uint16");
+  CHECK(info.shape == tk::Shape{3, 1});
+  CHECK((info.holds<std::uint16_t>() && !info.holds<tk::half>()));
+  CHECK(tk::load_npy<int>(scratch.path, tk::Cpu{}).to_vector() == std::vector{0x6161, 0x6262, 0x6363});
+  CHECK_THROWS_WITH(tk::npy_info(scratch.write(npy("<f8", "(2,)", "12345678"))),
+                    ContainsSubstring("npy_info: '" + scratch.path.string() + "': truncated"));
+}
+
 TEST_CASE("load_npy takes any kind of path, and names one that it cannot open", "[npy]") {
   const Scratch scratch;
   const std::string path = scratch.path.string();
@@ -248,21 +239,7 @@ TEST_CASE("a failed save leaves the old file whole", "[npy]") {
   // The smaller one fails only when the file is closed.
   const auto x = tk::zeros<float>({GENERATE(100, 100000)});
 
-  // A limit on the size of files stands in for a full disk.
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit small{.rlim_cur = 256, .rlim_max = usual.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &small);
-  std::string message;
-  try {
-    tk::save_npy(scratch.path, x);
-  } catch (const tk::FileError& error) {
-    message = error.what();
-  }
-  setrlimit(RLIMIT_FSIZE, &usual);
-  std::signal(SIGXFSZ, handler);
-
+  const std::string message = testing::error_on_full_disk([&] { tk::save_npy(scratch.path, x); });
   CHECK_THAT(message, ContainsSubstring("save_npy: '" + scratch.path.string() + "': cannot write"));
   CHECK(scratch.read() == "old");
   CHECK(std::distance(fs::directory_iterator(scratch.folder), {}) == 1);
