@@ -21,8 +21,8 @@ namespace tensorkit::detail {
 
 inline void* allocate_host(std::size_t bytes) {
   const auto wanted = static_cast<std::int64_t>(bytes);
-  const bool huge = wanted >= 2 * cpu_tuning::huge_page_bytes;
-  const std::int64_t alignment = huge ? cpu_tuning::huge_page_bytes : cpu_tuning::cache_line_bytes;
+  const bool huge = wanted >= 2 * cpu::tuning::huge_page_bytes;
+  const std::int64_t alignment = huge ? cpu::tuning::huge_page_bytes : cpu::tuning::cache_line_bytes;
   void* data = nullptr;
   if (posix_memalign(&data, static_cast<std::size_t>(alignment), bytes == 0 ? 1 : bytes) != 0) {
     fail<DeviceError>("cpu", "out of memory while allocating ", bytes, " bytes");
@@ -52,7 +52,7 @@ class Scratch {
   }
 
   [[gnu::noinline]] std::byte* take(std::int64_t bytes) {
-    bytes = round_up(bytes, cpu_tuning::cache_line_bytes);
+    bytes = round_up(bytes, cpu::tuning::cache_line_bytes);
     if (!stack_.current || stack_.used + bytes > stack_.current->bytes) advance(bytes);
     return static_cast<std::byte*>(stack_.current->memory.data()) + std::exchange(stack_.used, stack_.used + bytes);
   }

@@ -32,6 +32,11 @@ struct Instructions<Avx2> {
     asm("" : "+x"(x));
   }
 
+  template <class V>
+  [[gnu::target("avx2,fma")]] static void write_around_cache(const V& x, void* destination) {
+    asm volatile("vmovntdq %1, %0" : "=m"(static_cast<Unaligned<V>*>(destination)->value) : "x"(x));
+  }
+
   template <class T, class A>
   [[gnu::target("avx2,fma")]] static Pack<T, A> fma(const Pack<T, A>& a, const Pack<T, A>& b, const Pack<T, A>& c) {
     Pack<T, A> result = a;

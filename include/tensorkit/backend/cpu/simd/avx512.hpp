@@ -32,6 +32,11 @@ struct Instructions<Avx512> {
     asm("" : "+v"(x));
   }
 
+  template <class V>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static void write_around_cache(const V& x, void* destination) {
+    asm volatile("vmovntdq %1, %0" : "=m"(static_cast<Unaligned<V>*>(destination)->value) : "v"(x));
+  }
+
   template <class T, class A>
   [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> fma(const Pack<T, A>& a, const Pack<T, A>& b,
                                                                       const Pack<T, A>& c) {

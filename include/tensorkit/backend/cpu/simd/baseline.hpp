@@ -43,6 +43,22 @@ struct Instructions<Baseline> {
 #endif
   }
 
+  /// A non-temporal store to an aligned address. `finish_writes` must follow before another thread reads it.
+  template <class V>
+  static void write_around_cache(const V& x, void* destination) {
+#if defined(__x86_64__)
+    asm volatile("movntdq %1, %0" : "=m"(static_cast<Unaligned<V>*>(destination)->value) : "x"(x));
+#else
+    write_bytes<sizeof(V)>(x, destination);
+#endif
+  }
+
+  static void finish_writes() {
+#if defined(__x86_64__)
+    asm volatile("sfence" ::: "memory");
+#endif
+  }
+
   template <class T, class A>
   static Pack<T, A> fma(const Pack<T, A>& a, const Pack<T, A>& b, const Pack<T, A>& c) {
 #if defined(__aarch64__)

@@ -57,7 +57,9 @@ struct Pack<bool, A> {
   /// One byte for each lane.
   static Pack load(const bool* source) { return Bytes::load(reinterpret_cast<const std::uint8_t*>(source)) != 0; }
 
-  void store(bool* destination) const { ones<std::uint8_t>().store(reinterpret_cast<std::uint8_t*>(destination)); }
+  void store(bool* destination, bool bypass = false) const {
+    ones<std::uint8_t>().store(reinterpret_cast<std::uint8_t*>(destination), bypass);
+  }
 
   template <class F>
   static Pack generate(F&& lane) {

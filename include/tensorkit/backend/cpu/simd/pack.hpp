@@ -71,16 +71,20 @@ struct Pack {
   }
 
   /// Writes `lanes` elements at any alignment. A pack of float also rounds to half and bfloat16.
+  /// With `bypass`, a pack of 16 bytes or more goes around the cache, and must be aligned to its size.
   template <class S>
-  void store(S* destination) const {
+  void store(S* destination, bool bypass = false) const {
     static_assert(std::is_same_v<S, T> || is_storage<S>,
                   "a pack stores its own type, or 16-bit floats if that is float");
     if constexpr (std::is_same_v<S, T>) {
+      if constexpr (bytes >= 16) {
+        if (bypass) return Instructions::write_around_cache(data, destination);
+      }
       simd::write_bytes<bytes>(data, destination);
     } else if constexpr (std::is_same_v<S, half>) {
-      simd::write_bytes<bytes / 2>(simd::to_half(*this).data, destination);
+      simd::to_half(*this).store(reinterpret_cast<std::uint16_t*>(destination), bypass);
     } else {
-      simd::write_bytes<bytes / 2>(simd::to_bfloat16(*this).data, destination);
+      simd::to_bfloat16(*this).store(reinterpret_cast<std::uint16_t*>(destination), bypass);
     }
   }
 
@@ -100,6 +104,25 @@ struct Pack {
   static Pack iota() { return load(&counting.values[0]); }
 
   T operator[](int lane) const { return data[lane]; }
+
+  /// A pack whose first `Count` lanes are this one's next `Count`. The others hold nothing of use.
+  template <int Count>
+  [[nodiscard]] Pack moved_down() const {
+    constexpr int k = Count * int{sizeof(T)} / 8;
+    auto words = reinterpret_cast<simd::Vector<std::uint64_t, sizeof(Register)>>(data);
+    if constexpr (k == 0) {
+      words = words >> (8 * Count * sizeof(T));
+    } else if constexpr (sizeof(Register) == 16) {
+      words = __builtin_shufflevector(words, words, 1, 0);
+    } else if constexpr (sizeof(Register) == 32) {
+      words = __builtin_shufflevector(words, words, k, 1 ^ k, 2 ^ k, 3 ^ k);
+    } else {
+      words = __builtin_shufflevector(words, words, k, 1 ^ k, 2 ^ k, 3 ^ k, 4 ^ k, 5 ^ k, 6 ^ k, 7 ^ k);
+    }
+    Pack result;
+    result.data = reinterpret_cast<Register>(words);
+    return result;
+  }
 
   friend Pack operator+(const Pack& a, const Pack& b) {
     Pack result;
