@@ -20,7 +20,8 @@ auto distillation_loss(const tk::Expression auto& student, const tk::Expression 
   }
   const auto log_p = tk::log_softmax(teacher * (1 / temperature), 1);
   const auto log_q = tk::log_softmax(student * (1 / temperature), 1);
-  return tk::mean(tk::sum(tk::exp(log_p) * (log_p - log_q), 1)) * (temperature * temperature);
+  // Scaled inside the sums, so that the gradient needs none of them.
+  return tk::mean(tk::sum(temperature * temperature * tk::exp(log_p) * (log_p - log_q), 1));
 }
 
 template <class Backend, class Work>

@@ -11,7 +11,7 @@ from typing import Any
 try:
     import torch
 except ImportError as missing:
-    print(f"This example needs PyTorch 2.9 or later: {missing}", file=sys.stderr)
+    print(f"This example needs PyTorch: {missing}", file=sys.stderr)
     sys.exit(77)
 
 Loss = Callable[[torch.Tensor, torch.Tensor, float], torch.Tensor]
