@@ -39,7 +39,7 @@ struct ShuffleTable {
 
 /// Any strides, one element at a time.
 template <std::size_t Size>
-void copy_elements(const Sweep* sweep, const std::int64_t* at, TileState* tile) {
+[[gnu::noinline]] void copy_elements(const Sweep* sweep, const std::int64_t* at, TileState* tile) {
   const std::int64_t to_step = sweep->step[0];
   const std::int64_t from_step = sweep->step[1];
   std::int64_t wait = tile->wait;
@@ -131,27 +131,35 @@ void zip(const Lanes& a, const Lanes& b, Lanes& low, Lanes& high) {
   }
 }
 
-/// One stream is contiguous along rows and the other across them, for at least a chunk each. Squares of that side are
-/// transposed in registers; the last ones overlap their neighbours.
+/// One stream is contiguous along rows and the other across them. Squares whose side is a chunk are transposed in
+/// registers; the last ones overlap their neighbours.
+///
+/// There may be fewer rows than that side, if the stream that is contiguous across them moves forwards, and leaves no
+/// gaps if it is written. Its chunks then run on into what follows, so the last few elements go one by one.
 template <std::size_t Size>
 void copy_transposed(const Sweep* sweep, const std::int64_t* at, TileState* tile) {
   using Lanes = simd::Vector<simd::Unsigned<Size>, chunk_bytes>;
   constexpr int side = chunk_bytes / Size;
-  const Sweep own = *sweep;
-  const std::int64_t step[] = {own.step[0], own.step[1]};
-  const std::int64_t to_gap = own.step[0] + own.pitch[0] - std::int64_t{Size};
-  const std::int64_t from_gap = own.step[1] + own.pitch[1] - std::int64_t{Size};
+  const std::int64_t step[] = {sweep->step[0], sweep->step[1]};
+  const std::int64_t to_gap = step[0] + sweep->pitch[0] - std::int64_t{Size};
+  const std::int64_t from_gap = step[1] + sweep->pitch[1] - std::int64_t{Size};
+  const std::int64_t rows = lesser(sweep->rows, side);
+  const std::int64_t loads = step[0] == Size ? side : rows;
+  const std::int64_t stores = step[0] == Size ? rows : side;
+  const std::int64_t length = sweep->length - (rows == side ? 0 : side / 2);
   std::int64_t wait = tile->wait;
-  for (std::int64_t r = 0; r < own.rows; r += side) {
-    const std::int64_t to_row = at[0] + lesser(r, own.rows - side) * own.pitch[0];
-    const std::int64_t from_row = at[1] + lesser(r, own.rows - side) * own.pitch[1];
-    for (std::int64_t i = 0; i < own.length; i += side) {
+  for (std::int64_t r = 0; r < sweep->rows; r += side) {
+    const std::int64_t to_row = at[0] + lesser(r, sweep->rows - rows) * sweep->pitch[0];
+    const std::int64_t from_row = at[1] + lesser(r, sweep->rows - rows) * sweep->pitch[1];
+    for (std::int64_t i = 0; i < length; i += side) {
       tile->tick(wait);
-      std::int64_t to = to_row + lesser(i, own.length - side) * step[0];
-      std::int64_t from = from_row + lesser(i, own.length - side) * step[1];
+      std::int64_t to = to_row + lesser(i, length - side) * step[0];
+      std::int64_t from = from_row + lesser(i, length - side) * step[1];
       Lanes square[side];
 #pragma GCC unroll 16
-      for (int k = 0; k < side; ++k, from += from_gap) simd::read_bytes<chunk_bytes>(square[k], bytes_at(from));
+      for (int k = 0; k < side; ++k, from += k < loads ? from_gap : 0) {
+        simd::read_bytes<chunk_bytes>(square[k], bytes_at(from));
+      }
 #pragma GCC unroll 4
       for (int round = 1; round < side; round *= 2) {
         Lanes zipped[side];
@@ -161,10 +169,17 @@ void copy_transposed(const Sweep* sweep, const std::int64_t* at, TileState* tile
         for (int k = 0; k < side; ++k) square[k] = zipped[k];
       }
 #pragma GCC unroll 16
-      for (int k = 0; k < side; ++k, to += to_gap) simd::write_bytes<chunk_bytes>(square[k], bytes_at(to));
+      for (int k = 0; k < side; ++k, to += to_gap) {
+        if (k < 2 || k < stores) simd::write_bytes<chunk_bytes>(square[k], bytes_at(to));
+      }
     }
   }
   tile->wait = wait;
+  if (rows == side) return;
+  Sweep rest = *sweep;
+  rest.length -= length;
+  const std::int64_t from_there[] = {at[0] + length * step[0], at[1] + length * step[1]};
+  copy_elements<Size>(&rest, from_there, tile);
 }
 
 #if defined(__x86_64__)

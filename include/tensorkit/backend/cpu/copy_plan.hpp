@@ -81,13 +81,18 @@ class CopyPlanner {
     const std::int64_t side = chunk_bytes / size_;
     int across = 1;
     while (across < nest.rank() && magnitude(nest.stride(across, 1)) != size_) ++across;
-    if (!loop || nest.stride(0, 0) != size_ || lesser(nest.extent(0), nest.extent(across)) < side) return nullptr;
+    if (!loop || nest.stride(0, 0) != size_ || across >= nest.rank()) return nullptr;
     if (nest.stride(across, 1) < 0) nest.reverse(across);
     // Rows follow the side whose lines lie farther apart, and so would evict each other sooner, unless they are short.
     const bool along_source = lesser(nest.extent(0), nest.extent(across)) < 8 * side
                                   ? nest.extent(across) > nest.extent(0)
                                   : magnitude(nest.stride(0, 1)) > magnitude(nest.stride(across, 0));
     nest.move_level(across, along_source ? 0 : 1);
+    if (nest.extent(1) < side) {
+      const std::int64_t short_row = nest.extent(1) * size_;
+      const bool may_run_on = along_source ? nest.stride(0, 0) == short_row : nest.stride(0, 1) >= short_row;
+      if (!may_run_on || nest.extent(0) < 2 * side) return nullptr;
+    }
     const double squares = static_cast<double>(divide_up(nest.extent(0), side) * divide_up(nest.extent(1), side)) /
                            static_cast<double>(nest.extent(1));
     return &nest.finish(loop, 1 + squares * static_cast<double>(side) * tuning::cycles::transpose_of_16_bytes, squares);
@@ -152,24 +157,28 @@ class CopyPlanner {
   std::int64_t size_;
 };
 
-/// Appends the groups of lines in rows of `length` bytes to those that a tile will prefetch.
+/// Appends rows of `length` bytes to what a tile will prefetch. A group lies along a row, or across four short ones.
 inline void list_groups(const Sweep* sweep, const std::int64_t* at, TileState* tile) {
-  std::int64_t* list = tile->last;
-  for (std::int64_t r = 0; r < sweep->rows; ++r) {
-    const std::int64_t start = at[0] + r * sweep->pitch[0];
-    const std::int64_t first = start & -tuning::cache_line_bytes;
-    const std::int64_t last =
-        greater(start + sweep->length + tuning::cache_line_bytes - 1 - TileState::group_bytes, first);
-    for (std::int64_t group = first; group + tuning::cache_line_bytes <= last; group += TileState::group_bytes) {
-      *list++ = group;
+  constexpr std::int64_t line = tuning::cache_line_bytes;
+  const std::int64_t pitch = sweep->pitch[0];
+  const bool across = sweep->size != 0;
+  const std::int64_t along = across ? line : 4 * line;
+  const std::int64_t last = sweep->length - 1 - (along - line);
+  LineGroup* list = tile->last;
+  for (std::int64_t r = 0; r < sweep->rows; r += across ? 4 : 1) {
+    const std::int64_t start = at[0] + (across ? lesser(r, sweep->rows - 4) : r) * pitch;
+    std::int64_t offset = 0;
+    for (; offset < last; offset += along) *list++ = {start + offset, across ? pitch : line};
+    // The end of a row that is not aligned has a line of its own.
+    if (offset == 0 || last - (offset - along) + (((start | pitch) & (line - 1)) != 0 ? line - 1 : 0) >= line) {
+      *list++ = {start + greater(last, 0), across ? pitch : line};
     }
-    *list++ = last;
   }
   tile->last = list;
 }
 
-/// A nest of `list_groups`, whose `ticks` is the most that it lists; or none if the runs are too short for groups.
-[[gnu::cold]] inline Nest* plan_prefetch(Scratch& scratch, const View& view, const Box& box, std::int64_t size) {
+/// A nest of `list_groups`, whose `ticks` is the most that it lists.
+[[gnu::cold]] inline Nest& plan_prefetch(Scratch& scratch, const View& view, const Box& box, std::int64_t size) {
   const Shape order = order_of(view, box.order);
   Nest& nest = Nest::make(scratch, &view, 1);
   nest.add_levels(Box{order, box.extents}.within(box.varies(view)), &view);
@@ -180,11 +189,13 @@ inline void list_groups(const Sweep* sweep, const std::int64_t* at, TileState* t
   for (; nest.rank() > 0 && nest.stride(0, 0) <= run + tuning::cache_line_bytes; nest.drop_level()) {
     run += (nest.extent(0) - 1) * nest.stride(0, 0);
   }
-  if (run < TileState::group_bytes / 2) return nullptr;
   nest.move_level(nest.rank(), 0);
   nest.extent(0) = run;
-  return &nest.finish(&list_groups, 0,
-                      static_cast<double>(divide_up(run + tuning::cache_line_bytes - 1, TileState::group_bytes)));
+  const bool across = run <= 8 * tuning::cache_line_bytes && nest.extent(1) >= 4;
+  nest.sweep.size = across ? 1 : 0;
+  const std::int64_t groups = across ? (divide_up(run, tuning::cache_line_bytes) + 1) * divide_up(nest.extent(1), 4)
+                                     : (divide_up(run, 4 * tuning::cache_line_bytes) + 1) * nest.extent(1);
+  return nest.finish(&list_groups, 0, static_cast<double>(groups) / static_cast<double>(nest.extent(1)));
 }
 
 }  // namespace tensorkit::detail::cpu

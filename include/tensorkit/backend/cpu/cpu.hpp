@@ -13,6 +13,7 @@
 #include <tensorkit/backend/cpu/map_loop.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
 #include <tensorkit/backend/cpu/reduce_loops.hpp>
+#include <tensorkit/backend/cpu/reuse.hpp>
 #include <tensorkit/backend/cpu/run_pass.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
@@ -26,14 +27,23 @@ namespace detail::cpu {
 template <class Stage>
 StepCode step_code() {
   using F = typename Stage::Formula;
-  StepCode code{nullptr, reduce_loops<Stage>()};
+  StepCode code{nullptr, reduce_loops<Stage>(), {}};
   if constexpr (!Stage::reduces || !is_slot<F>) code.map = compiled_loop<MapBody<F>>();
   return code;
 }
 
-[[gnu::noinline]] inline void run_pass(const Pass& pass, StageTable table, StepCode (*const* code_of_type)()) {
+struct StageCode {
+  StepCode (*step)();
+  Reuse (*reuse)();
+};
+
+[[gnu::noinline]] inline void run_pass(const Pass& pass, StageTable table, const StageCode* code_of_type) {
   StepCode code[max_steps];
-  for (int s = 0; s < pass.steps.size(); ++s) code[s] = code_of_type[table.index_of(pass.steps[s])]();
+  for (int s = 0; s < pass.steps.size(); ++s) {
+    const StageCode& own = code_of_type[table.index_of(pass.steps[s])];
+    code[s] = own.step();
+    if (own.reuse) code[s].reuse = own.reuse();
+  }
   run_pass(pass, code);
 }
 
@@ -75,10 +85,11 @@ struct backend_traits<Cpu> {
 
   [[gnu::cold]] static bool can_fuse(const Cpu& /*cpu*/, const detail::Pass& pass) {
     if (pass.whole_axes() == 0) return true;
-    const detail::cpu::Schedule smallest(pass);
+    const bool long_rows = pass.broadcasts_back() && pass.streamed_axis == detail::none;
+    // Long columns in narrower strips than this are slower than reading the input again for each stage.
+    const detail::cpu::Schedule smallest(pass, long_rows ? detail::cpu::tuning::short_run_bytes : detail::cpu::tuning::cache_line_bytes);
     std::int64_t bytes = 0;
     for (const detail::PassOperand& operand : pass.operands) bytes += detail::cpu::bytes_within(smallest.tile, operand);
-    const bool long_rows = pass.broadcasts_back() && pass.streamed_axis == detail::none;
     return bytes <= (long_rows ? detail::cpu::tuning::long_row_bytes : detail::cpu::tuning::short_row_bytes);
   }
 
@@ -98,8 +109,9 @@ struct backend_traits<Cpu> {
 
   template <class... Stages>
   static void run(const Cpu& /*cpu*/, const Kernel<Stages...>& kernel) {
-    static constexpr detail::cpu::StepCode (*code[])() = {&detail::cpu::step_code<Stages>...};
-    detail::cpu::run_pass(pass_of(kernel), detail::stage_table<Stages...>, code);
+    using namespace detail::cpu;
+    static constexpr StageCode code[] = {{&step_code<Stages>, reuse_maker<ReuseIn<typename Stages::Formula, Stages...>>()}...};
+    run_pass(pass_of(kernel), detail::stage_table<Stages...>, code);
   }
 };
 

@@ -226,6 +226,19 @@ class NestList {
     cycles += nest.cycles;
   }
 
+  void append(const NestList& list) {
+    if (!list.first) return;
+    (last_ ? last_->next : first) = list.first;
+    last_ = list.last_;
+    cycles += list.cycles;
+  }
+
+  void prepend(Nest& nest) {
+    if (!last_) last_ = &nest;
+    nest.next = std::exchange(first, &nest);
+    cycles += nest.cycles;
+  }
+
  private:
   Nest* last_ = nullptr;
 };

@@ -1,117 +1,56 @@
 #pragma once
 
-// The loops that are compiled for each reducer. They read values that are already laid out in rows, so every formula
-// shares them.
+// The loops over packs that are compiled for each built-in reducer. They read values that are already laid out in rows,
+// so every formula shares them.
 
 #include <cstddef>
 #include <cstdint>
-#include <new>
+#include <limits>
 #include <type_traits>
 
 #include <tensorkit/backend/cpu/map_loop.hpp>
 #include <tensorkit/backend/cpu/simd/isa.hpp>
 #include <tensorkit/backend/cpu/simd/pack.hpp>
+#include <tensorkit/backend/cpu/states.hpp>
 #include <tensorkit/backend/cpu/sweep.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/expr/stage.hpp>
 
-// As in simd/pack.hpp.
-#if defined(__NVCC__)
-#pragma nv_diagnostic push
-#pragma nv_diag_suppress 1675
-#endif
+namespace tensorkit::detail {
+
+// Defined in ops/reducers.hpp.
+template <class V, bool Greatest>
+struct Extreme;
+
+template <class V, bool Greatest>
+struct IndexOfExtreme;
+
+}  // namespace tensorkit::detail
 
 namespace tensorkit::detail::cpu {
 
-/// The streams of a fold: the values, the block of states, the number of a state in it, and the reduced index.
-enum FoldStream : std::uint8_t { fold_values, fold_block, fold_state, fold_index };
-
-/// A block has room for a multiple of this many states, which is the `size` of the sweeps that use it.
-inline constexpr int state_group = 8;
-
-struct ReduceLoops {
-  /// One state for each row, or for each column.
-  Loop fold_rows;
-  Loop fold_columns;
-  /// Sets the block at stream 0 to the identity.
-  Loop reset;
-  /// Combines the block at stream 1 into that at stream 0.
-  Loop merge;
-  /// Writes `length` results of the block at stream 1 to stream 0, which has room for `size`. Stream 2 is the count.
-  Loop finish;
-  /// The map that rounds results to 16 bits, if they are of such a type.
-  Loop narrow;
-  /// 1 if the reducer takes no packs.
-  int lanes;
-};
-
-/// A built-in reducer: `On<Pack>` is the same for packs, and a state of several fields lists them in `for_each_field`.
 template <class Reducer>
-concept HasPackForm = requires { typename Reducer::template On<float>; };
+inline constexpr bool is_extreme = false;
+
+template <class V, bool Greatest>
+inline constexpr bool is_extreme<Extreme<V, Greatest>> = true;
+
+/// A reducer whose state is a count, and a mean and squared distances about an origin.
+template <class Reducer>
+concept TakesMoments = requires(StateOf<Reducer> state) { state.count + state.origin + state.mean + state.squares; };
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
 
-template <class State, class Other, class Visit>
-void for_each_field(State& state, const Other& other, const Visit& visit) {
-  if constexpr (math::Packed<State> || std::is_arithmetic_v<State>) {
-    visit(state, other);
-  } else {
-    state.for_each_field(other, visit);
-  }
-}
-
-/// A block of states. Those of a built-in reducer lie field by field, so that neighbours load as packs.
-template <bool ByField>
-struct StateBlock {
-  std::byte* data;
-  std::int64_t size;
-
-  template <class State>
-  State load(std::int64_t i) const {
-    if constexpr (ByField) {
-      State state{};
-      const std::byte* at = data;
-      for_each_field(state, state, [&]<class Field>(Field& field, const Field&) {
-        const auto* array = reinterpret_cast<const math::Scalar<Field>*>(at);
-        if constexpr (math::Packed<Field>) {
-          field = Field::load(array + i);
-        } else {
-          field = array[i];
-        }
-        at = reinterpret_cast<const std::byte*>(array + size);
-      });
-      return state;
-    } else {
-      return reinterpret_cast<const State*>(data)[i];
-    }
-  }
-
-  template <class State>
-  void store(std::int64_t i, State state) const {
-    if constexpr (ByField) {
-      std::byte* at = data;
-      for_each_field(state, state, [&]<class Field>(Field& field, const Field&) {
-        auto* array = reinterpret_cast<math::Scalar<Field>*>(at);
-        if constexpr (math::Packed<Field>) {
-          field.store(array + i);
-        } else {
-          array[i] = field;
-        }
-        at = reinterpret_cast<std::byte*>(array + size);
-      });
-    } else {
-      new (reinterpret_cast<State*>(data) + i) State(state);
-    }
-  }
-};
-
 /// The pack form of a reducer that finds the index of an extreme. It counts from the start of a row or column, in lanes
 /// no wider than needed: 64-bit indices would halve the number of floats in a pack.
 template <class Reducer, class P>
-struct CountedExtreme {
+struct CountedExtreme;
+
+template <class V, bool Greatest, class P>
+struct CountedExtreme<IndexOfExtreme<V, Greatest>, P> {
   using Index = math::Rebind<std::conditional_t<sizeof(math::Scalar<P>) == 8, std::int64_t, std::int32_t>, P>;
 
   struct State {
@@ -124,13 +63,12 @@ struct CountedExtreme {
     }
   };
 
-  static auto beats(const P& x, const P& best) { return Reducer::template On<P>::beats(x, best); }
+  static auto beats(const P& x, const P& best) { return IndexOfExtreme<P, Greatest>::beats(x, best); }
 
-  State identity() const { return {Index(0), P(Reducer{}.identity().value)}; }
+  State identity() const { return {Index(0), Extreme<P, Greatest>{}.identity()}; }
 
   State accumulate(const State& state, const P& x, const Index& index) const {
-    const auto take = beats(x, state.value);
-    return {take.select(index, state.index), take.select(x, state.value)};
+    return {beats(x, state.value).select(index, state.index), Extreme<P, Greatest>{}.combine(x, state.value)};
   }
 
   State combine(const State& a, const State& b) const {
@@ -139,25 +77,43 @@ struct CountedExtreme {
   }
 };
 
+/// The pack form of a reducer that takes moments: sums of the distances from a centre, and of their squares.
+template <class P>
+struct Distances {
+  P centre;
+
+  struct State {
+    P sum;
+    P squares;
+
+    void for_each_field(const auto& other, const auto& visit) {
+      visit(sum, other.sum);
+      visit(squares, other.squares);
+    }
+  };
+
+  State identity() const { return {P(0), P(0)}; }
+
+  State accumulate(const State& state, const P& x) const {
+    const P distance = x - centre;
+    return {state.sum + distance, math::fma(distance, distance, state.squares)};
+  }
+
+  State combine(const State& a, const State& b) const { return {a.sum + b.sum, a.squares + b.squares}; }
+};
+
 template <class Reducer, class V>
-struct Folding {
+struct Folding : ScalarFolding<Reducer, V> {
+  using Scalars = ScalarFolding<Reducer, V>;
   using State = StateOf<Reducer>;
-  static constexpr bool takes_packs = HasPackForm<Reducer>;
+  using Block = typename Scalars::Block;
   static constexpr bool takes_index = TakesIndex<Reducer, V>;
   static constexpr int lane_bytes = takes_index && sizeof(V) < 4 ? 4 : sizeof(V);
-  using Block = StateBlock<takes_packs>;
+  /// A reducer that only inherits its pack form may finish in another way.
+  static constexpr bool finishes_packs = std::is_same_v<typename Reducer::template On<V>, Reducer>;
 
   template <class Isa>
   using PackOf = Pack<V, Abi<Isa, Isa::register_bytes / lane_bytes>>;
-
-  template <class P>
-  static auto pack_form() {
-    if constexpr (takes_index) {
-      return CountedExtreme<Reducer, P>{};
-    } else {
-      return typename Reducer::template On<P>{};
-    }
-  }
 
   template <class P>
   using Counter = math::Rebind<SignedOf<lane_bytes>, P>;
@@ -166,19 +122,41 @@ struct Folding {
   static Packed add(const Wide& wide, const Packed& state, const P& x, [[maybe_unused]] const Counter<P>& index) {
     if constexpr (takes_index) {
       return wide.accumulate(state, x, index);
+    } else if constexpr (is_extreme<Reducer>) {
+      return wide.combine(x, state);  // It asks whether the first is NaN, which so need not wait for the state.
     } else {
       return wide.accumulate(state, x);
     }
   }
 
+  /// The state, in packs, of `count` values from `first` on; `fold(pack form)` goes over them. Values in cache can be
+  /// read twice, so moments are taken about the first and then about the mean, and need no division for each.
+  template <class P, class Fold>
+  static auto fold_with([[maybe_unused]] const P& first, [[maybe_unused]] std::int64_t count, const Fold& fold) {
+    if constexpr (takes_index) {
+      return fold(CountedExtreme<Reducer, P>{});
+    } else if constexpr (TakesMoments<Reducer>) {
+      const V inverse = 1 / static_cast<V>(count);
+      Distances<P> about{first};
+      for (bool is_centred = false;; is_centred = true) {
+        const auto sums = fold(about);
+        const P mean = sums.sum * inverse;
+        const P excess = math::detail::at_most(sums.sum * mean, std::numeric_limits<V>::max());
+        if (is_centred) return StateOf<typename Reducer::template On<P>>{P(count), about.centre, mean, sums.squares - excess};
+        about.centre = about.centre + mean;
+      }
+    } else {
+      return fold(typename Reducer::template On<P>{});
+    }
+  }
+
+  /// Leaves the combination of the first `2 * Count` lanes in the first.
   template <int Count, class Wide, class Packed>
-  static State across_lanes(const Wide& wide, const Packed& packed) {
-    if constexpr (std::is_same_v<State, bool>) {
+  static Packed across_lanes(const Wide& wide, const Packed& packed) {
+    if constexpr (Count == 0) {
+      return packed;
+    } else if constexpr (std::is_same_v<State, bool>) {
       return wide.identity()[0] ? !(!packed).any() : packed.any();  // all or any
-    } else if constexpr (Count == 0) {
-      State state{};
-      for_each_field(state, packed, [](auto& field, const auto& lanes) { field = lanes[0]; });
-      return state;
     } else {
       Packed upper = packed;
       for_each_field(upper, packed, []<class Field>(Field& field, const Field& lanes) {
@@ -192,11 +170,11 @@ struct Folding {
     }
   }
 
-  /// Folds a row of at least one pack. An index counts from its start.
-  template <class P, class Stored>
-  static State fold_packs(const Stored* values, std::int64_t length, TileState& tile, std::int64_t& wait) {
+  /// Folds a row of at least one pack into the first lane. An index counts from the row's start.
+  template <class P, class Wide, class Stored>
+  static auto fold_row(const Wide& wide, const Stored* values, std::int64_t length, TileState& tile,
+                       std::int64_t& wait) {
     constexpr int n = P::lanes;
-    const auto wide = pack_form<P>();
     const Counter<P> lane = Counter<P>::iota();
     auto total = wide.identity();
     std::int64_t i = 0;
@@ -222,94 +200,29 @@ struct Folding {
                      [&](auto& field, const auto& added) { field = is_new.select(added, field); });
     }
     tile.tick(wait);
-    return across_lanes<n / 2>(wide, total);
+    total = across_lanes<n / 2>(wide, total);
+    if constexpr (TakesMoments<Reducer>) total.sum = total.sum[0];  // all lanes move to the next centre
+    return total;
   }
-
-#if defined(__clang__)
-#pragma clang attribute pop
-#endif
-
-  /// Folds `count` lines of `length` values each, one value at a time. `along` and `across` are the streams' strides.
-  template <class Stored>
-  [[gnu::noinline]] static void fold_scalars(const Sweep& sweep, const std::int64_t* at, std::int64_t length,
-                                             const std::int64_t* along, std::int64_t count,
-                                             const std::int64_t* across) {
-    const Reducer& reducer = object_at<Reducer>(sweep.words);
-    const Block block{bytes_at(at[fold_block]), sweep.size};
-    for (std::int64_t line = 0; line < count; ++line) {
-      const std::int64_t state = at[fold_state] + line * across[fold_state];
-      const std::int64_t values = at[fold_values] + line * across[fold_values];
-      const std::int64_t index = at[fold_index] + line * across[fold_index];
-      for (std::int64_t i = 0; i < length;) {
-        State total = reducer.identity();
-        for (const std::int64_t stop = lesser(i + tuning::max_serial_rows, length); i < stop; ++i) {
-          const auto x = static_cast<V>(*reinterpret_cast<const Stored*>(values + i * along[fold_values]));
-          total = accumulate(reducer, total, x, index + i * along[fold_index]);
-        }
-        block.store(state, reducer.combine(block.template load<State>(state), total));
-      }
-    }
-  }
-
-  template <class Stored>
-  static void scalar_rows(const Sweep* sweep, const std::int64_t* at, TileState* /*tile*/) {
-    fold_scalars<Stored>(*sweep, at, sweep->length, sweep->step, sweep->rows, sweep->pitch);
-  }
-
-  template <class Stored>
-  static void scalar_columns(const Sweep* sweep, const std::int64_t* at, TileState* /*tile*/) {
-    fold_scalars<Stored>(*sweep, at, sweep->rows, sweep->pitch, sweep->length, sweep->step);
-  }
-
-  static void reset(const Sweep* sweep, const std::int64_t* at, TileState* /*tile*/) {
-    const Block block{bytes_at(at[0]), sweep->size};
-    const State identity = object_at<Reducer>(sweep->words).identity();
-    for (std::int64_t group = 0; group < block.size; group += state_group) {
-#pragma GCC unroll 8
-      for (int i = 0; i < state_group; ++i) block.store(group + i, identity);
-    }
-  }
-
-  static void merge(const Sweep* sweep, const std::int64_t* at, TileState* /*tile*/) {
-    const Block into{bytes_at(at[0]), sweep->size};
-    const Block from{bytes_at(at[1]), sweep->size};
-    const Reducer& reducer = object_at<Reducer>(sweep->words);
-    for (std::int64_t i = 0, count = sweep->length; i < count; ++i) {
-      into.store(i, reducer.combine(into.template load<State>(i), from.template load<State>(i)));
-    }
-  }
-
-  template <class R>
-  static void finish_all(const Sweep* sweep, const std::int64_t* at, TileState* /*tile*/) {
-    // Whole groups let the compiler vectorise. A user's reducer is not asked to finish the spare states.
-    constexpr int n = takes_packs ? state_group : 1;
-    const Block block{bytes_at(at[1]), sweep->size};
-    const Reducer reducer = object_at<Reducer>(sweep->words);
-    R* const out = reinterpret_cast<R*>(at[0]);
-    for (std::int64_t group = 0, count = sweep->length; group < count; group += n) {
-      R results[n];
-#pragma GCC unroll 8
-      for (int i = 0; i < n; ++i) results[i] = finish(reducer, block.template load<State>(group + i), at[2]);
-      __builtin_memcpy(out + group, results, sizeof(results));
-    }
-  }
-
-#if defined(__clang__)
-#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
-#endif
 
   template <class Stored>
   struct Rows {
     template <class Isa>
     static void run(const Sweep* sweep, const std::int64_t* at, TileState* tile) {
-      if (sweep->length < PackOf<Isa>::lanes) return scalar_rows<Stored>(sweep, at, tile);
+      using P = PackOf<Isa>;
+      if (sweep->length < P::lanes) return Scalars::template scalar_rows<Stored>(sweep, at, tile);
       const Reducer& reducer = object_at<Reducer>(sweep->words);
       const Block block{bytes_at(at[fold_block]), sweep->size};
       std::int64_t wait = tile->wait;
       for (std::int64_t r = 0; r < sweep->rows; ++r) {
         const auto start = [&](int stream) { return at[stream] + r * sweep->pitch[stream]; };
-        State total =
-            fold_packs<PackOf<Isa>>(reinterpret_cast<const Stored*>(start(fold_values)), sweep->length, *tile, wait);
+        const auto* values = reinterpret_cast<const Stored*>(start(fold_values));
+        const P first = TakesMoments<Reducer> ? P(P::load(values)[0]) : P(0);
+        const auto packed = fold_with(first, sweep->length, [&](const auto& wide) {
+          return fold_row<P>(wide, values, sweep->length, *tile, wait);
+        });
+        State total{};
+        for_each_field(total, packed, [](auto& field, const auto& lanes) { field = lanes[0]; });
         if constexpr (takes_index) total.index = start(fold_index) + total.index * sweep->step[fold_index];
         block.store(start(fold_state), reducer.combine(block.template load<State>(start(fold_state)), total));
       }
@@ -317,10 +230,10 @@ struct Folding {
     }
   };
 
-  /// Combines a CountedExtreme's state into the block, with 64-bit indices and so fewer lanes at a time.
+  /// Puts a CountedExtreme's state into the block, with 64-bit indices and so fewer lanes at a time.
   template <class Isa, class Packed>
   static void widen_into(const Block& block, std::int64_t state, const Packed& packed, std::int64_t first_index,
-                         std::int64_t index_step) {
+                         std::int64_t index_step, bool completes) {
     using Half = Pack<V, Abi<Isa, Isa::register_bytes / 8>>;
     const typename Reducer::template On<Half> wide{};
     V values[PackOf<Isa>::lanes];
@@ -329,55 +242,68 @@ struct Folding {
     packed.index.store(counts);
     for (int i = 0; i < PackOf<Isa>::lanes; i += Half::lanes) {
       auto found = wide.identity();
+      found.index = math::convert<std::int64_t>(Counter<Half>::load(counts + i));
+      if (completes) {
+        block.store(state + i, found.index);
+        continue;
+      }
+      found.index = (index_step == 1 ? found.index : found.index * index_step) + first_index;
       found.value = Half::load(values + i);
-      found.index = math::convert<std::int64_t>(Counter<Half>::load(counts + i)) * index_step + first_index;
       block.store(state + i, wide.combine(block.template load<decltype(found)>(state + i), found));
     }
   }
 
+  /// If the sweep `completes`, it has all of each column, and leaves the results in the block in place of states.
   template <class Stored>
   struct Columns {
     template <class Isa>
     static void run(const Sweep* sweep, const std::int64_t* at, TileState* tile) {
       using P = PackOf<Isa>;
-      if (sweep->length < P::lanes) return scalar_columns<Stored>(sweep, at, tile);
-      const auto wide = pack_form<P>();
-      using Packed = decltype(wide.identity());
+      using Wide = typename Reducer::template On<P>;
+      using Kept = std::conditional_t<takes_index, std::type_identity<P>, ReducerState<Wide>>::type;
+      if (sweep->length < P::lanes) return Scalars::template scalar_columns<Stored>(sweep, at, tile);
       const Block block{bytes_at(at[fold_block]), sweep->size};
       const std::int64_t last = sweep->length - P::lanes;
       const std::int64_t pitch = sweep->pitch[fold_values];
+      const std::int64_t first_state = at[fold_state];
+      const bool completes = finishes_packs && sweep->completes;
       std::int64_t wait = tile->wait;
       for (std::int64_t done = 0; done < sweep->rows; done += tuning::max_serial_rows) {
         const std::int64_t rows = lesser(tuning::max_serial_rows, sweep->rows - done);
+        const std::int64_t top = at[fold_values] + done * pitch;
         // The last pack overlaps the one before. Starting from the same states, both give their common lanes one value.
-        [[maybe_unused]] Packed before_last = wide.identity();
-        if constexpr (!takes_index) before_last = block.template load<Packed>(at[fold_state] + last);
+        [[maybe_unused]] const auto before_last = block.template load<Kept>(first_state + last);
         for (std::int64_t next = 0; next < last + P::lanes; next += P::lanes) {
           const std::int64_t column = lesser(next, last);
-          const std::int64_t state = at[fold_state] + column;
-          std::int64_t values = at[fold_values] + done * pitch + column * std::int64_t{sizeof(Stored)};
-          Packed packed = wide.identity();
-          Counter<P> row(0);
-          for (std::int64_t left = rows; left > 0; --left, values += pitch, row += 1) {
-            tile->tick(wait);
-            packed = add(wide, packed, P::load(reinterpret_cast<const Stored*>(values)), row);
-          }
+          const std::int64_t state = first_state + column;
+          const auto row_at = [&](std::int64_t r) { return P::load(reinterpret_cast<const Stored*>(top + r * pitch) + column); };
+          const auto packed = fold_with(row_at(0), rows, [&](const auto& wide) {
+            auto total = wide.identity();
+            Counter<P> index(0);
+            for (std::int64_t r = 0; r < rows; ++r, index += 1) {
+              tile->tick(wait);
+              total = add(wide, total, row_at(r), index);
+            }
+            return total;
+          });
           if constexpr (takes_index) {
             widen_into<Isa>(block, state, packed, at[fold_index] + done * sweep->pitch[fold_index],
-                            sweep->pitch[fold_index]);
+                            sweep->pitch[fold_index], completes);
+          } else if (completes) {
+            block.store(state, object_at<Wide>(sweep->words).finish(packed));
           } else {
-            block.store(state, wide.combine(column == last ? before_last : block.template load<Packed>(state), packed));
+            block.store(state, Wide{}.combine(column == last ? before_last : block.template load<Kept>(state), packed));
           }
         }
       }
       tile->wait = wait;
     }
   };
+};
 
 #if defined(__clang__)
 #pragma clang attribute pop
 #endif
-};
 
 /// What the folds of a stage read: a lone slot as it is stored, and otherwise the values that a map has computed.
 template <class F>
@@ -392,27 +318,27 @@ ReduceLoops reduce_loops() {
 #if !defined(__CUDA_ARCH__)  // where a reducer without device annotations would be refused
   if constexpr (Stage::reduces) {
     using T = typename Stage::value_type;
+    using V = Compute<typename Stage::Formula::value_type>;
     using Stored = typename Folded<typename Stage::Formula>::type;
-    using Loops = Folding<typename Stage::Reducer, Compute<typename Stage::Formula::value_type>>;
-    if constexpr (Loops::takes_packs) {
-      loops.fold_rows = compiled_loop<typename Loops::template Rows<Stored>>();
-      loops.fold_columns = compiled_loop<typename Loops::template Columns<Stored>>();
+    using Scalars = ScalarFolding<typename Stage::Reducer, V>;
+    if constexpr (HasPackForm<typename Stage::Reducer>) {
+      using Packs = Folding<typename Stage::Reducer, V>;
+      loops.fold_rows = compiled_loop<typename Packs::template Rows<Stored>>();
+      loops.fold_columns = compiled_loop<typename Packs::template Columns<Stored>>();
+      loops.lanes = register_bytes() / Packs::lane_bytes;
+      loops.can_complete = Packs::finishes_packs;
     } else {
-      loops.fold_rows = &Loops::template scalar_rows<Stored>;
-      loops.fold_columns = &Loops::template scalar_columns<Stored>;
+      loops.fold_rows = &Scalars::template scalar_rows<Stored>;
+      loops.fold_columns = &Scalars::template scalar_columns<Stored>;
+      loops.lanes = 1;
     }
-    loops.reset = &Loops::reset;
-    loops.merge = &Loops::merge;
-    loops.finish = &Loops::template finish_all<Compute<T>>;
+    loops.reset = &Scalars::reset;
+    loops.merge = &Scalars::merge;
+    loops.finish = &Scalars::template finish_all<Compute<T>>;
     if constexpr (Float16<T>) loops.narrow = compiled_loop<MapBody<Slot<float, T>>>();
-    loops.lanes = Loops::takes_packs ? register_bytes() / Loops::lane_bytes : 1;
   }
 #endif
   return loops;
 }
 
 }  // namespace tensorkit::detail::cpu
-
-#if defined(__NVCC__)
-#pragma nv_diagnostic pop
-#endif

@@ -53,7 +53,7 @@ namespace tensorkit::detail::cpu {
     if (same < tries) continue;
     tried[tries++] = order;
     Scratch scratch;
-    const double cycles = TileCompiler::compile(schedule, code, {order, schedule.tile}, scratch).body.cycles;
+    const double cycles = TileCompiler(schedule, code, {order, schedule.tile}, scratch).compile().body.cycles;
     if (c > 0 && cycles >= 0.95 * least) continue;
     least = cycles;
     best = order;
@@ -190,7 +190,7 @@ class Worker {
       if (contains(cut, d)) tile.extents[d] = pass_.extents[d] % schedule_.tile[d];
     }
     compiled_ = new (scratch_.take(sizeof(Compiled)))
-        Compiled{cut, TileCompiler::compile(schedule_, job_.code, tile, scratch_), compiled_};
+        Compiled{cut, TileCompiler(schedule_, job_.code, tile, scratch_).compile(), compiled_};
     TileState state;
     Nest::run_all(compiled_->program.setup.first, bases, state);
     return compiled_->program;

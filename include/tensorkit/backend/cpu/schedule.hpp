@@ -8,7 +8,7 @@
 #include <utility>
 
 #include <tensorkit/backend/cpu/nest.hpp>
-#include <tensorkit/backend/cpu/reduce_loops.hpp>
+#include <tensorkit/backend/cpu/states.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
@@ -69,8 +69,8 @@ class Schedule {
   std::int64_t bytes[max_operands] = {};
   std::int64_t total_bytes = 0;
 
-  /// Stops at the smallest tile that spans the whole axes and wastes no part of a cache line.
-  [[gnu::cold]] explicit Schedule(const Pass& scheduled) : pass(scheduled), tile(pass.extents), grid(pass.extents) {
+  /// Stops at the smallest tile that spans the whole axes and has runs of `run_bytes`.
+  [[gnu::cold]] explicit Schedule(const Pass& scheduled, std::int64_t run_bytes = tuning::cache_line_bytes) : pass(scheduled), tile(pass.extents), grid(pass.extents) {
     for (int o = 0; o < pass.operands.size(); ++o) {
       if (pass.operands[o].place != PassOperand::Place::memory) continue;
       total_bytes += bytes[o] = bytes_within(pass.extents, pass.operands[o]);
@@ -83,7 +83,7 @@ class Schedule {
       for (int i = d; i > 0 && is_inner(order[i], order[i - 1]); --i) std::swap(order[i], order[i - 1]);
     }
     if (pass.streamed_axis != none) streamed = dims_of(pass, 1U << pass.streamed_axis);
-    lengthen_runs(tuning::cache_line_bytes, end);
+    lengthen_runs(run_bytes, end);
   }
 
   /// Grows the tile to its full size, and counts the tasks.
@@ -150,9 +150,8 @@ class Schedule {
     return tile[d] > before;
   }
 
-  /// Lengthens the runs in which the large operands are moved, all of them in step. Says whether all got there.
-  [[gnu::cold]] bool lengthen_runs(std::int64_t wanted, std::int64_t limit) {
-    bool reached = true;
+  /// Lengthens the runs in which the large operands are moved, all of them in step.
+  [[gnu::cold]] void lengthen_runs(std::int64_t wanted, std::int64_t limit) {
     for (std::int64_t goal = tuning::cache_line_bytes; goal <= wanted; goal *= 2) {
       for (int o = 0; o < pass.operands.size(); ++o) {
         if (bytes[o] == 0 || 8 * bytes[o] < largest_) continue;
@@ -161,13 +160,10 @@ class Schedule {
           const std::int64_t stride = magnitude(view.stride[d]);
           while (stride != 0 && stride * tile[d] < goal && double_along(d, limit)) {
           }
-          if (spans(d)) continue;
-          reached &= stride == 0 || stride * tile[d] >= goal;
-          break;
+          if (!spans(d)) break;
         }
       }
     }
-    return reached;
   }
 
   [[gnu::cold]] void grow_tile() {
@@ -176,8 +172,7 @@ class Schedule {
       tile = pass.extents;
       return;
     }
-    // Rows that are held whole may make even the smallest tile large.
-    lengthen_runs(short_run_bytes, pass.whole_axes() != 0 ? 4 * large_tile_elements : large_tile_elements);
+    lengthen_runs(short_run_bytes, pass.broadcasts_back() ? long_row_bytes / 4 : max_tile_elements);
     for (const std::int64_t d : order) {
       while (contains(streamed, static_cast<int>(d)) && numel_within(tile, streamed) < rows_per_fold &&
              double_along(d, large_tile_elements)) {

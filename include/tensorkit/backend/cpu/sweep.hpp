@@ -30,18 +30,25 @@ struct Sweep {
   bool narrow = false;
   /// Whether to write around the cache.
   bool bypass = false;
+  /// Whether a fold has all the values of its results.
+  bool completes = false;
+};
+
+/// Four cache lines, `gap` bytes apart.
+struct LineGroup {
+  std::int64_t first;
+  std::int64_t gap;
 };
 
 /// What the loops of one tile share. While they compute, they fetch the next tile a few lines at a time: all at once,
 /// that would stall them for as long as reading it.
 struct TileState {
-  static constexpr std::int64_t group_bytes = 4 * tuning::cache_line_bytes;
   static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
   IndexFault fault;
-  /// The addresses of groups of lines that have yet to be asked for.
-  std::int64_t* next = nullptr;
-  std::int64_t* last = nullptr;
+  /// The lines that have yet to be asked for.
+  LineGroup* next = nullptr;
+  LineGroup* last = nullptr;
   /// Iterations between two groups, and before the next.
   std::int64_t period = never;
   std::int64_t wait = never;
@@ -51,11 +58,12 @@ struct TileState {
     if (__builtin_expect(--left > 0, 1)) return;
     left = period;
     if (next == last) return;
-    const char* const group = reinterpret_cast<const char*>(*next++);
-    __builtin_prefetch(group, 0, 2);
-    __builtin_prefetch(group + tuning::cache_line_bytes, 0, 2);
-    __builtin_prefetch(group + 2 * tuning::cache_line_bytes, 0, 2);
-    __builtin_prefetch(group + 3 * tuning::cache_line_bytes, 0, 2);
+    const LineGroup group = *next++;
+    const char* const first = reinterpret_cast<const char*>(group.first);
+    __builtin_prefetch(first, 0, 2);
+    __builtin_prefetch(first + group.gap, 0, 2);
+    __builtin_prefetch(first + 2 * group.gap, 0, 2);
+    __builtin_prefetch(first + 3 * group.gap, 0, 2);
   }
 };
 

@@ -10,6 +10,8 @@ namespace tensorkit::detail::cpu::tuning {
 inline constexpr std::int64_t tile_elements = 4096;
 /// For a pass that walks an operand across its rows, which then need to be long.
 inline constexpr std::int64_t large_tile_elements = 16384;
+/// Rather than take less than a short run from an operand, as three orders of dimensions can force it to.
+inline constexpr std::int64_t max_tile_elements = 131072;
 /// A reduction computes and folds a larger tile in pieces of at most this many elements.
 inline constexpr std::int64_t piece_elements = 8192;
 /// Contiguous bytes that a tile takes from each large operand: at least, if rows are held whole, and at best.
@@ -63,13 +65,13 @@ inline constexpr double call = 25;
 inline constexpr double row = 6;
 inline constexpr double scalar_copy = 1.2;
 inline constexpr double copy_of_16_bytes = 1;
-inline constexpr double transpose_of_16_bytes = 2;
-inline constexpr double shuffle_of_16_bytes = 0.7;
+inline constexpr double transpose_of_16_bytes = 1.75;
+inline constexpr double shuffle_of_16_bytes = 1;
 inline constexpr double map_pack = 2;
 inline constexpr double map_slot = 1.5;
 inline constexpr double fold_pack = 2;
 inline constexpr double fold_scalar = 4;
-inline constexpr double fold_across_lanes = 30;
+inline constexpr double fold_across_lanes = 22;
 inline constexpr double fold_into_states = 6;
 /// Compiling one step of a tile's program, and how many times longer the pass must take to be worth one more try.
 inline constexpr double compile_step = 4000;
