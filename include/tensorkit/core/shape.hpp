@@ -81,7 +81,7 @@ class Shape {
 };
 
 /// As in "[2, 3]".
-inline std::string to_string(const Shape& shape) {
+[[gnu::cold]] inline std::string to_string(const Shape& shape) {
   std::string text = "[";
   for (int d = 0; d < shape.size(); ++d) {
     if (d > 0) text += ", ";

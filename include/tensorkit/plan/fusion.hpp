@@ -24,7 +24,7 @@ struct FusionJudge {
 
 class Scheduler {
  public:
-  Scheduler(Graph& graph, FusionJudge judge) : graph_(graph), judge_(judge) {
+  [[gnu::cold]] Scheduler(Graph& graph, FusionJudge judge) : graph_(graph), judge_(judge) {
     for (const Node& node : graph.nodes) state_.push_back(node.live() ? State::waiting : State::done);
     find_conflicts();
   }
@@ -32,7 +32,7 @@ class Scheduler {
   /// Fills in the next pass, or returns false if none is left. `divert(node)` is called for an output that cannot be
   /// written in place, and must mark the node as diverted.
   template <class Divert>
-  bool next(Pass& pass, const Divert& divert) {
+  [[gnu::cold]] bool next(Pass& pass, const Divert& divert) {
     for (;;) {
       for (State& state : state_) state = state == State::put_off ? State::waiting : state;
       int blocked = none;
@@ -63,7 +63,7 @@ class Scheduler {
   const Node& node_at(int n) const { return graph_.nodes[n]; }
   bool is_due(int n) const { return state_[n] == State::waiting && node_at(n).stored; }
 
-  void find_conflicts() {
+  [[gnu::cold]] void find_conflicts() {
     for (int w = 0; w < graph_.nodes.size(); ++w) {
       const Node& writer = node_at(w);
       for (int r = 0; r < graph_.nodes.size() && writer.output != none; ++r) {
@@ -78,7 +78,7 @@ class Scheduler {
   }
 
   /// The smallest stage that can run. Small ones go first, so that more is ready when a large one reads its tensors.
-  int choose_seed() const {
+  [[gnu::cold]] int choose_seed() const {
     InlineVector<bool, 32> ready;
     int seed = none;
     for (int n = 0; n < graph_.nodes.size(); ++n) {
@@ -95,7 +95,7 @@ class Scheduler {
     return seed;
   }
 
-  Outcome form_pass(int seed, Pass& pass) {
+  [[gnu::cold]] Outcome form_pass(int seed, Pass& pass) {
     Group start;
     start.domain = node_at(seed).domain;
     DimMap same;
@@ -132,13 +132,13 @@ class Scheduler {
     smallest->stored = true;
   }
 
-  bool fits(const Group& group, Pass& pass) const {
+  [[gnu::cold]] bool fits(const Group& group, Pass& pass) const {
     pass = Pass();
     return Lowering(graph_, group, pass).run() && (pass.steps.size() == 1 || judge_.can_fuse(judge_.backend, pass));
   }
 
   /// Adds a node after the maps that it runs for itself. Returns its place, or `none` if it cannot join.
-  int add(Group& group, int n, const DimMap& dims) const {
+  [[gnu::cold]] int add(Group& group, int n, const DimMap& dims) const {
     for (int m = 0; m < group.members.size(); ++m) {
       if (group.members[m].node == n && group.members[m].dims == dims) return m;
     }
@@ -172,7 +172,7 @@ class Scheduler {
   }
 
   /// Stages that reduce other dimensions than the seed come last, lest they crowd out those that finish its formula.
-  void grow(Group& group, int seed) const {
+  [[gnu::cold]] void grow(Group& group, int seed) const {
     if (group.domain.numel() == 0 || node_at(seed).info->outline.has_effects) return;
     DimSet preferred = node_at(seed).reduced;
     for (const bool any_reduction : {false, true}) {
@@ -256,7 +256,8 @@ class Scheduler {
   }
 
   /// Whether each element is read only by the tile that writes it.
-  static bool same_elements(const Access& a, const DimMap& a_dims, const Access& b, const DimMap& b_dims) {
+  [[gnu::cold]] static bool same_elements(const Access& a, const DimMap& a_dims, const Access& b,
+                                          const DimMap& b_dims) {
     std::int64_t difference[max_rank] = {};
     for (int d = 0; d < a.strides.size(); ++d) difference[a_dims.to[d]] += a.strides[d];
     for (int d = 0; d < b.strides.size(); ++d) difference[b_dims.to[d]] -= b.strides[d];
@@ -266,7 +267,7 @@ class Scheduler {
   }
 
   /// A node of the group that would write over something before it is read.
-  int premature_writer(const Group& group) const {
+  [[gnu::cold]] int premature_writer(const Group& group) const {
     for (const Conflict& conflict : conflicts_) {
       const int w = group.find(conflict.writer);
       if (w == none) continue;

@@ -71,7 +71,7 @@ class Graph {
  public:
   InlineVector<Node, 8> nodes;
 
-  Graph(const Request* requests, int count) {
+  [[gnu::cold]] Graph(const Request* requests, int count) {
     for (int r = 0; r < count; ++r) {
       const Request& request = requests[r];
       if (request.shape->numel() == 0) continue;
@@ -138,7 +138,7 @@ class Graph {
     return {&inputs_[node.first_input], &inputs_[node.first_input] + node.info->outline.slots};
   }
 
-  static Shape without_unit_dims(const Shape& strides, const Shape& domain, const Node& node) {
+  [[gnu::cold]] static Shape without_unit_dims(const Shape& strides, const Shape& domain, const Node& node) {
     Shape result;
     for (int d = 0; d < domain.size(); ++d) {
       if (domain[d] != 1) result.push_back(strides[d]);
@@ -148,7 +148,8 @@ class Graph {
   }
 
   /// Adds a stage's producers and inputs, and returns its node.
-  Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, const Binding* slots, const Word* words) {
+  [[gnu::cold]] Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, const Binding* slots,
+                             const Word* words) {
     Node node;
     node.info = info;
     node.words = words;
@@ -250,7 +251,7 @@ class Graph {
     return true;
   }
 
-  void count_readers() {
+  [[gnu::cold]] void count_readers() {
     for (int n = nodes.size() - 1; n >= 0; --n) {
       if (!nodes[n].live()) continue;
       for (const Input& input : inputs(nodes[n])) {

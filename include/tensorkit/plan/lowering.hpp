@@ -46,7 +46,7 @@ class Lowering {
   Lowering(const Graph& graph, const Group& group, Pass& pass) : graph_(graph), group_(group), pass_(pass) {}
 
   /// False if the group does not fit the form of a pass.
-  bool run() {
+  [[gnu::cold]] bool run() {
     if (!collect_steps()) return false;
     collect_dims();
     if (!form_axes()) return false;
@@ -71,7 +71,7 @@ class Lowering {
            std::memcmp(a.strides, b.strides, sizeof(a.strides)) == 0;
   }
 
-  int add_input(PassOperand operand) {
+  [[gnu::cold]] int add_input(PassOperand operand) {
     operand.is_read = true;
     for (Step& earlier : pass_.steps) {
       earlier.overwrites_input |= earlier.target != none && same_view(pass_.operands[earlier.target], operand);
@@ -82,13 +82,13 @@ class Lowering {
     return pass_.operands.push_back(operand);
   }
 
-  static PassOperand operand_of(Place place, const Access& access, int temporary, const DimMap& dims) {
+  [[gnu::cold]] static PassOperand operand_of(Place place, const Access& access, int temporary, const DimMap& dims) {
     PassOperand operand{.place = place, .size = access.size, .temporary = temporary, .origin = access.origin};
     for (int d = 0; d < access.strides.size(); ++d) operand.strides[dims.to[d]] = access.strides[d];
     return operand;
   }
 
-  PassOperand result_of(int m, Place place) const {
+  [[gnu::cold]] PassOperand result_of(int m, Place place) const {
     const Member& member = group_.members[m];
     const Node& node = graph_.nodes[member.node];
     if (node.output != none && !node.diverted) return operand_of(place, node.target, none, member.dims);
@@ -98,7 +98,7 @@ class Lowering {
     return operand_of(place, access, place == Place::memory ? member.node : none, member.dims);
   }
 
-  int read(const Input& input, const Member& member, int source) {
+  [[gnu::cold]] int read(const Input& input, const Member& member, int source) {
     if (source == none) {
       const Place place = input.addressed || input.source == Access::Source::position ? Place::position : Place::memory;
       return add_input(operand_of(place, input, input.producer, member.dims));
@@ -111,7 +111,7 @@ class Lowering {
     return pass_.steps[source].on_chip;
   }
 
-  bool collect_steps() {
+  [[gnu::cold]] bool collect_steps() {
     int words = 0;
     for (int m = 0; m < group_.members.size(); ++m) {
       const Member& member = group_.members[m];
@@ -146,7 +146,7 @@ class Lowering {
     return false;
   }
 
-  std::uint64_t role_of(int dim) const {
+  [[gnu::cold]] std::uint64_t role_of(int dim) const {
     std::uint64_t role = 0;
     for (int m = 0; m < group_.members.size(); ++m) {
       const Member& member = group_.members[m];
@@ -193,7 +193,7 @@ class Lowering {
   }
 
   /// Lists the dimensions from the outermost in, merging those that can be.
-  void collect_dims() {
+  [[gnu::cold]] void collect_dims() {
     for (int d = 0; d < group_.domain.size(); ++d) {
       int at = dims_.push_back({group_.domain[d], d, role_of(d), none});
       for (; at > 0 && is_inner(dims_[at - 1], dims_[at]); --at) std::swap(dims_[at - 1], dims_[at]);
@@ -227,7 +227,7 @@ class Lowering {
   }
 
   /// Each role gets an axis. Spare axes go to kept dimensions: first to those along which an operand is contiguous.
-  bool form_axes() {
+  [[gnu::cold]] bool form_axes() {
     int count = 0;
     for (int d = 0; d < dims_.size(); ++d) {
       for (int e = 0; e < d; ++e) dims_[d].axis = dims_[e].role == dims_[d].role ? dims_[e].axis : dims_[d].axis;
@@ -271,7 +271,7 @@ class Lowering {
     return true;
   }
 
-  void describe_operands() {
+  [[gnu::cold]] void describe_operands() {
     for (PassOperand& operand : pass_.operands) {
       const PassOperand unsorted = operand;
       for (int d = 0; d < max_rank; ++d) {
@@ -291,7 +291,7 @@ class Lowering {
     }
   }
 
-  bool assign_step_axes() {
+  [[gnu::cold]] bool assign_step_axes() {
     AxisSet streamed = 0;
     for (int m = 0; m < pass_.steps.size(); ++m) {
       Step& step = pass_.steps[m];

@@ -67,7 +67,7 @@ class BoundedSum {
 };
 
 /// Whether some byte belongs to both views.
-inline bool may_overlap(const Access& a, const Shape& a_shape, const Access& b, const Shape& b_shape) {
+[[gnu::cold]] inline bool may_overlap(const Access& a, const Shape& a_shape, const Access& b, const Shape& b_shape) {
   if (a_shape.numel() == 0 || b_shape.numel() == 0) return false;
   BoundedSum difference;
   const auto add_view = [&](const Access& view, const Shape& shape, std::int64_t sign) {
@@ -80,7 +80,7 @@ inline bool may_overlap(const Access& a, const Shape& a_shape, const Access& b, 
 }
 
 /// Whether two indices of a view lead to the same element.
-inline bool may_overlap_itself(const Shape& shape, const Shape& strides) {
+[[gnu::cold]] inline bool may_overlap_itself(const Shape& shape, const Shape& strides) {
   if (is_row_major(shape, strides)) return false;
   for (int first = 0; first < shape.size(); ++first) {
     if (shape[first] == 1) continue;

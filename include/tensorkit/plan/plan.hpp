@@ -28,7 +28,7 @@ class Plan {
     Access to;
   };
 
-  Plan(const char* op, const Request* requests, int count, FusionJudge judge) : graph_(requests, count) {
+  [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionJudge judge) : graph_(requests, count) {
     check_targets(op, requests, count);
     for (int n = 0; n < graph_.nodes.size(); ++n) offsets_.push_back(none);
     Scheduler scheduler(graph_, judge);
@@ -52,7 +52,7 @@ class Plan {
   std::size_t temporary_bytes() const { return static_cast<std::size_t>(bytes_); }
 
   /// Places the temporaries in a block of `temporary_bytes()`.
-  void bind(void* block) {
+  [[gnu::cold]] void bind(void* block) {
     const auto address = [&](int node) {
       return (static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(block)) + offsets_[node]) /
              graph_.nodes[node].result_size;
@@ -75,7 +75,7 @@ class Plan {
   }
 
  private:
-  static void check_targets(const char* op, const Request* requests, int count) {
+  [[gnu::cold]] static void check_targets(const char* op, const Request* requests, int count) {
     for (int r = 0; r < count; ++r) {
       const Request& request = requests[r];
       if (may_overlap_itself(*request.shape, request.target.strides)) {
@@ -90,7 +90,7 @@ class Plan {
     }
   }
 
-  void divert(Node& node) {
+  [[gnu::cold]] void divert(Node& node) {
     Diversion diversion{static_cast<int>(&node - graph_.nodes.begin()), node.output, node.result_shape(), node.target,
                         node.target};
     diversion.from.strides = node.result_strides();
@@ -98,7 +98,7 @@ class Plan {
     node.diverted = true;
   }
 
-  void reserve(int node) {
+  [[gnu::cold]] void reserve(int node) {
     if (node == none || offsets_[node] != none) return;
     constexpr std::int64_t alignment = 64;
     offsets_[node] = round_up(bytes_, alignment);
