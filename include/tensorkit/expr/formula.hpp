@@ -25,6 +25,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
 
 namespace tensorkit::detail {
 
@@ -196,4 +199,7 @@ inline constexpr bool is_slot<Slot<Stored, T, Uniform>> = true;
 
 }  // namespace tensorkit::detail
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

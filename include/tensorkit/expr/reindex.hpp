@@ -11,6 +11,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
 
 namespace tensorkit::detail {
 
@@ -163,4 +166,7 @@ struct Reindex {
 
 }  // namespace tensorkit::detail
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

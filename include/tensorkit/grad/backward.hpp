@@ -15,6 +15,10 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#pragma clang attribute push(__attribute__((flatten)), apply_to = function)
+#endif
 
 namespace tensorkit::detail {
 
@@ -258,4 +262,8 @@ struct Locate {
 
 }  // namespace tensorkit::detail
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

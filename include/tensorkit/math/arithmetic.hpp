@@ -11,6 +11,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
 
 namespace tensorkit::math {
 
@@ -70,4 +73,7 @@ __attribute__((host, device)) V only_where(Mask<V> mask, V x) {
 
 }  // namespace tensorkit::math
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

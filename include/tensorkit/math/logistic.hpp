@@ -10,6 +10,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
 
 namespace tensorkit::math {
 
@@ -29,4 +32,7 @@ __attribute__((host, device)) V log1p_of_fraction(V x) {
 
 }  // namespace tensorkit::math
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

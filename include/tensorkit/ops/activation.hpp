@@ -15,6 +15,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function(is_member))
+#endif
 
 namespace tensorkit {
 namespace detail {
@@ -227,4 +230,7 @@ auto threshold(const E& x, Limit limit, S value) {
 
 }  // namespace tensorkit
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

@@ -13,6 +13,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function(is_member))
+#endif
 
 namespace tensorkit {
 namespace detail {
@@ -331,4 +334,7 @@ auto fmin(const A& a, const B& b) {
 
 }  // namespace tensorkit
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

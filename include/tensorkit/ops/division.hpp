@@ -19,6 +19,9 @@ namespace detail {
 
 /// Whether a truncated quotient lies above the exact one, given what it left over.
 template <class V>
+#if defined(__clang__)
+[[clang::always_inline]]
+#endif
 __attribute__((host, device)) math::Mask<V> was_rounded_up(V rest, V divisor) {
   return rest != V(0) && math::signbit(rest) != math::signbit(divisor);
 }

@@ -11,6 +11,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function(is_member))
+#endif
 
 namespace tensorkit {
 namespace detail {
@@ -231,4 +234,7 @@ auto sigmoid(const E& x) {
 
 }  // namespace tensorkit
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

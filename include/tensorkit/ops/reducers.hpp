@@ -10,6 +10,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function(is_member))
+#endif
 
 namespace tensorkit::detail {
 
@@ -161,4 +164,7 @@ struct Variance {
 
 }  // namespace tensorkit::detail
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

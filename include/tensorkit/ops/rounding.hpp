@@ -16,6 +16,9 @@ namespace tensorkit {
 namespace detail {
 
 template <class V>
+#if defined(__clang__)
+[[clang::always_inline]]
+#endif
 __attribute__((host, device)) V signum(V x) {
   if constexpr (std::is_signed_v<math::Scalar<V>>) {
     return math::select(x > V(0), V(1), math::only_where(x < V(0), V(-1)));

@@ -15,6 +15,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function(is_member))
+#endif
 
 namespace tensorkit {
 namespace detail {
@@ -240,4 +243,7 @@ auto glu(const E& x, detail::Extent dim = -1) {
 
 }  // namespace tensorkit
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

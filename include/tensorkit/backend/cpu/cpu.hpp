@@ -87,7 +87,8 @@ struct backend_traits<Cpu> {
     if (pass.whole_axes() == 0) return true;
     const bool long_rows = pass.broadcasts_back() && pass.streamed_axis == detail::none;
     // Long columns in narrower strips than this are slower than reading the input again for each stage.
-    const detail::cpu::Schedule smallest(pass, long_rows ? detail::cpu::tuning::short_run_bytes : detail::cpu::tuning::cache_line_bytes);
+    const detail::cpu::Schedule smallest(
+        pass, long_rows ? detail::cpu::tuning::short_run_bytes : detail::cpu::tuning::cache_line_bytes);
     std::int64_t bytes = 0;
     for (const detail::PassOperand& operand : pass.operands) bytes += detail::cpu::bytes_within(smallest.tile, operand);
     return bytes <= (long_rows ? detail::cpu::tuning::long_row_bytes : detail::cpu::tuning::short_row_bytes);
@@ -110,7 +111,8 @@ struct backend_traits<Cpu> {
   template <class... Stages>
   static void run(const Cpu& /*cpu*/, const Kernel<Stages...>& kernel) {
     using namespace detail::cpu;
-    static constexpr StageCode code[] = {{&step_code<Stages>, reuse_maker<ReuseIn<typename Stages::Formula, Stages...>>()}...};
+    static constexpr StageCode code[] = {
+        {&step_code<Stages>, reuse_maker<ReuseIn<typename Stages::Formula, Stages...>>()}...};
     run_pass(pass_of(kernel), detail::stage_table<Stages...>, code);
   }
 };

@@ -97,7 +97,8 @@ class FoldPlanner : public MapPlanner {
       if (!contains(together, other)) continue;
       const View block = block_of(other);
       if (!contains(complete_, other)) {
-        (streams ? program_.begin_stream : program_.body).prepend(over_states(other, code_[other].reduce.reset, &block, 1));
+        (streams ? program_.begin_stream : program_.body)
+            .prepend(over_states(other, code_[other].reduce.reset, &block, 1));
       }
       for (Nest* nest = program_.body.first; nest && contains(complete_, other); nest = nest->next) {
         nest->sweep.completes |= nest->sweep.words == reducer_of(pass_.steps[other]);
@@ -122,7 +123,9 @@ class FoldPlanner : public MapPlanner {
       return add_pieces(s, together, box, origin, kept);
     }
     const std::int64_t size = code_[s].map ? step.info->value_size : slot_size(step.info->outline, 0);
-    View values = kept ? moved(*kept, &origin) : code_[s].map ? passing_buffer(box, size) : moved(views_[pass_.slots[step.first_slot]], &origin);
+    View values = kept           ? moved(*kept, &origin)
+                  : code_[s].map ? passing_buffer(box, size)
+                                 : moved(views_[pass_.slots[step.first_slot]], &origin);
     if (code_[s].map) {
       add_map(s, box, &origin, values, size);
     }
@@ -145,7 +148,8 @@ class FoldPlanner : public MapPlanner {
   [[gnu::cold]] bool has_whole_columns(int s, Nest& fold) const {
     const bool counts_forwards = !pass_.steps[s].info->needs_order || fold.stride(1, fold_index) == 1;
     return fold.stride(0, fold_state) == 1 && fold.extent(0) >= code_[s].reduce.lanes && counts_forwards &&
-           fold.extent(1) == pass_.axes[pass_.steps[s].reduced_axis].extent && fold.extent(1) <= tuning::max_serial_rows;
+           fold.extent(1) == pass_.axes[pass_.steps[s].reduced_axis].extent &&
+           fold.extent(1) <= tuning::max_serial_rows;
   }
 
   /// Along rows if the innermost dimension is reduced, and otherwise across them.

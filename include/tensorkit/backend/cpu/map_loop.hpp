@@ -57,8 +57,9 @@ struct PackLanes {
     return Value<T>(value);
   }
 
+  /// Under Clang, `flatten` is what inlines a functor, a user's too.
   template <class Op, class... Ts>
-  static auto apply(const Op& op, const Value<Ts>&... values) {
+  [[gnu::flatten]] static auto apply(const Op& op, const Value<Ts>&... values) {
     if constexpr (TakesPacks<Op, Value<Ts>...>) {
       return op(values...);
     } else {

@@ -118,7 +118,9 @@ class MapPlanner : public TileBuilder {
     nest.lengthen_sweep();
     const auto packs = static_cast<double>(divide_up(length, lanes));
     const double pack_cycles = cost::map_pack + (step.info->reads_one_slot ? 0 : cost::map_slot * outline.slots);
-    cycles += nest.finish(reused_[index].values ? code_[index].reuse.map : code_[index].map, cost::row + outline.slots + packs * pack_cycles, packs).cycles;
+    cycles += nest.finish(reused_[index].values ? code_[index].reuse.map : code_[index].map,
+                          cost::row + outline.slots + packs * pack_cycles, packs)
+                  .cycles;
     if (!commit) {
       return cycles +
              (is_direct ? 0 : CopyPlanner(scratch_, out, views[outline.slots], box, out_size).cheapest(false).cycles);

@@ -142,7 +142,8 @@ struct Folding : ScalarFolding<Reducer, V> {
         const auto sums = fold(about);
         const P mean = sums.sum * inverse;
         const P excess = math::detail::at_most(sums.sum * mean, std::numeric_limits<V>::max());
-        if (is_centred) return StateOf<typename Reducer::template On<P>>{P(count), about.centre, mean, sums.squares - excess};
+        if (is_centred)
+          return StateOf<typename Reducer::template On<P>>{P(count), about.centre, mean, sums.squares - excess};
         about.centre = about.centre + mean;
       }
     } else {
@@ -276,7 +277,9 @@ struct Folding : ScalarFolding<Reducer, V> {
         for (std::int64_t next = 0; next < last + P::lanes; next += P::lanes) {
           const std::int64_t column = lesser(next, last);
           const std::int64_t state = first_state + column;
-          const auto row_at = [&](std::int64_t r) { return P::load(reinterpret_cast<const Stored*>(top + r * pitch) + column); };
+          const auto row_at = [&](std::int64_t r) {
+            return P::load(reinterpret_cast<const Stored*>(top + r * pitch) + column);
+          };
           const auto packed = fold_with(row_at(0), rows, [&](const auto& wide) {
             auto total = wide.identity();
             Counter<P> index(0);

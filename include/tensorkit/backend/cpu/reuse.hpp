@@ -13,6 +13,9 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
 
 namespace tensorkit::detail::cpu {
 
@@ -22,7 +25,8 @@ template <class Part>
 struct Reused {
   using value_type = typename Part::value_type;
   using Values = Slot<Compute<value_type>>;
-  static constexpr Outline outline = Values::outline + Outline{.slots = Part::outline.slots - 1, .words = Part::outline.words};
+  static constexpr Outline outline =
+      Values::outline + Outline{.slots = Part::outline.slots - 1, .words = Part::outline.words};
 
   template <int S, int W, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {
@@ -54,9 +58,9 @@ struct ReuseOf {
 };
 
 template <class Node, class... Stages>
-using ReuseAt =
-    std::conditional_t<is_worth_reusing<Node> && ((Stages::reduces && std::is_same_v<typename Stages::Formula, Node>) || ...),
-                       ReuseOf<Node>, ReuseIn<Node, Stages...>>;
+using ReuseAt = std::conditional_t<is_worth_reusing<Node> &&
+                                       ((Stages::reduces && std::is_same_v<typename Stages::Formula, Node>) || ...),
+                                   ReuseOf<Node>, ReuseIn<Node, Stages...>>;
 
 template <class Before, class After, class... Stages>
 struct ReuseAmong {
@@ -74,7 +78,7 @@ struct ReuseAmong<Apply<T, Op, Before...>, Placement<Node, After...>, Stages...>
   using Below = ReuseAt<Node, Stages...>;
   static constexpr bool found = true;
   static constexpr int slot = (Below::slot + ... + Before::outline.slots);
-  static constexpr int word = ((Below::word + words_of<Op>)+...+Before::outline.words);
+  static constexpr int word = ((Below::word + words_of<Op>)+... + Before::outline.words);
   using Part = typename Below::Part;
   using type = Apply<T, Op, Before..., typename Below::type, After...>;
 };
@@ -107,4 +111,7 @@ constexpr auto reuse_maker() -> Reuse (*)() {
 
 }  // namespace tensorkit::detail::cpu
 
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #pragma GCC diagnostic pop

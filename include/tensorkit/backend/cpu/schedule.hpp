@@ -70,7 +70,8 @@ class Schedule {
   std::int64_t total_bytes = 0;
 
   /// Stops at the smallest tile that spans the whole axes and has runs of `run_bytes`.
-  [[gnu::cold]] explicit Schedule(const Pass& scheduled, std::int64_t run_bytes = tuning::cache_line_bytes) : pass(scheduled), tile(pass.extents), grid(pass.extents) {
+  [[gnu::cold]] explicit Schedule(const Pass& scheduled, std::int64_t run_bytes = tuning::cache_line_bytes)
+      : pass(scheduled), tile(pass.extents), grid(pass.extents) {
     for (int o = 0; o < pass.operands.size(); ++o) {
       if (pass.operands[o].place != PassOperand::Place::memory) continue;
       total_bytes += bytes[o] = bytes_within(pass.extents, pass.operands[o]);

@@ -79,7 +79,8 @@ class TileCompiler : public FoldPlanner {
       program_.prefetch = {};
       return;
     }
-    program_.groups = reinterpret_cast<LineGroup*>(scratch_.take(static_cast<std::int64_t>(groups + 1) * std::int64_t{sizeof(LineGroup)}));
+    program_.groups = reinterpret_cast<LineGroup*>(
+        scratch_.take(static_cast<std::int64_t>(groups + 1) * std::int64_t{sizeof(LineGroup)}));
     for (Nest* nest = program_.body.first; nest; nest = nest->next) {
       nest->period = greater(static_cast<std::int64_t>(nest->ticks * cycles / ((nest->cycles + 1) * groups) + 0.5), 1);
     }
