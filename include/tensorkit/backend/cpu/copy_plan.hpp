@@ -73,7 +73,7 @@ class CopyPlanner {
     nest.sweep.bypass = bypass && !fills && bytes >= tuning::min_streamed_run_bytes;
     const auto chunks = static_cast<double>(divide_up(bytes, chunk_bytes));
     return &nest.finish(loop, (fills ? 3 : 1) * tuning::cycles::row + chunks * tuning::cycles::copy_of_16_bytes,
-                        nest.sweep.bypass ? chunks / 4 : static_cast<double>(bytes / (2 * chunk_bytes) + 1));
+                        nest.sweep.bypass ? chunks / 4 : chunks / 2 + 0.5);
   }
 
   [[gnu::cold]] Nest* transposed(Loop loop) const {

@@ -261,7 +261,7 @@ struct Folding : ScalarFolding<Reducer, V> {
     static void run(const Sweep* sweep, const std::int64_t* at, TileState* tile) {
       using P = PackOf<Isa>;
       using Wide = typename Reducer::template On<P>;
-      using Kept = std::conditional_t<takes_index, std::type_identity<P>, ReducerState<Wide>>::type;
+      using Kept = StateOf<std::conditional_t<takes_index, Extreme<P, true>, Wide>>;
       if (sweep->length < P::lanes) return Scalars::template scalar_columns<Stored>(sweep, at, tile);
       const Block block{bytes_at(at[fold_block]), sweep->size};
       const std::int64_t last = sweep->length - P::lanes;

@@ -81,8 +81,10 @@ class TileCompiler : public FoldPlanner {
     }
     program_.groups = reinterpret_cast<LineGroup*>(
         scratch_.take(static_cast<std::int64_t>(groups + 1) * std::int64_t{sizeof(LineGroup)}));
+    constexpr double rounding = 0.4;  // rather too early than too late
     for (Nest* nest = program_.body.first; nest; nest = nest->next) {
-      nest->period = greater(static_cast<std::int64_t>(nest->ticks * cycles / ((nest->cycles + 1) * groups) + 0.5), 1);
+      nest->period =
+          greater(static_cast<std::int64_t>(nest->ticks * cycles / ((nest->cycles + 1) * groups) + rounding), 1);
     }
   }
 };
