@@ -17,6 +17,7 @@
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/concatenation.hpp>
 #include <tensorkit/ops/criterion.hpp>
+#include <tensorkit/ops/cross.hpp>
 #include <tensorkit/ops/derived_reduction.hpp>
 #include <tensorkit/ops/division.hpp>
 #include <tensorkit/ops/exponential.hpp>

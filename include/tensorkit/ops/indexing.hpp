@@ -172,19 +172,6 @@ auto pad(const E& e, const detail::Extent (&pads)[N], PadMode mode = PadMode::co
   return detail::padded_from<0>(e, everywhere, pads, mode, detail::stored_scalar<typename E::value_type>("pad", value));
 }
 
-/// The cross product along `dim`, which must have extent 3. The other dimensions broadcast.
-template <Expression A, Expression B>
-auto cross(const A& a, const B& b, detail::Extent dim = -1) {
-  const int d = detail::existing_dim("cross", dim, a.dim());
-  if (a.dim() != b.dim() || a.size(d) != 3 || b.size(d) != 3) {
-    detail::fail<ShapeError>("cross", "shapes ", a.shape(), " and ", b.shape(),
-                             " need one rank, and extent 3 in dimension ", d);
-  }
-  detail::broadcast_shapes("cross", a.shape(), b.shape());
-  const auto ahead = [d](const auto& e, int places) { return detail::rolled("cross", e, -places, d); };
-  return ahead(a, 1) * ahead(b, 2) - ahead(a, 2) * ahead(b, 1);
-}
-
 }  // namespace tensorkit
 
 #pragma GCC diagnostic pop

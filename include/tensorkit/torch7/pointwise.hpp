@@ -12,9 +12,9 @@
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/comparison.hpp>
+#include <tensorkit/ops/cross.hpp>
 #include <tensorkit/ops/division.hpp>
 #include <tensorkit/ops/exponential.hpp>
-#include <tensorkit/ops/indexing.hpp>
 #include <tensorkit/ops/rounding.hpp>
 #include <tensorkit/ops/trigonometric.hpp>
 #include <tensorkit/torch7/conventions.hpp>
