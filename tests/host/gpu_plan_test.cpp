@@ -50,11 +50,11 @@ struct tensorkit::backend_traits<PlannedGpu> {
   }
 
   static bool can_fuse(const PlannedGpu& gpu, const detail::Pass& pass) {
-    return detail::GpuSchedule(pass, {.max_cluster = gpu.max_cluster}).fits;
+    return detail::LeastTile(detail::GpuGeometry(pass), {.max_cluster = gpu.max_cluster}).fits;
   }
 
   static PassCost cost(const PlannedGpu& gpu, const detail::Pass& pass) {
-    return detail::GpuSchedule(pass, {.max_cluster = gpu.max_cluster}).cost();
+    return detail::GpuSchedule(detail::GpuGeometry(pass), {.max_cluster = gpu.max_cluster}).cost();
   }
 
   static void run(const PlannedGpu& gpu, const auto& kernel) {
@@ -106,7 +106,9 @@ TEST_CASE("formulas over rows are one kernel on the GPU", "[plan]") {
 TEST_CASE("a short reduction inside another stays on chip", "[plan]") {
   check_one_kernel(tk::explain(formulas::nearest_centroid(input({4096, 16}), input({64, 16}))));
   check_one_kernel(tk::explain(formulas::nearest_centroid(input({1000000, 16}), input({64, 16}))));
-  check_one_kernel(tk::explain(formulas::accelerations(input({1024, 3}), input({1024}))));
+  for (const int64_t bodies : {64, 300, 1024, 5000, 65536}) {
+    check_one_kernel(tk::explain(formulas::accelerations(input({bodies, 3}), input({bodies}))));
+  }
 }
 
 TEST_CASE("long rows go to clusters where there are any, and otherwise to several kernels", "[plan]") {
@@ -124,6 +126,20 @@ TEST_CASE("long rows go to clusters where there are any, and otherwise to severa
   }
   CHECK(plan(131072, 1).temporary_bytes < 256 * 131072 / 100);
   CHECK(plan(4'000'000, 8).temporary_bytes < 256 * 4'000'000 / 1000);
+}
+
+TEST_CASE("partial results take under 1% of the input, whatever its size", "[plan]") {
+  for (const int64_t count : {int64_t{1} << 24, int64_t{1} << 28, int64_t{1} << 33}) {
+    for (const int64_t outputs : {1, 3, 150, 4096}) {
+      for (const int dim : {0, 1}) {
+        const auto x =
+            input<tk::bfloat16>(dim == 0 ? Shape{count / outputs, outputs} : Shape{outputs, count / outputs});
+        const tk::Explanation plan = tk::explain(tk::var_mean(x, dim));
+        CAPTURE(x.shape(), plan.account);
+        CHECK(static_cast<int64_t>(plan.temporary_bytes) < 2 * count / 100);
+      }
+    }
+  }
 }
 
 TEST_CASE("writing in place takes a full-size temporary only if it must", "[plan]") {

@@ -148,6 +148,38 @@ void check_maps() {
   }
 }
 
+/// Two windows of one tensor that are a little apart, as in a stencil.
+template <class T>
+void check_shifted_maps() {
+  for (unsigned seed = 0; seed < case_count; ++seed) {
+    Cases cases(seed + 2000);
+    const tk::Shape shape = cases.shape();
+    const Values values = whole_noise(shape.numel(), seed);
+    const auto whole = cases.view_of<T>(values, shape);
+    Tensor<T> windows[] = {whole, whole};
+    int64_t starts[] = {0, 0};
+    tk::Shape strides = shape;
+    int64_t stride = 1;
+    for (int d = shape.size() - 1; d >= 0; stride *= shape[d--]) {
+      const int64_t shift = cases.below(2) * cases.below(std::min<int64_t>(shape[d], 4));
+      const int64_t ahead = cases.below(2);
+      windows[ahead] = windows[ahead].slice(d, shift);
+      windows[1 - ahead] = windows[1 - ahead].slice(d, 0, shape[d] - shift);
+      starts[ahead] += shift * stride;
+      strides[d] = stride;
+    }
+    Values expected;
+    Cases::for_each_offset(windows[0].shape(), strides, [&](std::size_t, int64_t at) {
+      expected.push_back(values[static_cast<std::size_t>(starts[0] + at)] * 3 +
+                         values[static_cast<std::size_t>(starts[1] + at)]);
+    });
+    const auto out = cases.view_of<T>(Values(expected.size()), windows[0].shape());
+    CAPTURE(seed, shape, whole.strides(), out.shape());
+    out.assign(windows[0] * 3 + windows[1]);
+    check_equal(out, expected);
+  }
+}
+
 template <class T>
 void check_reductions() {
   for (unsigned seed = 0; seed < case_count; ++seed) {
@@ -173,9 +205,11 @@ void check_reductions() {
     const auto sum = cases.view_of<T>(Values(results), kept);
     const auto index = cases.view_of<int64_t>(Values(results), kept);
     const auto variance = cases.view_of<T>(Values(results), kept);
+    const auto minimum = cases.view_of<T>(Values(results), kept);
     CAPTURE(seed, shape, kept, x.strides(), sum.strides());
-    tk::assign(tk::tie(sum, index, variance), tk::sum(x, dims, tk::keepdim), tk::argmin(x, dims, tk::keepdim),
-               tk::var(x, dims, {.correction = 0}, tk::keepdim));
+    tk::assign(tk::tie(sum, index, variance, minimum), tk::sum(x, dims, tk::keepdim), tk::argmin(x, dims, tk::keepdim),
+               tk::var(x, dims, {.correction = 0}, tk::keepdim), tk::amin(x, dims, tk::keepdim));
+    check_equal(minimum, least);
     check_close(sum, sums);
     check_equal(index, where);
     check_close(variance, variances);
@@ -225,6 +259,11 @@ TEST_CASE("maps are right on any layout") {
   check_maps<double, tk::half>();
 }
 
+TEST_CASE("shifted views of one tensor are right on any layout") {
+  check_shifted_maps<float>();
+  check_shifted_maps<std::int8_t>();
+}
+
 TEST_CASE("reductions are right on any layout") {
   check_reductions<float>();
   check_reductions<tk::bfloat16>();
@@ -236,9 +275,12 @@ TEST_CASE("a reduction that is broadcast back is right on any layout") {
 }
 
 #if defined(__CUDACC__)
-TEST_CASE("long rows are right on a card without clusters and with little shared memory") {
+TEST_CASE("passes are right on a card without clusters or bulk copies, and with little shared memory") {
   tk::detail::GpuProfile& profile = tk::detail::device_state(0).profile;
   const tk::detail::GpuProfile real = std::exchange(profile, tk::detail::profile_for(40, 64 << 10, 64 << 10, false));
+  check_maps<tk::bfloat16, tk::bfloat16>();
+  check_shifted_maps<float>();
+  check_reductions<float>();
   check_rows_broadcast_back<float>();
   profile = real;
 }

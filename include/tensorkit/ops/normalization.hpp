@@ -91,7 +91,9 @@ auto softmax(const E& x, detail::Extent dim) {
   const auto rule = [row](const auto& grad, const auto& y) {
     return detail::chained(grad - detail::sum_over("softmax", detail::chained(grad, y), row), y);
   };
-  return detail::with_closed_form("softmax", powers / detail::sum_over("softmax", powers, row), x, rule);
+  using T = typename decltype(powers)::value_type;
+  const auto scale = detail::reduce_stage<T>("softmax", detail::ReciprocalOfSum<detail::Compute<T>>{}, powers, row);
+  return detail::with_closed_form("softmax", powers * scale, x, rule);
 }
 
 template <Expression E>

@@ -35,6 +35,12 @@ struct SumOver : Sum<V> {
   __attribute__((host, device)) V finish(V state) const { return state / divisor; }
 };
 
+/// So that a row is scaled by multiplying, which takes far less than dividing.
+template <class V>
+struct ReciprocalOfSum : Sum<V> {
+  __attribute__((host, device)) V finish(V state) const { return V(1) / state; }
+};
+
 template <class V>
 struct Product {
   template <class P>
@@ -74,6 +80,10 @@ struct IndexOfExtreme {
   template <class P>
   using On = IndexOfExtreme<P, Greatest>;
   using Index = math::Rebind<std::int64_t, V>;
+  static constexpr bool takes_several = true;
+  /// The state's `value` is this reducer's result, so a kernel that runs both need only run this one.
+  using Implied = Extreme<V, Greatest>;
+  static constexpr int value_offset = sizeof(Index);
 
   struct State {
     Index index;
@@ -101,13 +111,30 @@ struct IndexOfExtreme {
   }
 
   __attribute__((host, device)) State combine(const State& a, const State& b) const {
-    const auto take = beats(b.value, a.value) || (!beats(a.value, b.value) && b.index < a.index);
+    const math::Mask<V> wins = beats(b.value, a.value);
+    const math::Mask<V> ties = !beats(a.value, b.value);
+    const auto is_earlier = b.index < a.index;
+    const auto take = wins || (ties && is_earlier);
     return {math::select(take, b.index, a.index), math::select(take, b.value, a.value)};
   }
 
-  /// Lets a kernel count from the start of its tile, in 32 bits.
-  __attribute__((host, device)) State moved_by(const State& state, Index offset) const {
-    return {state.index + offset, state.value};
+  /// The same as accumulating each of `xs`, whose indices are `first`, `first + gap` and so on.
+  template <int N>
+  __attribute__((host, device)) State accumulate_several(const State& state, const V (&xs)[N], int first,
+                                                         int gap) const {
+    V best = xs[0];
+    for (int k = 1; k < N; ++k) best = Extreme<V, Greatest>{}.combine(best, xs[k]);
+    int at = N - 1;
+    for (int k = N - 2; k >= 0; --k) at = xs[k] == best ? k : at;
+    if (__builtin_expect(math::isnan(best), false)) {
+      for (int k = N - 2; k >= 0; --k) at = math::isnan(xs[k]) ? k : at;
+    }
+    return accumulate(state, best, static_cast<std::uint32_t>(first + at * gap));
+  }
+
+  /// Lets a kernel count from the start of a run, in 32 bits.
+  __attribute__((host, device)) State moved_by(const State& state, Index first, Index stride) const {
+    return {first + state.index * stride, state.value};
   }
 
   __attribute__((host, device)) Index finish(const State& state) const { return state.index; }
@@ -118,6 +145,7 @@ template <class V>
 struct Variance {
   template <class P>
   using On = Variance<P>;
+  static constexpr bool takes_several = true;
 
   math::Scalar<V> degrees_of_freedom;
   math::Scalar<V> takes_root;  // 0 or 1; not a bool, so that equal reducers have equal bytes
@@ -147,6 +175,24 @@ struct Variance {
     return {count, origin, mean, math::fma(distance, shifted - mean, state.squares)};
   }
 
+  /// Sums the distances of `xs`, and their squares, from the mean so far, which becomes the origin. So little cancels.
+  template <int N>
+  __attribute__((host, device)) State accumulate_several(const State& state, const V (&xs)[N], int /*first*/,
+                                                         int /*gap*/) const {
+    const V origin = state.count == 0 ? xs[0] : math::add(state.origin, state.mean);
+    const V residue = math::subtract(state.origin, origin) + state.mean;
+    V sum = state.count * residue;
+    V squares = sum * residue;
+    for (const V x : xs) {
+      const V distance = math::subtract(x, origin);
+      sum += distance;
+      squares = math::fma(distance, distance, squares);
+    }
+    const V count = state.count + N;
+    const V mean = sum * math::rough_reciprocal(count);
+    return {count, origin, mean, state.squares + math::fma(-sum, mean, squares)};
+  }
+
   __attribute__((host, device)) State combine(const State& a, const State& b) const {
     const V count = a.count + b.count;
     const V origin = math::select(a.count == V(0), b.origin, a.origin);
@@ -156,8 +202,7 @@ struct Variance {
   }
 
   __attribute__((host, device)) V finish(const State& state) const {
-    const V variance =
-        math::select(state.count == V(0), state.squares / state.count, state.squares / degrees_of_freedom);
+    const V variance = state.squares / math::select(state.count == V(0), V(0), V(degrees_of_freedom));
     return takes_root != 0 ? math::sqrt(variance) : variance;
   }
 };

@@ -43,6 +43,8 @@ struct Gelu : FloatingOp {
 
   bool uses_tanh;
 
+  __attribute__((host, device)) bool variant() const { return uses_tanh; }
+
   template <class V>
   __attribute__((host, device)) V gate(V x) const {
     if (uses_tanh) return Sigmoid{}(x * math::fma(x * x, V(cubic), V(linear)));

@@ -4,20 +4,23 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <string>
 
 #include <cuda_runtime.h>
 
 #include <tensorkit/backend/backend.hpp>
-#include <tensorkit/backend/cuda/encoder.hpp>
-#include <tensorkit/backend/cuda/kernels.cuh>
+#include <tensorkit/backend/cuda/flat_kernel.cuh>
+#include <tensorkit/backend/cuda/launch.cuh>
+#include <tensorkit/backend/cuda/launch_plan.hpp>
 #include <tensorkit/backend/cuda/memory.cuh>
+#include <tensorkit/backend/cuda/merge_kernel.cuh>
 #include <tensorkit/backend/cuda/runtime.cuh>
 #include <tensorkit/backend/cuda/schedule.hpp>
 #include <tensorkit/backend/cuda/stream.cuh>
+#include <tensorkit/backend/cuda/tile_kernel.cuh>
 #include <tensorkit/backend/kernel.hpp>
+#include <tensorkit/plan/flat.hpp>
 
 namespace tensorkit {
 namespace detail {
@@ -28,69 +31,34 @@ inline const bool cuda_is_linked = [] {
 }();
 
 template <class Stage>
-const void* merge_kernel_of() {
+KernelHandle* merge_kernel_of() {
   if constexpr (Stage::reduces) {
-    return reinterpret_cast<const void*>(&merge_kernel<typename Stage::value_type, typename Stage::Reducer>);
+    return handle_of<&merge_kernel<typename Stage::value_type, typename Stage::Reducer>>();
   } else {
     return nullptr;
   }
 }
 
-inline void launch(const void* kernel, std::int64_t blocks, int threads, std::int64_t shared_bytes, int cluster,
-                   void** arguments) {
-  if (blocks > std::numeric_limits<int>::max())
-    fail<DeviceError>("cuda", blocks, " blocks are too many for one launch");
-  cudaLaunchAttribute attribute{};
-  attribute.id = cudaLaunchAttributeClusterDimension;
-  attribute.val.clusterDim.x = static_cast<unsigned>(cluster);
-  attribute.val.clusterDim.y = attribute.val.clusterDim.z = 1;
-  cudaLaunchConfig_t config{};
-  config.gridDim = dim3(static_cast<unsigned>(blocks));
-  config.blockDim = dim3(static_cast<unsigned>(threads));
-  config.dynamicSmemBytes = static_cast<std::size_t>(shared_bytes);
-  config.stream = current_stream();
-  config.attrs = &attribute;
-  config.numAttrs = cluster > 1 ? 1 : 0;
-  check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
-}
-
-[[gnu::noinline]] inline void run_on_gpu(int device, const Pass& pass, StageTable table, const void* kernel,
-                                         const void* const* merge_kernels) {
+[[gnu::noinline]] inline void run_on_gpu(int device, const Pass& pass, const StepTypes& types, KernelHandle* kernel,
+                                         KernelHandle* const* merge_kernels) {
   const DeviceScope scope(device);
-  const GpuProfile& gpu = device_state(device).profile;
-  const GpuSchedule schedule(pass, gpu);
-  if (schedule.blocks == 0) return;
+  GpuProfile gpu = device_state(device).profile;
+  gpu.has_bulk_copies &= kernel->is_modern(device);
+  const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, types);
+  if (plan->blocks == 0) return;
   IndexFault* fault = nullptr;
   for (const Step& step : pass.steps) {
     if (step.info->outline.checks_indices) fault = FaultTable::instance().for_current_stream(device);
   }
-  const std::shared_ptr<Storage> partials =
-      schedule.splits > 1 ? allocate_on_device(device, schedule.partial_bytes()) : nullptr;
-  Encoder encoder(pass, schedule, table, partials ? static_cast<std::byte*>(partials->data()) : nullptr, fault);
-
-  if (schedule.shared_bytes > gpu_tuning::short_row_bytes) {
-    // Always the same amount, because other threads may be launching the same kernel.
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               gpu.block_bytes - GpuProfile::reserved_bytes),
-          "reserving shared memory");
-  }
-  if (schedule.cluster > 1 && !has_cluster_code(kernel)) {
-    fail<DeviceError>("cuda", "some files of the program were compiled for sm_90 or later and others were not");
-  }
-  void* arguments[] = {&encoder.launch};
-  launch(kernel, schedule.blocks, schedule.threads, schedule.shared_bytes, schedule.cluster, arguments);
-
-  for (int s = 0; s < pass.steps.size() && schedule.splits > 1; ++s) {
-    const Step& step = pass.steps[s];
-    if (!pass.streams(step)) continue;
-    std::int64_t results = pass.numel(step.result_axes());
-    int reducer_word = step.info->outline.words;
-    int place = encoder.place_of(s);
-    void* merge_arguments[] = {&encoder.launch, &place, &reducer_word, &results};
-    const int per_block = merges_by_block(schedule.splits) ? 1 : gpu_tuning::merge_threads / warp_size;
-    launch(merge_kernels[table.index_of(step)], divide_up(results, per_block), gpu_tuning::merge_threads, 0, 1,
-           merge_arguments);
-  }
+  const std::shared_ptr<Storage> storage =
+      plan->partial_bytes > 0 ? allocate_on_device(device, plan->partial_bytes) : nullptr;
+  const auto partials = reinterpret_cast<std::intptr_t>(storage ? storage->data() : nullptr);
+  GpuLaunch launch;
+  plan->fill(launch, pass, partials, fault);
+  kernel->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &launch);
+  plan->for_each_merge(pass, partials, [&](const Step& step, GpuMerge& merge, std::int64_t blocks) {
+    merge_kernels[types.stages.index_of(step)]->launch(device, {blocks, gpu_tuning::merge_threads}, &merge);
+  });
 }
 
 }  // namespace detail
@@ -138,18 +106,31 @@ struct backend_traits<Cuda> {
   }
 
   static bool can_fuse(const Cuda& gpu, const detail::Pass& pass) {
-    return detail::GpuSchedule(pass, detail::device_state(gpu.device).profile).fits;
+    return detail::LeastTile(detail::GpuGeometry(pass), detail::device_state(gpu.device).profile).fits;
   }
 
   static PassCost cost(const Cuda& gpu, const detail::Pass& pass) {
-    return detail::GpuSchedule(pass, detail::device_state(gpu.device).profile).cost();
+    return detail::GpuSchedule(detail::GpuGeometry(pass), detail::device_state(gpu.device).profile).cost();
+  }
+
+  template <class F>
+  static bool run_flat(const Cuda& gpu, const detail::FlatMap& map) {
+    using namespace detail;
+    if (map.count > gpu_tuning::max_flat_elements) return false;
+    FlatLaunch<F::outline.slots, F::outline.words> launch{map.count, map.out, {}, {}};
+    for (int s = 0; s < F::outline.slots; ++s) launch.slots[s] = map.slots[s];
+    for (int w = 0; w < F::outline.words; ++w) launch.words[w] = map.words[w];
+    const DeviceScope scope(gpu.device);
+    handle_of<&flat_kernel<F>>()->launch(
+        gpu.device, {divide_up(map.count, gpu_tuning::flat_threads), gpu_tuning::flat_threads}, &launch);
+    return true;
   }
 
   template <class... Stages>
   static void run(const Cuda& gpu, const Kernel<Stages...>& kernel) {
-    const void* const merge_kernels[] = {detail::merge_kernel_of<Stages>()...};
-    detail::run_on_gpu(gpu.device, pass_of(kernel), detail::stage_table<Stages...>,
-                       reinterpret_cast<const void*>(&detail::tile_kernel<Stages...>), merge_kernels);
+    detail::KernelHandle* const merge_kernels[] = {detail::merge_kernel_of<Stages>()...};
+    detail::run_on_gpu(gpu.device, pass_of(kernel), detail::step_types<Stages...>,
+                       detail::handle_of<&detail::tile_kernel<Stages...>>(), merge_kernels);
   }
 };
 

@@ -1,215 +1,229 @@
 #pragma once
 
-// Where each operand's tile lies in shared memory, and how it gets there. Plain C++, tested without a GPU.
+// Where each operand's tile lies in shared memory, and what it costs to move. Plain C++, tested without a GPU.
 
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
+#include <tensorkit/backend/cuda/geometry.hpp>
 #include <tensorkit/backend/cuda/program.hpp>
 #include <tensorkit/backend/cuda/tuning.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
-#include <tensorkit/plan/tiling.hpp>
 
 namespace tensorkit::detail {
 
-inline int power_of_two_below(std::int64_t n) {
-  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(greater(n, 1))));
-}
-inline int power_of_two_above(std::int64_t n) { return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(n))); }
+/// An operand's tile as lines: ranges of bytes that each hold all elements along the `joined` dimensions. Any strides
+/// fit this form. At worst a line is one element.
+struct Lines {
+  DimSet joined = 0;
+  std::int64_t count = 1;
+  /// From a line's first element.
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+
+  Lines() = default;
+
+  Lines(const OperandGeometry& operand, const Shape& tile, std::int64_t max_gap)
+      : low(operand.shift_low[max_rank]), high(operand.shift_high[max_rank] + operand.size) {
+    for (int k = 0; k < operand.rank; ++k) {
+      const int d = operand.order[k];
+      const std::int64_t stride = operand.strides[d];
+      const std::int64_t first = operand.shift_low[d];
+      const std::int64_t last = tile[d] - 1 + operand.shift_high[d];
+      const bool shares_banks = operand.is_read_across && k > 0 && stride % (cache_line_bytes / 2) == 0;
+      if (count > 1 || shares_banks || magnitude(stride) > bytes() + max_gap) {
+        count *= last - first + 1;
+        continue;
+      }
+      joined |= 1U << d;
+      low += lesser(first * stride, last * stride);
+      high += greater(first * stride, last * stride);
+    }
+  }
+
+  std::int64_t bytes() const { return high - low; }
+};
 
 struct OperandLayout {
-  /// An address and strides in bytes, or a position and its strides.
-  std::int64_t origin;
-  std::int64_t strides[max_rank];
-  std::int64_t step[axis_count];  // 0 along an irregular axis
-  /// In bytes; `tile` is negative if it has no place in shared memory.
-  int tile;
-  int pitch[axis_count];
-  int phase_mask;  // the bits of its address that a tile of chunks keeps
-  /// A tile is moved in lines along `order[0]`. An axis outside `counted` is broadcast, or is part of a longer line.
-  Transfer transfer;
-  std::uint8_t size;
-  std::uint8_t order[axis_count];
-  std::uint8_t counted;
-  std::uint8_t irregular;
-  std::uint8_t log_width;  // of the elements in one unit
-  int count[2];            // units in a line, and lines along `order[1]`
+  Lines lines;
+  /// As in GpuOperand.
+  std::int64_t pitch[max_rank] = {};
+  std::int64_t base = 0;
+  std::int64_t bias = 0;
+  std::int64_t phase_mask = 0;
+  /// What a line may add to its length by not being aligned.
+  std::int64_t slack = 0;
+};
+
+/// Room for a reduction's states, one for each result and each group of threads that has a part in it.
+struct CellLayout {
+  std::int64_t base = 0;
+  std::int64_t capacity = 0;
+  /// Those that the blocks of a cluster send each other.
+  std::int64_t shared_base = 0;
+  /// A result takes more than one tile.
+  bool spans_tiles = false;
 };
 
 /// The program comes first in shared memory, and then the tiles.
 class SharedLayout {
  public:
   OperandLayout operands[max_operands];
-  int states[max_steps];
+  CellLayout cells[max_steps];
+  /// The time that a tile takes, as so many bytes moved.
+  double cost = gpu_tuning::tile_cost;
 
-  SharedLayout(const Pass& pass, const Tile& tile, int cluster)
-      : pass_(pass), tile_(tile), bytes_(program_bytes(pass)) {
-    for (int o = 0; o < pass.operands.size(); ++o) place(pass.operands[o], operands[o]);
+  SharedLayout(const GpuGeometry& geometry, const Shape& tile, int cluster)
+      : geometry_(geometry), tile_(tile), bytes_(program_bytes(geometry, cluster)) {
+    const Pass& pass = geometry.pass;
+    for (int o = 0; o < pass.operands.size(); ++o) {
+      if (pass.operands[o].place == PassOperand::Place::on_chip) place_result(geometry.operands[o], operands[o]);
+      if (geometry.is_loaded(o)) geometry.operands[o].carrier == o ? place_input(o) : place_rider(o);
+    }
     for (int s = 0; s < pass.steps.size(); ++s) {
       const Step& step = pass.steps[s];
-      if (step.target != none) place_target(step);
-      const std::int64_t rows = tile.numel(step.result_axes());
-      const std::int64_t cells =
-          greater(rows, gpu_tuning::max_threads / warp_size) + (cluster > 1 ? rows * cluster : 0);
-      states[s] = take(cells * step.info->state_size);
+      if (step.reduced_axis != none) place_cells(step, cluster, cells[s]);
+      if (step.target == none) continue;
+      const DimSet reduced = geometry.reduced_by(step);
+      const auto share = static_cast<double>(product_over(tile, reduced)) /
+                         static_cast<double>(product_over(geometry.extents, reduced));
+      const Lines& lines = operands[step.target].lines = Lines(geometry.operands[step.target], tile, 0);
+      cost += share * cost_of(geometry.operands[step.target], lines, gpu_tuning::written_line_cost);
     }
   }
 
   std::int64_t bytes() const { return bytes_; }
 
-  static std::int64_t program_bytes(const Pass& pass) {
+  /// The most operands that the program may have: a reduction adds its cells, its partial results and its index.
+  static int operand_bound(const Pass& pass) {
+    int count = pass.operands.size();
+    for (const Step& step : pass.steps) count += step.reduced_axis == none ? 0 : 2 + step.info->needs_order;
+    return count;
+  }
+
+  static int step_bound(const Pass& pass, int cluster) {
+    int count = 0;
+    for (const Step& step : pass.steps) {
+      count += (step.reduced_axis == none ? 1 : cluster > 1 ? 3 : 2) + (step.on_chip != none && step.target != none);
+    }
+    return count;
+  }
+
+  static std::int64_t program_bytes(const GpuGeometry& geometry, int cluster) {
+    const Pass& pass = geometry.pass;
     const auto times = [](int count, std::size_t size) {
       return round_up(count * static_cast<std::int64_t>(size), chunk_bytes);
     };
-    int irregular = 0;
-    for (const PassOperand& operand : pass.operands) irregular += operand.irregular != 0;
-    return times(1, sizeof(GpuProgram)) + times(pass.operands.size(), sizeof(GpuOperand)) +
-           times(pass.steps.size(), sizeof(GpuStep)) + times(pass.slots.size(), sizeof(GpuSlot)) +
-           times(irregular, sizeof(PassOperand::strides)) + times(irregular > 0 ? max_rank : 0, sizeof(GpuDim));
+    int loads = 0;
+    for (int o = 0; o < pass.operands.size(); ++o) loads += geometry.is_loaded(o);
+    const int steps = step_bound(pass, cluster);
+    const int grid_dims = pass.extents.size() + 1;
+    return times(1, sizeof(GpuProgram)) + times(operand_bound(pass), sizeof(GpuOperand)) +
+           times(grid_dims, sizeof(GpuGridDim)) + times(operand_bound(pass) * grid_dims, sizeof(std::int64_t)) +
+           times(loads, sizeof(GpuLoad)) + times(steps, sizeof(GpuStep)) +
+           times(pass.slots.size() + steps - pass.steps.size(), sizeof(GpuSlot));
   }
 
  private:
-  using Place = PassOperand::Place;
-
-  int take(std::int64_t bytes) {
-    const std::int64_t offset = bytes_;
-    bytes_ += round_up(bytes, chunk_bytes);
-    return static_cast<int>(offset);
+  std::int64_t take(std::int64_t bytes, std::int64_t alignment = chunk_bytes) {
+    const std::int64_t offset = round_up(bytes_, alignment);
+    bytes_ = offset + bytes;
+    return offset;
   }
 
-  void place(const PassOperand& operand, OperandLayout& placed) {
-    const std::int64_t scale = operand.place == Place::memory ? operand.size : 1;
-    placed = {};
-    placed.origin = operand.origin * scale;
-    placed.size = operand.place == Place::position ? 8 : operand.size;
-    placed.tile = none;
-    placed.counted = static_cast<std::uint8_t>(operand.varies);
-    placed.irregular = static_cast<std::uint8_t>(operand.irregular);
-    const AxisOrder order(operand);
-    for (int d = 0; d < max_rank; ++d) placed.strides[d] = operand.strides[d] * scale;
-    for (int a = 0; a < axis_count; ++a) {
-      placed.step[a] = contains(operand.irregular, a) ? 0 : operand.step[a] * scale;
-      placed.order[a] = static_cast<std::uint8_t>(order.axis[a]);
+  /// An odd number of chunks, which spreads a column over the memory banks.
+  static std::int64_t padded(std::int64_t bytes) { return round_up(bytes, chunk_bytes) | chunk_bytes; }
+
+  void place_result(const OperandGeometry& operand, OperandLayout& placed) {
+    std::int64_t bytes = operand.size;
+    for (int k = 0; k < operand.rank; ++k) {
+      const int d = operand.order[k];
+      if (tile_[d] == 1) continue;
+      placed.pitch[d] = bytes < 2 * chunk_bytes ? bytes : padded(bytes);
+      bytes = placed.pitch[d] * tile_[d];
     }
-    if (operand.place == Place::on_chip) {
-      place_units(placed, Transfer::unmoved);
-    } else if (operand.place == Place::position) {
-      if (operand.irregular != 0) place_units(placed, Transfer::numbers);
-    } else if (operand.is_read && !place_chunks(operand, placed)) {
-      if (has_aligned_pieces(operand, placed)) {
-        placed.log_width =
-            static_cast<std::uint8_t>(std::countr_zero(static_cast<unsigned>(chunk_bytes / placed.size)));
-      }
-      place_units(placed, Transfer::units);
+    placed.base = take(bytes);
+  }
+
+  /// Whether every line of every tile begins at a multiple of `alignment`.
+  bool is_aligned(const OperandGeometry& operand, const Lines& lines, std::int64_t alignment) const {
+    std::int64_t bits = operand.origin + lines.low;
+    for (int d = 0; d < tile_.size(); ++d) {
+      const bool is_joined = contains(lines.joined, d);
+      if (!is_joined || tile_[d] < geometry_.extents[d]) bits |= operand.strides[d] * (is_joined ? tile_[d] : 1);
     }
+    return bits % alignment == 0;
   }
 
-  /// A target that later steps read, or that strides cannot describe, is assembled on chip.
-  void place_target(const Step& step) {
-    OperandLayout& target = operands[step.target];
-    if (step.on_chip == none) {
-      if (target.irregular != 0) place_units(target, Transfer::store);
-      return;
-    }
-    const OperandLayout& result = operands[step.on_chip];
-    target.transfer = Transfer::store;
-    target.tile = result.tile;
-    for (int a = 0; a < axis_count; ++a) target.pitch[a] = result.pitch[a];
-    count_units(target);
+  double cost_of(const OperandGeometry& operand, const Lines& lines, double line_cost) const {
+    const double ends = is_aligned(operand, lines, cache_line_bytes / 2) ? 1 : gpu_tuning::ragged_line_factor;
+    return static_cast<double>(lines.count) * (static_cast<double>(lines.bytes()) + ends * line_cost);
   }
 
-  std::int64_t counted_extent(const OperandLayout& placed, int place) const {
-    return contains(placed.counted, placed.order[place]) ? tile_.extent[placed.order[place]] : 1;
-  }
-
-  void count_units(OperandLayout& placed) const {
-    placed.count[0] = static_cast<int>(counted_extent(placed, 0) >> placed.log_width);
-    placed.count[1] = static_cast<int>(counted_extent(placed, 1));
-  }
-
-  /// Lines start 16 bytes past a multiple of 128 from each other, which spreads a column over the memory banks.
-  static std::int64_t padded(std::int64_t line_bytes) {
-    const std::int64_t bytes = round_up(line_bytes, chunk_bytes);
-    return bytes % 128 == 0 ? bytes + chunk_bytes : bytes;
-  }
-
-  void place_units(OperandLayout& placed, Transfer transfer) {
-    placed.transfer = transfer;
-    std::int64_t bytes = placed.size;
-    for (const int a : placed.order) {
-      if (!contains(placed.counted, a)) continue;
-      placed.pitch[a] = static_cast<int>(bytes);
-      bytes *= tile_.extent[a];
-      if (bytes >= 2 * chunk_bytes) bytes = padded(bytes);
-    }
-    placed.tile = take(bytes);
-    count_units(placed);
-  }
-
-  bool is_aligned_except(const OperandLayout& placed, int dim) const {
-    for (int d = 0; d < pass_.extents.size(); ++d) {
-      if (d != dim && placed.strides[d] % chunk_bytes != 0) return false;
-    }
-    return true;
-  }
-
-  /// Whether the line's axis, though irregular, is made of aligned 16-byte pieces.
-  bool has_aligned_pieces(const PassOperand& operand, const OperandLayout& placed) const {
-    const int a = placed.order[0];
-    const int inner = pass_.axes[a].first_dim + pass_.axes[a].dim_count - 1;
-    return operand.step[a] == 1 && placed.origin % chunk_bytes == 0 && is_aligned_except(placed, inner) &&
-           pass_.extents[inner] * placed.size % chunk_bytes == 0 && tile_.extent[a] * placed.size % chunk_bytes == 0;
-  }
-
-  bool place_chunks(const PassOperand& operand, OperandLayout& placed) {
-    // A line goes on through further axes for as long as they are contiguous and the tile spans them.
-    int joined = 0;
-    std::int64_t line_bytes = placed.size;
-    while (joined < axis_count && placed.step[placed.order[joined]] == line_bytes) {
-      const int a = placed.order[joined++];
-      line_bytes *= tile_.extent[a];
-      if (tile_.extent[a] < pass_.axes[a].extent) break;
-    }
-    if (line_bytes < 2 * chunk_bytes) return false;
-    bool aligned = placed.origin % chunk_bytes == 0;
-    for (int i = joined; i < axis_count; ++i) aligned &= placed.step[placed.order[i]] % chunk_bytes == 0;
-    for (int a = 0; a < axis_count; ++a) {
-      const Axis& axis = pass_.axes[a];
-      for (int d = axis.first_dim; d < axis.first_dim + axis.dim_count && contains(operand.irregular, a); ++d) {
-        if (placed.strides[d] % chunk_bytes != 0) return false;  // no pitch would keep each line's phase
+  /// A line keeps the low bits of its address, so that it can be copied in chunks.
+  void place_input(int o) {
+    const OperandGeometry& operand = geometry_.operands[o];
+    OperandLayout& placed = operands[o];
+    const Lines& lines = placed.lines = Lines(operand, tile_, gpu_tuning::max_gap_bytes);
+    const bool is_padded = operand.is_read_across && lines.count > 1;
+    const std::int64_t fewest_lines = is_aligned(operand, lines, cache_line_bytes) ? 1 : 8;
+    const std::int64_t phase =
+        !is_padded && lines.bytes() >= fewest_lines * cache_line_bytes ? cache_line_bytes : chunk_bytes;
+    // Lines must not share a chunk.
+    placed.slack = is_aligned(operand, lines, chunk_bytes) ? 0 : chunk_bytes;
+    std::int64_t bytes = round_up(lines.bytes(), chunk_bytes) + placed.slack;
+    std::int64_t corner = lines.low;
+    placed.bias = lines.low;
+    for (int k = 0; k < operand.rank; ++k) {
+      const int d = operand.order[k];
+      const std::int64_t extent = tile_[d] + operand.shift_high[d] - operand.shift_low[d];
+      if (contains(lines.joined, d)) {
+        placed.pitch[d] = operand.strides[d];
+      } else if (extent > 1) {
+        placed.pitch[d] = bytes + ((operand.strides[d] - bytes) & (phase - 1));
+        if (is_padded && placed.pitch[d] % chunk_bytes == 0) placed.pitch[d] = padded(placed.pitch[d]);
+        bytes += placed.pitch[d] * (extent - 1);
+        corner += operand.shift_low[d] * placed.pitch[d];
+        placed.bias += operand.shift_low[d] * operand.strides[d];
       }
     }
-    const int line_axis = placed.order[joined - 1];
-    aligned &= line_bytes % chunk_bytes == 0 || tile_.extent[line_axis] == pass_.axes[line_axis].extent;
-
-    placed.transfer = Transfer::chunks;
-    // Room for the chunks that a line shares with its neighbours in memory.
-    std::int64_t bytes = line_bytes + (aligned ? 0 : 2 * chunk_bytes);
-    for (int i = 0; i < axis_count; ++i) {
-      const int a = placed.order[i];
-      if (i < joined) {
-        placed.pitch[a] = static_cast<int>(placed.step[a]);
-        if (a != line_axis) placed.counted &= static_cast<std::uint8_t>(~(1U << a));
-      } else if (contains(placed.counted, a)) {
-        const std::int64_t pitch = padded(bytes) + (placed.step[a] & (chunk_bytes - 1));
-        placed.pitch[a] = static_cast<int>(pitch);
-        bytes = pitch * tile_.extent[a];
-      }
-    }
-    const bool is_one_long_line = (placed.counted & ~(1U << line_axis)) == 0 && line_bytes >= 8 * cache_line_bytes;
-    placed.phase_mask = (is_one_long_line ? cache_line_bytes : chunk_bytes) - 1;
-    bytes_ = round_up(bytes_, cache_line_bytes);
-    placed.tile = take(bytes + (is_one_long_line ? cache_line_bytes : 0));
-    std::swap(placed.order[0], placed.order[joined - 1]);
-    count_units(placed);
-    return true;
+    placed.phase_mask = phase - 1;
+    placed.base = take(bytes + (is_aligned(operand, lines, phase) ? 0 : phase), phase) - corner;
+    cost += cost_of(operand, lines, gpu_tuning::line_cost);
   }
 
-  const Pass& pass_;
-  const Tile& tile_;
+  void place_rider(int o) {
+    const OperandGeometry& operand = geometry_.operands[o];
+    OperandLayout& placed = operands[o] = operands[operand.carrier];
+    placed.base += operand.shift[max_rank];
+    for (int d = 0; d < tile_.size(); ++d) placed.base += operand.shift[d] * placed.pitch[d];
+    placed.bias -= operand.origin - geometry_.operands[operand.carrier].origin;
+  }
+
+  void place_cells(const Step& step, int cluster, CellLayout& placed) {
+    DimSet reduced = geometry_.reduced_by(step);
+    const std::int64_t results = product_over(tile_, geometry_.kept_by(step));
+    const std::int64_t size = step.info->state_size;
+    placed.spans_tiles = product_over(tile_, reduced) < product_over(geometry_.extents, reduced);
+    // A thread runs along one reduced dimension and sweeps another. Each place along any more has its own state.
+    for (int loops = step.info->needs_order ? 1 : 2; loops > 0 && reduced != 0; --loops) {
+      int longest = std::countr_zero(reduced);
+      for (int d = longest; d < tile_.size(); ++d)
+        longest = contains(reduced, d) && tile_[d] > tile_[longest] ? d : longest;
+      reduced &= ~(1U << longest);
+    }
+    const std::int64_t parts = product_over(tile_, reduced);
+    const std::int64_t needed = placed.spans_tiles || parts > 1 ? results * parts : 0;
+    placed.capacity = greater(needed, lesser(gpu_tuning::min_threads, gpu_tuning::min_threads * chunk_bytes / size));
+    placed.base = take(placed.capacity * size);
+    if (cluster > 1) placed.shared_base = take(results * cluster * size);
+    cost += static_cast<double>(needed * size) * gpu_tuning::state_byte_cost;
+  }
+
+  const GpuGeometry& geometry_;
+  const Shape& tile_;
   std::int64_t bytes_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// A pass as the GPU sees it: the parameters of the tile kernel.
+// A pass as the GPU sees it: the parameters of the kernels.
 
 #include <bit>
 #include <cstddef>
@@ -22,174 +22,221 @@ inline constexpr int chunk_bytes = 16;
 /// Those copies are markedly faster when a cache line lands on one line of shared memory.
 inline constexpr int cache_line_bytes = 128;
 
-/// Division by a constant as a multiplication and a shift, for dividends whose top bit is clear.
-template <class U>
-struct Divider {
-  __extension__ using Wide = unsigned __int128;
-  static constexpr int bits = 8 * sizeof(U);
+/// A tile extends along at most this many of a pass's dimensions, which are its sides.
+inline constexpr int side_count = 4;
+/// These stand in for a side, and have the extents 1 and 0.
+inline constexpr int no_side = side_count;
+inline constexpr int empty_side = side_count + 1;
 
-  U magic;
+/// Divides numbers below 2^31 by a constant, with a multiplication and a shift.
+struct Divider {
+  std::uint32_t magic;
   int shift;
 
   static Divider by(std::int64_t divisor) {
-    const auto d = static_cast<U>(greater(divisor, 1));
-    const int log = static_cast<int>(std::bit_width(static_cast<U>(d - 1)));
-    return {static_cast<U>((Wide{1} << (bits - 1 + log)) / d + 1), log};
-  }
-
-  template <class I>
-  __attribute__((host, device)) I quotient(I n) const {
-    const U twice = 2 * static_cast<U>(n);
-#if defined(__CUDA_ARCH__)
-    if constexpr (bits == 32) {
-      return static_cast<I>(__umulhi(twice, magic) >> shift);
-    } else {
-      return static_cast<I>(__umul64hi(twice, magic) >> shift);
-    }
-#else
-    return static_cast<I>(Wide{twice} * magic >> bits >> shift);
-#endif
+    const auto d = static_cast<std::uint64_t>(divisor);
+    const int log = static_cast<int>(std::bit_width(d - 1));
+    return {static_cast<std::uint32_t>((std::uint64_t{1} << (31 + log)) / d + 1), log};
   }
 };
 
-/// How an operand's tile gets into or out of shared memory.
-enum class Transfer : std::uint8_t {
-  unmoved,  // a result on chip, a target that is written directly, or positions that are computed as needed
-  chunks,   // contiguous lines in 16-byte pieces; a line keeps its address modulo 16
-  units,    // element by element, or in 16-byte pieces of an irregular axis
-  numbers,  // irregular positions
-  store,    // a target whose tile is complete on chip first
+/// How a block's threads share a tile. A seat is a lane and a place along each side: the digits of its number. From
+/// there a thread sweeps along one side, and at each stop takes its lane's share of a run along another.
+struct alignas(16) GpuWalk {
+  /// Seats are so few that floats divide them exactly, which is quicker than integers do.
+  static constexpr int max_seats = 1 << 16;
+
+  struct alignas(16) Digit {
+    /// Of the weights of this digit and the next.
+    float inverse;
+    float next_inverse;
+    int count;
+    /// How far the walk goes past the tile's extent.
+    int halo;
+
+    bool operator==(const Digit&) const = default;
+  };
+
+  Digit sides[side_count];
+  Digit lane;
+  int seats;
+  int sweep;
+  int sweep_stride;
+  /// Small walks begin at different warps, and so run side by side.
+  int first_thread;
+
+  bool operator==(const GpuWalk&) const = default;
 };
 
-/// Stands in for an axis along which there is nothing to count. Its extent is 1, and its strides are 0.
-inline constexpr int no_axis = axis_count;
-
-/// Wherever three values are "in order", they are for the three axes of `order`, so that kernels need not permute.
+/// Something that steps read or write. Addresses and strides are in bytes; a position has its own units.
 struct alignas(16) GpuOperand {
-  /// An address and strides in bytes, or a position and its strides.
+  int pitch[side_count];  // in shared memory
+  std::int64_t step[side_count];
+  /// Set for each tile: its first element, in any memory and in shared memory, and the bytes of a line from there.
+  std::int64_t first;
+  int shared;
+  int low;
+  int high;
+
+  int full_low;
+  int full_high;
+  /// `shared` is `base`, plus those bits of `first + bias` that are in `phase_mask`.
+  int base;
   std::int64_t origin;
-  std::int64_t step[axis_count + 1];  // by axis; 0 along an irregular one
-  std::int64_t step_in_order[axis_count];
-  /// Its place in shared memory, in bytes; `tile` is negative if it has none.
-  int pitch_in_order[axis_count];
-  int tile;
-  /// A tile is moved in lines along `order[0]`.
-  int order[axis_count];
-  int line_bytes;  // for each index along `order[0]`
-  /// Units in a line, and lines along `order[1]`, of a full tile.
-  int count[2];
-  Divider<std::uint32_t> by_count[2];
-  /// A tile of chunks keeps these bits of its address in shared memory.
-  int phase_mask;
-  /// Where the strides of all dimensions are in the program, if some axis is irregular.
-  std::int16_t strides_at;
-  /// How many threads have anything to move.
-  std::int16_t threads;
-  Transfer transfer;
-  std::uint8_t size;
-  std::uint8_t irregular;
-  std::uint8_t log_width;  // of the threads on one line of chunks, or the elements in one unit
+  int bias;
+  std::uint8_t phase_mask;
+  std::uint8_t joined;  // the sides that a line runs through
+  bool is_on_chip;
+};
+
+/// Copies an operand's tile to shared memory in lines, and with it those of views that are a little shifted from it.
+struct alignas(16) GpuLoad {
+  GpuWalk walk;
+  /// From the operand's first element to the first line.
+  std::int64_t corner;
+  int shared_corner;
+  int operand;
+  std::int64_t sweep_step;
+  int sweep_pitch;
+  /// Each line is given to the copy engine, by one thread.
+  bool is_bulk;
+  /// A thread's lines are short and aligned alike, so its inner loop goes across them.
+  bool is_by_columns;
+  /// The corners of a halo may lie outside the tensor. If so, only this range from the operand's origin is read.
+  bool is_guarded;
+  std::int64_t lowest;
+  std::int64_t highest;
 };
 
 struct alignas(16) GpuSlot {
   int operand;
-  int pitch_in_order[axis_count];
+  int run_pitch;
+  int sweep_pitch;
 };
 
 /// What a step waits for before it starts.
-enum class Wait : std::uint8_t { nothing, earlier_steps, loads };
+enum class Wait : int {  // NOLINT(performance-enum-size): a narrower one takes unpacking
+  nothing,
+  earlier_steps,
+  loads,
+  cluster
+};
 
-/// A step's threads form `row_threads` groups of `lanes`. A group takes one row of the tile at a time, and its lanes
-/// share the run along `order[0]`, which is the reduced axis if there is one.
+/// What a reduction writes: its result; its state; or its state in each block of the cluster.
+enum class Writes : std::uint8_t { result, state, shared_state };
+
+/// A stage, the joining of a reduction's states, or the copy of a result on chip to memory. Its slots follow it.
 struct alignas(16) GpuStep {
-  int lanes;
-  int row_threads;
-  Divider<std::uint32_t> by_fastest;
-  int rows;
-  int inner_rows;
-  Divider<std::uint32_t> by_inner_rows;
-  int order[axis_count];
-  int slots_at;
-  /// Results go to shared memory at `out_tile`, or if that is negative to the operand `out` itself.
-  std::int64_t out_stride_in_order[axis_count];
-  int out_tile;
-  int out;
-  /// In bytes: the states in shared memory, and those of a split reduction in the partial results.
-  std::int64_t partials;
-  int states;
-  int first_word;
-  /// The results along `order[1]` in the whole pass.
-  std::int64_t inner_results;
-  /// Small steps begin at different warps, and so run side by side.
-  std::uint8_t first_warp;
-  std::uint8_t type;
-  Wait wait;
-  bool wide;          // aligned stretches of a run are read 16 bytes at a time
-  bool rows_fastest;  // neighbouring threads take neighbouring rows
-  bool narrow;        // results are rounded to 16 bits
-  bool streams;
-  bool stores;  // the result is copied from shared memory to `out`
+  /// What the kernel reads first, all at once.
+  struct alignas(16) Head {
+    int type;
+    int next;  // where the next step is
+    int first_word;
+    Wait wait;
+    int run;
+    int out;
+    int has_new_walk;
+    int awaits_last_tile;
+  } head;
+
+  GpuWalk walk;
+  std::int64_t out_run;
+  std::int64_t out_sweep;
+  /// A lane's batch has elements that are `gap` apart, and begins `spacing` after its neighbour's. A spacing above 1
+  /// makes the batches wide: they are moved in chunks where they are aligned. A gap of 0 means that there are none.
+  /// In a join, the gap is the bytes from one state to the next.
+  int gap;
+  int spacing;
+  /// Neighbouring lanes whose states are combined by shuffles.
+  int shuffled;
+  /// A reduction's stops along the sweep, in a full tile; or the states that a join has for each result.
+  int stops;
+  /// How many values make up each result.
+  std::int64_t length;
+  /// The operand that numbers a reduction's values; or one that a join writes its result to as well.
+  std::uint16_t other;
+  /// Where the result of a reduction that this one implies goes, if `implied_size` is not 0.
+  std::uint16_t implied_out;
+  Writes writes;
+  std::uint8_t size;  // of a result
+  std::uint8_t implied_size;
+  bool sweep_reduces;
+  bool is_abreast;
+  bool streams;  // states are added to those of earlier tiles
 };
 
-struct alignas(16) GpuAxis {
-  std::int64_t extent;
-  std::int64_t blocks;
-  Divider<std::uint64_t> by_blocks;
-  int tile;
-  int first_dim;
-  int last_dim;
-};
-
-struct GpuDim {
-  std::int64_t extent;
-  Divider<std::uint64_t> by_extent;
+/// A digit of a block's number, or of a streamed tile's.
+struct alignas(16) GpuGridDim {
+  Divider by_count;
+  int count;
+  /// By how much its last tile is short, times `side_count`, plus the side that this is along.
+  int cut;
 };
 
 /// The start of a program. Its tables follow it, at offsets in bytes.
 struct alignas(16) GpuProgram {
-  GpuAxis axes[axis_count];
-  /// The axes from the one that changes fastest with the block's index.
-  int block_order[axis_count];
-  int streamed_axis;
+  /// Set for each tile.
+  int extent[empty_side + 1];
+  int round;
+  int is_last;
   int cluster;
-  /// Those that are loaded come first.
+
+  alignas(16) int full_extent[side_count];
+  /// A block's dimensions come first. Along that of the splits, it takes every `splits`-th streamed tile.
+  int grid_dims;
+  int block_dims;
+  int split_dim;
+  int splits;
+  int streamed_tiles;
   int operand_count;
   int load_count;
-  /// Those that read nothing come first, and run for a block's first tile only.
-  int step_count;
-  int constant_count;
+  int grid_at;
+  /// For each operand, how far it moves along each dimension of the grid.
+  int jumps_at;
+  int loads_at;
+  /// Steps that read nothing come first, and run for a block's first tile only.
+  int constants_at;
   int steps_at;
-  int dims_at;
-  std::byte* partials;
+  int end;
+  int has_bulk_loads;
   IndexFault* fault;
+  /// The barrier that the copy engine reports to.
+  std::uint64_t bulk_barrier;
 
   template <class T>
-  __attribute__((host, device)) const T* table(int offset) const {
-    return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(this) + offset);
+  __attribute__((host, device)) T* table(int offset) {
+    return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(this) + offset);
   }
-  __attribute__((host, device)) const GpuOperand& operand(int o) const {
-    return table<GpuOperand>(sizeof(GpuProgram))[o];
-  }
-  __attribute__((host, device)) const GpuStep& step(int s) const { return table<GpuStep>(steps_at)[s]; }
+  __attribute__((host, device)) GpuOperand& operand(int o) { return table<GpuOperand>(sizeof(GpuProgram))[o]; }
 };
 
 /// The kernel's parameter. A block first copies the program to shared memory: the constant cache is too small for it.
 struct GpuLaunch {
-  static constexpr int max_program_bytes = 6144;
+  static constexpr int max_program_bytes = 10240;
 
   int program_bytes;
   Word words[max_words + 1];
   alignas(16) std::byte program[max_program_bytes];
 };
 
-/// Whether the wide loop of a formula lets a tensor be broadcast along the run. That takes a branch for each slot,
-/// which a formula of one tensor is spared.
-constexpr bool allows_splat(const Outline& outline) {
-  return outline.slots - std::popcount(outline.positions | outline.uniform) > 1;
-}
+/// Ends a reduction that was split among blocks. Each result's states lie together.
+struct GpuMerge {
+  std::int64_t partials;
+  std::int64_t results;
+  std::int64_t length;
+  std::int64_t origin;
+  /// The results' dimensions, from the innermost.
+  std::int64_t extents[max_rank];
+  std::int64_t strides[max_rank];
+  int rank;
+  int splits;
+  int lanes;  // for each result: 1, a warp or a block
+  int size;
+  Word reducer[17];
+};
 
-/// How many elements a thread takes at once: 16 bytes of the narrowest, but no more than 8. A width of 1 leaves the
-/// wide loop out, for formulas that are only ever small or that walk lists.
+/// How many elements a thread takes at once: 16 bytes of the narrowest, but no more than 8. A width of 1 leaves that
+/// loop out, for formulas that are only ever small or that walk lists.
 constexpr int width_for(const Outline& outline, int result_size) {
   const bool is_of_rows = outline.slots > 0 && std::popcount(outline.uniform) == outline.slots;
   if (is_of_rows || outline.one_at_a_time) return 1;
@@ -197,6 +244,21 @@ constexpr int width_for(const Outline& outline, int result_size) {
   const auto narrowest = greater(lesser(outline.narrowest, result_size), outline.fetches ? 4 : 2);
   return chunk_bytes / static_cast<int>(narrowest);
 }
+
+/// One 16-bit tensor leaves so few instructions for each element that batches are worth two loops: one without
+/// branches, and one in which even the slots that were thought uniform may vary.
+constexpr bool has_two_loops_for(const Outline& outline, int width) {
+  return outline.slots - std::popcount(outline.positions | outline.uniform) == 1 && width == 8 &&
+         outline.narrowest == 2;
+}
+
+/// How many short runs a thread reduces side by side, for a formula so cheap that a run's overhead would dominate.
+constexpr int abreast_for(const Outline& outline) {
+  return outline.slots <= 2 && outline.positions == 0 && width_for(outline, 8) > 1 ? 4 : 0;
+}
+
+template <class F>
+inline constexpr int abreast_of = abreast_for(F::outline);
 
 template <class F, int ResultSize>
 inline constexpr int width_of = width_for(F::outline, ResultSize);

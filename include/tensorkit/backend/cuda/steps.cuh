@@ -1,64 +1,24 @@
 #pragma once
 
-// The two kinds of step over a tile, map and reduce, and the joining of a reduction's states across lanes, warps, tiles
-// and the blocks of a cluster.
+// What a thread does at its seat in each kind of step: a map, a reduction, the join of a reduction's states, and a
+// copy.
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <type_traits>
 
-#include <cub/warp/warp_reduce.cuh>
+#include <cub/util_ptx.cuh>
 
+#include <tensorkit/backend/cuda/hopper.cuh>
 #include <tensorkit/backend/cuda/program.hpp>
 #include <tensorkit/backend/cuda/row.cuh>
+#include <tensorkit/backend/cuda/several.cuh>
 #include <tensorkit/backend/cuda/tile_io.cuh>
-#include <tensorkit/backend/cuda/tuning.hpp>
 #include <tensorkit/expr/stage.hpp>
 
 namespace tensorkit::detail {
 
-/// The first half of a barrier across the cluster. A warp that `publishes` orders its earlier writes before it, which
-/// is slow. The whole warp must call it.
-__device__ __forceinline__ void arrive_in_cluster([[maybe_unused]] bool publishes) {
-#if __CUDA_ARCH__ >= 900
-  __syncwarp();
-  publishes ? __cluster_barrier_arrive() : __cluster_barrier_arrive_relaxed();
-#endif
-}
-
-__device__ __forceinline__ void wait_for_cluster() {
-#if __CUDA_ARCH__ >= 900
-  __syncwarp();
-  __cluster_barrier_wait();
-#endif
-}
-
-/// Writes `value` to this block's own cell of `cells`, in each block of the cluster.
-template <class State>
-__device__ __forceinline__ void share_with_cluster([[maybe_unused]] State* cells, [[maybe_unused]] int blocks,
-                                                   [[maybe_unused]] const State& value) {
-#if __CUDA_ARCH__ >= 900
-#pragma unroll 1
-  for (int rank = 0; rank < blocks; ++rank) {
-    *static_cast<State*>(__cluster_map_shared_rank(cells + __clusterRelativeBlockRank(), rank)) = value;
-  }
-#endif
-}
-
-/// Where a step writes one row: on chip or in global memory.
-struct Destination {
-  std::byte* first;
-  std::int64_t stride;
-
-  __device__ __forceinline__ Destination(const StepScope& scope, RowIndex row) {
-    const GpuStep& step = scope.step;
-    first = step.out_tile >= 0 ? shared_memory() + step.out_tile
-                               : reinterpret_cast<std::byte*>(scope.frame.global[step.out]);
-    first += row.inner * step.out_stride_in_order[1] + row.outer * step.out_stride_in_order[2];
-    stride = step.out_stride_in_order[0];
-  }
-};
-
+/// A 16-bit result is kept as float unless it goes to an output.
 template <class T>
 __device__ __forceinline__ void store_result(std::byte* at, Compute<T> value, bool narrow) {
   if (Float16<T> && narrow) {
@@ -68,148 +28,247 @@ __device__ __forceinline__ void store_result(std::byte* at, Compute<T> value, bo
   }
 }
 
-template <class F>
-__device__ __forceinline__ void run_map(const StepScope& scope) {
-  using T = typename F::value_type;
-  using V = Compute<T>;
-  constexpr int n = width_of<F, sizeof(T)>;
-  const GpuStep& step = scope.step;
-  const int thread = thread_from(step.first_warp);
-  const int slow = step.by_fastest.quotient(thread);
-  const int fast = thread - slow * (step.rows_fastest ? step.row_threads : step.lanes);
-  const int lane = step.rows_fastest ? slow : fast;
-  const bool narrow = Float16<T> && step.narrow;
-  if (lane >= step.lanes) return;
-#pragma unroll 1
-  for (int r = step.rows_fastest ? fast : slow; r < step.rows; r += step.row_threads) {
-    const RowIndex row(scope, r);
-    if (!row.exists) continue;
-    const Destination out(scope, row);
-    const auto one = [&](int i, V value) { store_result<T>(out.first + i * out.stride, value, narrow); };
-    const auto several = [&]<int N>(int i, const Several<V, N>& values) {
-      if (narrow) {
-        *reinterpret_cast<InWords<T, N>*>(reinterpret_cast<T*>(out.first) + i) = InWords<T, N>::pack(values);
-      } else {
-        *reinterpret_cast<InWords<V, N>*>(reinterpret_cast<V*>(out.first) + i) = InWords<V, N>::pack(values);
-      }
-    };
-    const auto low_address = static_cast<int>(reinterpret_cast<std::uintptr_t>(out.first));
-    RowCursor<F>(scope, row).template sweep<n>(lane, low_address, narrow ? sizeof(T) : sizeof(V), one, several);
+template <class T, int N>
+__device__ __forceinline__ void store_several(std::byte* out, int first, int gap, std::int64_t stride,
+                                              const Several<Compute<T>, N>& values, bool is_wide) {
+  if (__builtin_expect(is_wide, true)) {
+    *reinterpret_cast<InWords<T, N>*>(reinterpret_cast<T*>(out) + first) = InWords<T, N>::pack(values);
+    return;
   }
+  out += static_cast<unsigned>(first) * stride;
+#pragma unroll
+  for (int i = 0; i < N; ++i, out += gap * stride) *reinterpret_cast<T*>(out) = static_cast<T>(values.lane[i]);
 }
 
-template <class Reducer>
-struct Combine {
-  const Reducer& reducer;
-
-  __device__ __forceinline__ StateOf<Reducer> operator()(const StateOf<Reducer>& a, const StateOf<Reducer>& b) const {
-    return reducer.combine(a, b);
+template <class F>
+__device__ __forceinline__ void run_step_of(const StepScope& scope, MapStage<F>* /*type*/) {
+  using T = typename F::value_type;
+  using V = Compute<T>;
+  if (!scope.seat.exists) return;
+  const GpuStep& step = scope.step;
+  const bool narrow = Float16<T> && step.size == sizeof(T);
+  const std::int64_t stride = step.out_run;
+  std::byte* out = scope.out;
+  RowCursor<F, width_of<F, sizeof(T)>> cursor(scope);
+  const auto one = [&](int i, V value) { store_result<T>(out + static_cast<unsigned>(i) * stride, value, narrow); };
+  const auto several = [&]<int N>(int i, int gap, const Several<V, N>& values, bool is_wide) {
+    narrow ? store_several<T>(out, i, gap, stride, values, is_wide)
+           : store_several<V>(out, i, gap, stride, values, is_wide);
+  };
+  constexpr int log_size = sizeof(V) == 8 ? 3 : sizeof(V) / 2;
+#pragma unroll 1
+  for (int left = scope.seat.left;; cursor.advance(), out += step.out_sweep) {
+    cursor.run(scope.length, static_cast<int>(reinterpret_cast<std::uintptr_t>(out)), narrow ? 1 : log_size, one,
+               several);
+    left -= step.walk.sweep_stride;
+    if (left <= 0) return;
   }
-};
+}
 
 /// Leaves the total of each group of `lanes` in its first lane. The whole warp must call it.
 template <class Reducer>
 __device__ __forceinline__ StateOf<Reducer> combine_lanes(const Reducer& reducer, StateOf<Reducer> state, int lanes) {
-  const int width = ::min(lanes, warp_size);
 #pragma unroll 1
-  for (int gap = 1; gap < width; gap *= 2) {
+  for (int gap = 1; gap < lanes; gap *= 2) {
     state = reducer.combine(state, cub::ShuffleDown<warp_size>(state, gap, warp_size - 1, ~0U));
   }
   return state;
 }
 
-template <class T, class Reducer>
-__device__ __forceinline__ void write_result(const StepScope& scope, RowIndex row, const Reducer& reducer,
-                                             const StateOf<Reducer>& state) {
-  const std::int64_t length = scope.program.axes[scope.step.order[0]].extent;
-  store_result<T>(Destination(scope, row).first, finish(reducer, state, length), scope.step.narrow);
-}
+/// Such a reducer is given indices within a run, in 32 bits, and `moved_by` makes them the true ones.
+template <class Reducer>
+concept CountsFromAnywhere = requires { &Reducer::moved_by; };
 
-/// Joins each row's states, one for each warp that worked on it, and writes its result or its partial state.
-template <class T, class Reducer>
-__device__ __forceinline__ void finish_rows(const StepScope& scope, const Reducer& reducer) {
-  using State = StateOf<Reducer>;
-  const auto& [program, step, frame, words] = scope;
-  const int thread = thread_from(step.first_warp);
-  State* cells = reinterpret_cast<State*>(shared_memory() + step.states);
-  int per_row = (step.lanes + warp_size - 1) / warp_size;
-  __syncthreads();
-#pragma unroll 1
-  for (bool sharing = program.cluster > 1;; sharing = false) {
-    State* const from_cluster = cells + ::max(step.rows, gpu_tuning::max_threads / warp_size);
-#pragma unroll 1
-    for (int r = thread; r < step.rows; r += static_cast<int>(blockDim.x)) {
-      const RowIndex row(scope, r);
-      if (!row.exists) continue;
-      State state = cells[r * per_row];
-#pragma unroll 1
-      for (int i = 1; i < per_row; ++i) state = reducer.combine(state, cells[r * per_row + i]);
-      const std::int64_t splits = step.streams ? program.axes[step.order[0]].blocks : 1;
-      if (sharing) {
-        share_with_cluster(from_cluster + r * program.cluster, program.cluster, state);
-      } else if (splits > 1) {
-        const std::int64_t result =
-            (frame.origin[step.order[2]] + row.outer) * step.inner_results + frame.origin[step.order[1]] + row.inner;
-        reinterpret_cast<State*>(program.partials + step.partials)[result * splits + frame.split] = state;
-      } else {
-        write_result<T>(scope, row, reducer, state);
-      }
-    }
-    if (!sharing) return;
-    arrive_in_cluster((thread & -warp_size) < step.rows);
-    wait_for_cluster();
-    cells = from_cluster;
-    per_row = program.cluster;
+template <class Reducer>
+concept TakesSeveral = requires { Reducer::takes_several; };
+
+template <class Reducer, class V, int N, class One>
+__device__ __forceinline__ void accumulate_all([[maybe_unused]] const Reducer& reducer,
+                                               [[maybe_unused]] StateOf<Reducer>& state, const Several<V, N>& values,
+                                               int first, int gap, [[maybe_unused]] const One& one) {
+  if constexpr (TakesSeveral<Reducer>) {
+    state = reducer.accumulate_several(state, values.lane, first, gap);
+  } else {
+#pragma unroll
+    for (int k = 0; k < N; ++k) one(first + k * gap, values.lane[k]);
   }
 }
 
 template <class Reducer>
-concept CountsFromAnywhere = requires { &Reducer::moved_by; };
+concept Implies = requires { typename Reducer::Implied; };
 
-template <class Stage>
-__device__ __forceinline__ void run_reduce(const StepScope& scope) {
-  using F = typename Stage::Formula;
-  using V = Compute<typename F::value_type>;
-  using T = typename Stage::value_type;
-  using Reducer = typename Stage::Reducer;
-  using State = StateOf<Reducer>;
-  constexpr int n = width_of<F, 8>;
-  const GpuStep& step = scope.step;
-  const Reducer& reducer = object_at<Reducer>(scope.words + step.first_word + Stage::reducer_word);
-  const int lanes = step.lanes;
-  const int group = step.by_fastest.quotient(static_cast<int>(threadIdx.x));
-  const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
-  const bool is_streamed_on =
-      step.streams && !(scope.frame.is_first && scope.frame.is_last && scope.program.axes[step.order[0]].blocks == 1);
-  const bool ends_in_warp = lanes <= warp_size && !is_streamed_on && scope.program.cluster == 1;
-#pragma unroll 1
-  for (int r = group; r - group < step.rows; r += step.row_threads) {
-    const RowIndex row(scope, r);
-    State state = reducer.identity();
-    if (row.exists) {
-      const std::int64_t origin = scope.frame.origin[step.order[0]];
-      const auto one = [&](int i, V value) {
-        const std::int64_t index = static_cast<std::uint32_t>(i);
-        state = accumulate(reducer, state, value, CountsFromAnywhere<Reducer> ? index : origin + index);
-      };
-      const auto several = [&](int i, const Several<V, n>& values) {
-#pragma unroll
-        for (int k = 0; k < n; ++k) one(i + k, values.lane[k]);
-      };
-      RowCursor<F>(scope, row).template sweep<n>(lane, 0, 0, one, several);
-      if constexpr (CountsFromAnywhere<Reducer>) state = reducer.moved_by(state, origin);
-    }
-    state = combine_lanes(reducer, state, lanes);
-    if (!row.exists || lane % warp_size != 0) continue;
-    if (ends_in_warp) {
-      write_result<T>(scope, row, reducer, state);
-    } else {
-      const int warps = (lanes + warp_size - 1) / warp_size;
-      State& cell = reinterpret_cast<State*>(shared_memory() + step.states)[r * warps + lane / warp_size];
-      cell = scope.frame.is_first || !step.streams ? state : reducer.combine(cell, state);
+/// Writes the results of a reduction that the step's own implies, stop by stop. For most reducers it is nothing.
+template <class T, class Reducer>
+class ImpliedResults {
+ public:
+  __device__ __forceinline__ explicit ImpliedResults(const StepScope& scope) : size_(scope.step.implied_size) {
+    const GpuOperand& out = current_program().operand(scope.step.implied_out);
+    out_ = reinterpret_cast<std::byte*>(scope.seat.anywhere(out));
+    sweep_ = out.step[scope.step.walk.sweep & (side_count - 1)] * scope.step.walk.sweep_stride;
+  }
+
+  __device__ __forceinline__ void write([[maybe_unused]] const StateOf<Reducer>& state) const {
+    if constexpr (Implies<Reducer>) {
+      if (size_ != 0) store_result<T>(out_, state.value, size_ == sizeof(T));
     }
   }
-  if (!ends_in_warp && (scope.frame.is_last || !step.streams)) finish_rows<T>(scope, reducer);
+
+  __device__ __forceinline__ void advance() { out_ += sweep_; }
+
+ private:
+  int size_;
+  std::byte* out_;
+  std::int64_t sweep_;
+};
+
+/// Each thread has whole runs, and takes several at once. They are numbered from 0, since they are whole.
+template <class T, class Reducer, class F>
+__device__ __forceinline__ void reduce_abreast(const StepScope& scope, const Reducer& reducer) {
+  constexpr int count = abreast_of<F>;
+  const GpuStep& step = scope.step;
+  if (!scope.seat.exists) return;
+  const bool narrow = step.size == sizeof(T);
+  const int stride = step.walk.sweep_stride;
+  const std::int64_t out_sweep = step.out_sweep;
+  const std::int64_t length = step.length;
+  std::byte* out = scope.out;
+  ImpliedResults<typename F::value_type, Reducer> implied(scope);
+  RowCursor<F, 1> cursor(scope);
+#pragma unroll 1
+  for (int left = scope.seat.left; left > 0; left -= count * stride) {
+    StateOf<Reducer> states[count];
+    int stops = 0;
+#pragma unroll
+    for (int k = 0; k < count; ++k) {
+      states[k] = reducer.identity();
+      stops += left > k * stride;
+    }
+    unsigned i = 0;
+#pragma unroll 1
+    do {
+      const auto values = cursor.template abreast<count>(static_cast<int>(i), stops);
+#pragma unroll
+      for (int k = 0; k < count; ++k) states[k] = accumulate(reducer, states[k], values.lane[k], std::int64_t{i});
+    } while (static_cast<int>(++i) < scope.length);
+#pragma unroll
+    for (int k = 0; k < count; ++k, cursor.advance(), implied.advance(), out += out_sweep) {
+      const Compute<T> result = finish(reducer, states[k], length);
+      if (k >= stops) continue;
+      store_result<T>(out, result, narrow);
+      implied.write(states[k]);
+    }
+  }
+}
+
+template <class T, class Reducer, class F>
+__device__ __forceinline__ void run_step_of(const StepScope& scope, ReduceStage<T, Reducer, F>* /*type*/) {
+  using V = Compute<typename F::value_type>;
+  using State = StateOf<Reducer>;
+  const GpuStep& step = scope.step;
+  const Seat& seat = scope.seat;
+  const Reducer& reducer = object_at<Reducer>(scope.words + F::outline.words);
+  if constexpr (abreast_of<F> > 0) {
+    if (step.is_abreast) return reduce_abreast<T, Reducer, F>(scope, reducer);
+  }
+  const GpuOperand& indices = current_program().operand(step.other);
+  const std::int64_t first_index = seat.anywhere(indices);
+  const std::int64_t index_stride = indices.step[step.head.run & (side_count - 1)];
+  State state = reducer.identity();
+  const auto one = [&](int i, V value) {
+    const std::int64_t index = static_cast<std::uint32_t>(i);
+    state = accumulate(reducer, state, value, CountsFromAnywhere<Reducer> ? index : first_index + index * index_stride);
+  };
+  const auto several = [&](int i, int gap, const auto& values, bool /*is_wide*/) {
+    accumulate_all(reducer, state, values, i, gap, one);
+  };
+
+  const int shuffled = step.shuffled;
+  const bool is_direct = step.writes == Writes::result;
+  const bool sweep_reduces = step.sweep_reduces;
+  const bool narrow = step.size == sizeof(T);
+  // A seat beyond the tile's edge still has a cell, which must hold something.
+  const bool writes = (is_direct ? seat.exists : seat.is_taken) && (seat.lane & (shuffled - 1)) == 0;
+  const int length = seat.exists ? scope.length : 0;
+  const int sweep_stride = step.walk.sweep_stride;
+  const std::int64_t out_sweep = step.out_sweep;
+  std::byte* out = scope.out;
+  ImpliedResults<typename F::value_type, Reducer> implied(scope);
+  RowCursor<F, width_of<F, 8>> cursor(scope);
+  // All threads make every stop, for the shuffles.
+#pragma unroll 1
+  for (int stops = step.stops, left = seat.left; stops > 0; --stops, left -= sweep_stride, cursor.advance()) {
+    cursor.run(left > 0 ? length : 0, 0, -1, one, several);
+    if (sweep_reduces && stops > 1) continue;
+    if constexpr (CountsFromAnywhere<Reducer>) state = reducer.moved_by(state, first_index, index_stride);
+    state = combine_lanes(reducer, state, shuffled);
+    if (writes && (sweep_reduces || left > 0)) {
+      if (is_direct) {
+        store_result<T>(out, finish(reducer, state, step.length), narrow);
+        implied.write(state);
+      } else {
+        State& cell = reinterpret_cast<State*>(out)[seat.lane >> (__ffs(shuffled) - 1)];
+        cell = step.streams && current_program().round > 0 ? reducer.combine(cell, state) : state;
+      }
+    }
+    state = reducer.identity();
+    out += out_sweep;
+    implied.advance();
+  }
+}
+
+/// Stages with the same result and reducer share this step.
+template <class T, class Reducer>
+struct JoinStep {};
+
+template <class T, class Reducer>
+__device__ __forceinline__ void run_step_of(const StepScope& scope, JoinStep<T, Reducer>* /*type*/) {
+  using State = StateOf<Reducer>;
+  const GpuStep& step = scope.step;
+  const Reducer& reducer = object_at<Reducer>(scope.words);
+  const int cells = scope.seat.shared(current_program().operand(scope.slot(0).operand));
+  State state = reducer.identity();
+  if (scope.seat.exists) {
+    state = shared_at<State>(cells + scope.seat.lane * step.gap);
+#pragma unroll 1
+    for (int i = scope.seat.lane + step.walk.lane.count; i < step.stops; i += step.walk.lane.count)
+      state = reducer.combine(state, shared_at<State>(cells + i * step.gap));
+  }
+  state = combine_lanes(reducer, state, step.walk.lane.count);
+  if (!scope.seat.exists || scope.seat.lane != 0) return;
+  if (step.writes == Writes::result) {
+    const Compute<T> result = finish(reducer, state, step.length);
+    const bool narrow = step.size == sizeof(T);
+    store_result<T>(scope.out, result, narrow);
+    if (step.other == step.head.out) return;
+    store_result<T>(reinterpret_cast<std::byte*>(scope.seat.anywhere(current_program().operand(step.other))), result,
+                    narrow);
+  } else if (step.writes == Writes::state) {
+    *reinterpret_cast<State*>(scope.out) = state;
+  } else {
+    share_with_cluster(reinterpret_cast<State*>(scope.out), current_program().cluster, state);
+  }
+}
+
+/// Writes a result that later steps read on chip to memory as well.
+struct CopyStep {};
+
+__device__ __forceinline__ void run_step_of(const StepScope& scope, CopyStep* /*type*/) {
+  if (!scope.seat.exists) return;
+  const GpuStep& step = scope.step;
+  const GpuSlot slot = scope.slot(0);
+  int row = scope.seat.shared(current_program().operand(slot.operand));
+  std::byte* out = scope.out;
+#pragma unroll 1
+  for (int left = scope.seat.left; left > 0;
+       left -= step.walk.sweep_stride, row += slot.sweep_pitch, out += step.out_sweep) {
+#pragma unroll 1
+    for (int i = scope.seat.lane; i < scope.length; i += step.walk.lane.count) {
+      const auto copy = [&]<class Bits>(Bits /*type*/) {
+        *reinterpret_cast<Bits*>(out + i * step.out_run) = shared_at<Bits>(row + i * slot.run_pitch);
+      };
+      step.size == 4 ? copy(0) : step.size == 8 ? copy(0LL) : step.size == 2 ? copy(short{}) : copy(char{});
+    }
+  }
 }
 
 }  // namespace tensorkit::detail

@@ -1,108 +1,146 @@
 #pragma once
 
-// Moves tiles between global and shared memory. This is all that kernels know of layouts, and it does not depend on
-// the formula or the element type.
+// Finds a block's tile and a thread's seat in it, and copies the tile to shared memory. None of this depends on the
+// formula or the element type.
 
 #include <cstddef>
 #include <cstdint>
 
+#include <tensorkit/backend/cuda/hopper.cuh>
 #include <tensorkit/backend/cuda/program.hpp>
 
 namespace tensorkit::detail {
-
-/// Where the block's current tile is.
-struct Frame {
-  std::int64_t origin[axis_count + 1];
-  int extent[axis_count + 1];
-  /// The block's place along the streamed axis, and the tile's among the block's own.
-  int split;
-  bool is_first;
-  bool is_last;
-  /// Each operand's first element: its address or position, leaving out irregular axes, and its place on chip.
-  std::int64_t global[max_operands];
-  int shared[max_operands];
-};
 
 __device__ __forceinline__ std::byte* shared_memory() {
   extern __shared__ __align__(cache_line_bytes) std::byte tensorkit_shared_memory[];
   return tensorkit_shared_memory;
 }
 
-/// This thread's number when counting begins at some warp, and wraps around.
-__device__ __forceinline__ int thread_from(int first_warp) {
-  return static_cast<int>((threadIdx.x - first_warp * warp_size) & (blockDim.x - 1));
+/// By offset: with __cvta_shared_to_generic here, nvcc 13.0 can loop for ever as it infers address spaces.
+template <class T>
+__device__ __forceinline__ T& shared_at(int offset) {
+  return *reinterpret_cast<T*>(shared_memory() + offset);
 }
 
-/// Points the frame at the block's tile number `round` along the streamed axis. One thread works on each operand.
-__device__ __forceinline__ void locate_tile(const GpuProgram& program, int round, Frame& frame) {
+/// What PTX takes for an address in shared memory.
+__device__ __forceinline__ int shared_address(int offset) {
+  return static_cast<int>(__cvta_generic_to_shared(shared_memory())) + offset;
+}
+
+/// The block's own copy.
+__device__ __forceinline__ GpuProgram& current_program() { return *reinterpret_cast<GpuProgram*>(shared_memory()); }
+
+__device__ __forceinline__ int bulk_barrier() { return shared_address(offsetof(GpuProgram, bulk_barrier)); }
+
+/// Points the operands at the block's streamed tile number `round`. One thread works on each.
+__device__ __forceinline__ void locate_tile(int round) {
+  GpuProgram& program = current_program();
   const int o = static_cast<int>(threadIdx.x);
   if (o >= program.operand_count) return;
-  const GpuOperand& operand = program.operand(o);
-  std::int64_t first = operand.origin;
-  std::int64_t block = blockIdx.x;
-  bool is_last = true;
-#pragma unroll
-  for (const int a : program.block_order) {
-    const GpuAxis axis = program.axes[a];
-    const std::int64_t rest = axis.by_blocks.quotient(block);
-    const int index = static_cast<int>(block - rest * axis.blocks);
-    const bool streamed = a == program.streamed_axis;
-    const std::int64_t origin = (index + (streamed ? round * axis.blocks : 0)) * axis.tile;
-    const std::int64_t left = axis.extent - origin;
-    first += origin * operand.step[a];
-    block = rest;
-    if (o != 0) continue;
-    frame.origin[a] = origin;
-    frame.extent[a] = left < 0 ? 0 : left < axis.tile ? static_cast<int>(left) : axis.tile;
-    if (!streamed) continue;
-    frame.split = index;
-    is_last = left <= axis.blocks * axis.tile;
-  }
-  frame.global[o] = first;
-  frame.shared[o] = operand.tile + (static_cast<int>(first) & operand.phase_mask);
-  if (o != 0) return;
-  frame.origin[no_axis] = 0;
-  frame.extent[no_axis] = 1;
-  frame.is_first = round == 0;
-  frame.is_last = is_last;
-}
-
-/// The offset of an index along an axis of several dimensions.
-__device__ __forceinline__ std::int64_t irregular_offset(const GpuProgram& program, const GpuOperand& operand, int axis,
-                                                         std::int64_t index) {
-  const auto* dims = program.table<GpuDim>(program.dims_at);
-  const auto* strides = program.table<std::int64_t>(operand.strides_at);
-  std::int64_t offset = 0;
-  int d = program.axes[axis].last_dim;
+  GpuOperand& operand = program.operand(o);
+  const std::int64_t* jumps = program.table<std::int64_t>(program.jumps_at) + o * program.grid_dims;
+  std::int64_t first =
+      operand.is_on_chip ? reinterpret_cast<std::int64_t>(shared_memory() + operand.base) : operand.origin;
+  int low = operand.full_low;
+  int high = operand.full_high;
+  int tile = round * program.splits;
+  unsigned number = blockIdx.x;
+  if (o == 0) *reinterpret_cast<int4*>(program.extent) = *reinterpret_cast<const int4*>(program.full_extent);
 #pragma unroll 1
-  for (; d > program.axes[axis].first_dim; --d) {
-    const std::int64_t rest = dims[d].by_extent.quotient(index);
-    offset += (index - rest * dims[d].extent) * strides[d];
-    index = rest;
+  for (int g = 0; g < program.grid_dims; ++g) {
+    if (g == program.block_dims) number = tile;
+    const GpuGridDim dim = program.table<GpuGridDim>(program.grid_at)[g];
+    const unsigned rest = __umulhi(2 * number, dim.by_count.magic) >> dim.by_count.shift;
+    const int index = static_cast<int>(number - rest * dim.count);
+    number = rest;
+    first += index * jumps[g];
+    if (g == program.split_dim) tile += index;
+    if (index != dim.count - 1) continue;
+    const int side = dim.cut & (side_count - 1);
+    const int shortfall = static_cast<int>(static_cast<unsigned>(dim.cut) / side_count);
+    const int cut = (operand.joined >> side & 1) != 0 ? shortfall * operand.pitch[side] : 0;
+    low -= ::min(cut, 0);
+    high -= ::max(cut, 0);
+    if (o == 0) program.extent[side] -= shortfall;
   }
-  return offset + index * strides[d];
+  operand.first = first;
+  operand.shared = operand.base + ((static_cast<int>(first) + operand.bias) & operand.phase_mask);
+  operand.low = low;
+  operand.high = high;
+  if (o != 0) return;
+  program.round = round;
+  program.is_last = tile + program.splits >= program.streamed_tiles;
 }
 
-/// Copies `Bytes`, of which the first `valid` are read. It may finish as late as wait_for_copies.
-template <int Bytes>
-__device__ __forceinline__ void copy_in(int to, std::int64_t from, int valid = Bytes) {
-#if __CUDA_ARCH__ >= 800
-  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared_memory())) + to;
-  if constexpr (Bytes == chunk_bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(valid));
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from), "n"(Bytes));
+/// This thread's first seat in a walk.
+__device__ __forceinline__ int first_seat(const GpuWalk& walk) {
+  const int seat = static_cast<int>(threadIdx.x) - walk.first_thread;
+  return seat < 0 ? seat + static_cast<int>(blockDim.x) : seat;
+}
+
+struct Seat {
+  int place[side_count];
+  int lane;
+  /// What is left of the sweep's side, from here.
+  int left;
+  /// Whether the walk has this seat, and whether the tile reaches it.
+  bool is_taken;
+  bool exists;
+
+  Seat() = default;
+
+  __device__ __forceinline__ Seat(const GpuWalk& walk, int number) : left(1), is_taken(number < walk.seats) {
+    // Added to 2^23, a number's whole part is in the low bits of the float.
+    constexpr float whole = 0x1p23F;
+    const float middle = __int_as_float(__float_as_int(whole) + number) - (whole - 0.5F);
+    const auto digit = [&](const GpuWalk::Digit& of) {
+      const unsigned above = __float_as_int(__fmaf_rd(middle, of.inverse, whole));
+      const unsigned next = __float_as_int(__fmaf_rd(middle, of.next_inverse, whole));
+      return static_cast<int>((above - next * of.count) & (GpuWalk::max_seats - 1));
+    };
+    lane = digit(walk.lane);
+    exists = is_taken;
+#pragma unroll
+    for (int s = 0; s < side_count; ++s) {
+      const GpuWalk::Digit side = walk.sides[s];
+      place[s] = digit(side);
+      const int rest = current_program().extent[s] + side.halo - place[s];
+      exists &= rest > 0;
+      left = s == walk.sweep ? rest : left;
+    }
   }
+
+  __device__ __forceinline__ int shared(const GpuOperand& operand) const {
+    const int4 pitch = *reinterpret_cast<const int4*>(operand.pitch);
+    return operand.shared + place[0] * pitch.x + place[1] * pitch.y + place[2] * pitch.z + place[3] * pitch.w;
+  }
+
+  /// An address in any memory, or a position.
+  __device__ __forceinline__ std::int64_t anywhere(const GpuOperand& operand) const {
+    // By halves, so that the two sums do not wait for each other.
+    std::uint64_t low = operand.first;
+    std::uint32_t high = 0;
+#pragma unroll
+    for (int s = 0; s < side_count; ++s) {
+      low += static_cast<std::uint64_t>(static_cast<std::uint32_t>(place[s])) *
+             static_cast<std::uint32_t>(operand.step[s]);
+      high += place[s] * static_cast<std::uint32_t>(operand.step[s] >> 32);
+    }
+    return static_cast<std::int64_t>(low + (std::uint64_t{high} << 32));
+  }
+};
+
+/// Copies a chunk, of which the first `valid` bytes are read. It may finish as late as wait_for_copies.
+__device__ __forceinline__ void copy_in(int to, std::int64_t from, int valid = chunk_bytes) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid));
 #else
-  struct alignas(Bytes) Piece {
-    std::byte bytes[Bytes];
-  };
-  if (valid == Bytes) {
-    *reinterpret_cast<Piece*>(shared_memory() + to) = *reinterpret_cast<const Piece*>(from);
+  if (valid == chunk_bytes) {
+    shared_at<int4>(to) = *reinterpret_cast<const int4*>(from);
     return;
   }
 #pragma unroll 1
-  for (int i = 0; i < valid; ++i) shared_memory()[to + i] = reinterpret_cast<const std::byte*>(from)[i];
+  for (int i = 0; i < valid; ++i) shared_at<std::byte>(to + i) = reinterpret_cast<const std::byte*>(from)[i];
 #endif
 }
 
@@ -112,133 +150,83 @@ __device__ __forceinline__ void wait_for_copies() {
 #endif
 }
 
-/// One operand's part of the current tile.
-class TileMover {
- public:
-  __device__ __forceinline__ TileMover(const GpuProgram& program, const Frame& frame, int o, int thread)
-      : program_(program),
-        frame_(frame),
-        operand_(program.operand(o)),
-        thread_(thread),
-        global_(frame.global[o]),
-        shared_(frame.shared[o]) {
+/// One lane's chunks of a line. The first may begin up to 15 bytes early, which stays within the allocation.
+__device__ __forceinline__ void load_line(int to, std::int64_t from, int left, int start, int stride, int phase_mask) {
+  start -= static_cast<int>(from) & phase_mask;
+  if (start <= -chunk_bytes) start += stride;
+  to += start;
+  from += start;
+  left -= start;
+#pragma unroll 1
+  for (; left >= 3 * stride + chunk_bytes; left -= 4 * stride) {
 #pragma unroll
-    for (int i = 0; i < axis_count; ++i) extent_[i] = frame.extent[operand_.order[i]];
+    for (int i = 0; i < 4; ++i, to += stride, from += stride) copy_in(to, from);
   }
+#pragma unroll 1
+  for (; left > 0; left -= stride, to += stride, from += stride) copy_in(to, from, ::min(left, chunk_bytes));
+}
 
-  /// A chunk may begin up to 15 bytes before its line. That stays within the allocation, which is aligned further.
-  __device__ __forceinline__ void load_chunks() const {
-    const int log_width = operand_.log_width;
-    const int stride = chunk_bytes << log_width;
-    const int line_bytes = extent_[0] * operand_.line_bytes;
-    const int lines = line_bytes == 0 ? 0 : operand_.count[1] * extent_[2];
+/// The copy engine takes whole chunks, so a last part of one is copied apart, lest it be read past the tensor's end.
+__device__ __forceinline__ void load_line_in_bulk(int to, std::int64_t from, int bytes) {
+  const int early = static_cast<int>(from) & (chunk_bytes - 1);
+  const int whole = (bytes + early) & -chunk_bytes;
+  if (whole > 0) copy_in_bulk(shared_address(to - early), from - early, whole, bulk_barrier());
+  if (whole < bytes + early) copy_in(to - early + whole, from - early + whole, bytes + early - whole);
+}
+
+/// The same chunk of each of several lines that are aligned alike.
+__device__ __forceinline__ void load_column(int to, std::int64_t from, int valid, int left, const GpuLoad& load) {
+  const std::int64_t step = load.sweep_step;
+  const int pitch = load.sweep_pitch;
+  const int stride = load.walk.sweep_stride;
 #pragma unroll 1
-    for (int line = thread_ >> log_width; line < lines; line += static_cast<int>(blockDim.x) >> log_width) {
-      const int k = operand_.by_count[1].quotient(line);
-      const int j = line - k * operand_.count[1];
-      if (j >= extent_[1]) continue;
-      const Spot spot = locate(0, j, k);
-      int start = (thread_ * chunk_bytes & (stride - 1)) - (static_cast<int>(spot.global) & operand_.phase_mask);
-      if (start <= -chunk_bytes) start += stride;
-      int to = spot.shared + start;
-      std::int64_t from = spot.global + start;
-      int left = line_bytes - start;
-#pragma unroll 1
-      for (; left >= 3 * stride + chunk_bytes; left -= 4 * stride) {
+  for (; left > 3 * stride; left -= 4 * stride) {
 #pragma unroll
-        for (int i = 0; i < 4; ++i, to += stride, from += stride) copy_in<chunk_bytes>(to, from);
+    for (int i = 0; i < 4; ++i, to += pitch, from += step) copy_in(to, from, valid);
+  }
+#pragma unroll 1
+  for (; left > 0; left -= stride, to += pitch, from += step) copy_in(to, from, valid);
+}
+
+__device__ __forceinline__ void start_load(const GpuLoad& load) {
+  const GpuOperand& operand = current_program().operand(load.operand);
+#pragma unroll 1
+  for (int number = first_seat(load.walk); number < load.walk.seats; number += static_cast<int>(blockDim.x)) {
+    const Seat seat(load.walk, number);
+    if (!seat.exists) continue;
+    int to = seat.shared(operand) + load.shared_corner + operand.low;
+    std::int64_t from = seat.anywhere(operand) + load.corner + operand.low;
+    const int bytes = operand.high - operand.low;
+    const int stride = load.walk.lane.count * chunk_bytes;
+    const int phase_mask = operand.phase_mask;
+    if (load.is_by_columns) {
+      int start = seat.lane * chunk_bytes - (static_cast<int>(from) & phase_mask);
+#pragma unroll 1
+      for (start += start <= -chunk_bytes ? stride : 0; start < bytes; start += stride) {
+        load_column(to + start, from + start, ::min(bytes - start, chunk_bytes), seat.left, load);
       }
+      continue;
+    }
+    const std::int64_t sweep_step = load.sweep_step;
+    const int sweep_pitch = load.sweep_pitch;
+    const int sweep_stride = load.walk.sweep_stride;
+    const bool is_guarded = load.is_guarded;
 #pragma unroll 1
-      for (; left > 0; left -= stride, to += stride, from += stride) {
-        copy_in<chunk_bytes>(to, from, ::min(left, chunk_bytes));
+    for (int left = seat.left; left > 0; left -= sweep_stride, to += sweep_pitch, from += sweep_step) {
+      int begin = 0;
+      int end = bytes;
+      if (__builtin_expect(is_guarded, false)) {
+        const auto within_line = [&](std::int64_t at) {
+          return at < 0 ? 0 : at < bytes ? static_cast<int>(at) : bytes;
+        };
+        begin = within_line(operand.origin + load.lowest - from);
+        end = within_line(operand.origin + load.highest - from);
+        if (end <= begin) continue;
       }
+      load.is_bulk ? load_line_in_bulk(to + begin, from + begin, end - begin)
+                   : load_line(to + begin, from + begin, end - begin, seat.lane * chunk_bytes, stride, phase_mask);
     }
   }
-
-  __device__ __forceinline__ void load_units() const {
-    const int bytes = operand_.size << operand_.log_width;
-    const bool is_numbers = operand_.transfer == Transfer::numbers;
-    // Small elements cannot be copied asynchronously. Each is stored a round after it was asked for.
-    int waiting_at = -1;
-    unsigned waiting = 0;
-    const auto put_waiting = [&] {
-      if (waiting_at < 0) return;
-      bytes == 2 ? put(waiting_at, static_cast<std::uint16_t>(waiting))
-                 : put(waiting_at, static_cast<std::uint8_t>(waiting));
-    };
-    for_each_unit([&](Spot spot) {
-      if (is_numbers) return put(spot.shared, spot.global);
-      if (bytes == 4) return copy_in<4>(spot.shared, spot.global);
-      if (bytes == 8) return copy_in<8>(spot.shared, spot.global);
-      if (bytes == chunk_bytes) return copy_in<chunk_bytes>(spot.shared, spot.global);
-      put_waiting();
-      waiting_at = spot.shared;
-      waiting = bytes == 2 ? *reinterpret_cast<const std::uint16_t*>(spot.global)
-                           : *reinterpret_cast<const std::uint8_t*>(spot.global);
-    });
-    put_waiting();
-  }
-
-  __device__ __forceinline__ void store_units() const {
-    const int bytes = operand_.size;
-    for_each_unit([&](Spot spot) {
-      if (bytes == 4) return copy_out<std::uint32_t>(spot);
-      if (bytes == 2) return copy_out<std::uint16_t>(spot);
-      if (bytes == 8) return copy_out<std::uint64_t>(spot);
-      copy_out<std::uint8_t>(spot);
-    });
-  }
-
- private:
-  struct Spot {
-    std::int64_t global;
-    int shared;
-  };
-
-  __device__ __forceinline__ Spot locate(int i, int j, int k) const {
-    const auto& step = operand_.step_in_order;
-    const auto& pitch = operand_.pitch_in_order;
-    Spot spot{global_ + i * step[0] + j * step[1] + k * step[2], shared_ + i * pitch[0] + j * pitch[1] + k * pitch[2]};
-    if (operand_.irregular == 0) return spot;
-#pragma unroll 1
-    for (int place = 0; place < axis_count; ++place) {
-      const int a = operand_.order[place];
-      if ((operand_.irregular >> a & 1) == 0) continue;
-      spot.global += irregular_offset(program_, operand_, a, frame_.origin[a] + (place == 0 ? i : place == 1 ? j : k));
-    }
-    return spot;
-  }
-
-  template <class Visit>
-  __device__ __forceinline__ void for_each_unit(const Visit& visit) const {
-    const int units = operand_.count[0] * operand_.count[1] * extent_[2];
-#pragma unroll 1
-    for (int unit = thread_; unit < units; unit += static_cast<int>(blockDim.x)) {
-      const int line = operand_.by_count[0].quotient(unit);
-      const int k = operand_.by_count[1].quotient(line);
-      const int j = line - k * operand_.count[1];
-      const int i = (unit - line * operand_.count[0]) << operand_.log_width;
-      if (i < extent_[0] && j < extent_[1]) visit(locate(i, j, k));
-    }
-  }
-
-  template <class T>
-  __device__ __forceinline__ static void put(int at, T value) {
-    *reinterpret_cast<T*>(shared_memory() + at) = value;
-  }
-
-  template <class T>
-  __device__ __forceinline__ static void copy_out(Spot spot) {
-    *reinterpret_cast<T*>(spot.global) = *reinterpret_cast<const T*>(shared_memory() + spot.shared);
-  }
-
-  const GpuProgram& program_;
-  const Frame& frame_;
-  const GpuOperand& operand_;
-  int thread_;
-  std::int64_t global_;
-  int shared_;
-  int extent_[axis_count];
-};
+}
 
 }  // namespace tensorkit::detail

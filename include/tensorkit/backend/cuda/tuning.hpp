@@ -14,29 +14,25 @@ struct GpuProfile {
   int multiprocessor_bytes = 228 << 10;
   /// 1 where there are no clusters.
   int max_cluster = 8;
+  bool has_bulk_copies = true;
 
   /// A block loads a tile, waits, and then computes, so memory is kept busy by the other blocks of its multiprocessor.
   int resident_blocks = 6;
-  /// A block has a thread for about this many bytes of its tile.
-  int bytes_per_thread = 256;
-  /// A reduction is split until there are this many blocks for each resident one, so that the last wave is short.
-  int waves = 48;
-
-  /// A row is shared among a cluster if fewer blocks than this could hold one each.
+  /// A row is shared among a cluster until this many blocks, each with its part, can be resident.
   int resident_rows = 2;
 
-  std::int64_t row_bytes() const { return multiprocessor_bytes / resident_rows - reserved_bytes; }
-  std::int64_t tile_bytes() const { return multiprocessor_bytes / resident_blocks - reserved_bytes; }
+  std::int64_t bytes_for_each_of(int blocks) const { return multiprocessor_bytes / blocks - reserved_bytes; }
 
-  /// What the driver and a block's frame take.
-  static constexpr int reserved_bytes = 1664;
+  /// What the driver takes for each block.
+  static constexpr int reserved_bytes = 1024;
 };
 
 inline GpuProfile profile_for(int multiprocessors, int block_bytes, int multiprocessor_bytes, bool has_clusters) {
   return {.multiprocessors = multiprocessors,
           .block_bytes = block_bytes,
           .multiprocessor_bytes = multiprocessor_bytes,
-          .max_cluster = has_clusters ? 8 : 1};
+          .max_cluster = has_clusters ? 8 : 1,
+          .has_bulk_copies = has_clusters};
 }
 
 namespace gpu_tuning {
@@ -45,25 +41,84 @@ inline constexpr int min_threads = 128;
 /// Together these leave a thread 80 registers.
 inline constexpr int max_threads = 256;
 inline constexpr int blocks_of_max_threads = 3;
+/// A formula of more slots than this would spill with so few, and gets the registers of one block more.
+inline constexpr int max_lean_slots = 7;
+/// A block gets a warp or two more than the fewest if that cuts its estimated time to this fraction.
+inline constexpr double gain_for_more_threads = 0.95;
+/// Blocks get the most threads if shared memory lets no more than this many be resident.
+inline constexpr int few_blocks = 4;
+
+/// Powers of two suit threads best. A tile that fills less than this percentage of its room with them takes the room of
+/// one block fewer, or else other extents.
+inline constexpr int enough_filled = 70;
 
 inline constexpr std::int64_t min_tile_elements = 256;
 inline constexpr std::int64_t unsplit_elements = 4096;
 inline constexpr std::int64_t max_tile_elements = 32768;
+/// The most that a block may have without asking, and for a reduction that is held whole but not broadcast back.
+inline constexpr std::int64_t ordinary_bytes = 48 << 10;
+/// Contiguous bytes for rows that are held on chip: the fewest that are wanted, and the fewest that beat a second read.
+inline constexpr std::int64_t run_bytes[] = {64, 32};
 
-/// Contiguous bytes: the least that is not wasteful, and enough for full speed.
-inline constexpr std::int64_t min_run_bytes = 64;
-inline constexpr std::int64_t run_bytes = 512;
+/// A line goes on over gaps as wide as this, since memory is read in sectors anyway.
+inline constexpr std::int64_t max_gap_bytes = 32;
+/// Views of one tensor share a load if they are no further apart than this along a line, and across lines.
+inline constexpr std::int64_t max_halo_bytes = 64;
+inline constexpr std::int64_t max_halo_lines = 2;
 
-/// The most for a tile that holds a reduction whole although nothing is broadcast back over it.
-inline constexpr std::int64_t short_row_bytes = 46 << 10;
+/// Lines at least this long go to the copy engine, where there is one.
+inline constexpr std::int64_t min_bulk_bytes = 512;
+/// Chunks that a thread copies to make up for finding them.
+inline constexpr std::int64_t chunks_per_thread = 8;
 
+/// What a tile is chosen by: the cost of each of these, as so many bytes moved.
+inline constexpr double line_cost = 96;
+inline constexpr double written_line_cost = 224;
+/// Lines that share their first and last sectors with other tiles cost this many times as much.
+inline constexpr double ragged_line_factor = 3;
+inline constexpr double state_byte_cost = 8;
+inline constexpr double tile_cost = 2048;
+
+/// A reduction is split until there are this many blocks for each resident one, so that the last wave is short.
+inline constexpr int waves = 48;
+/// The same where the states are larger than a number, and so take long to join.
+inline constexpr int waves_of_large_states = 8;
+/// Small tiles that a block gets through in the time that it takes to allocate and merge partial results.
+inline constexpr std::int64_t tiles_for_a_launch = 2;
 /// Tiles that are combined in sequence before a tree takes over, which bounds the rounding error.
 inline constexpr std::int64_t max_serial_tiles = 256;
-/// Values that go into each partial result, at least, so that those stay small beside the input, unless they are few.
+/// Bytes of input for each byte of partial results, at least, unless those are few.
+inline constexpr std::int64_t input_per_partial = 128;
 inline constexpr std::int64_t few_partials = 1024;
-inline constexpr std::int64_t min_split_length = 512;
 
 inline constexpr int merge_threads = 1024;
+/// Partial results that one lane merges before more lanes are worth their shuffles.
+inline constexpr int serial_partials = 8;
+
+/// What a walk is chosen by: the cost of each of these in instructions.
+inline constexpr double seat_cost = 200;
+inline constexpr double join_cost = 200;
+inline constexpr double row_cost = 25;
+inline constexpr double wide_row_cost = 50;
+/// A single element's instructions wait for each other, and so take this many times as long as a batch's.
+inline constexpr double single_latency = 2;
+inline constexpr double loop_cost = 5;
+inline constexpr double formula_cost = 4;
+inline constexpr double scalar_access_cost = 3;
+inline constexpr double bank_conflict_cost = 2;
+inline constexpr double sector_cost = 6;
+inline constexpr double cache_line_cost = 6;
+/// The pieces of a store that is not aligned end in the middle of sectors, and cost this many times as much.
+inline constexpr double ragged_store_factor = 2;
+/// The share of an idle warp's time that is lost, rather than used by other blocks.
+inline constexpr double idle_cost = 0.5;
+
+/// Up to this many elements, a contiguous map skips planning, and has a thread for each.
+inline constexpr std::int64_t max_flat_elements = 1 << 20;
+inline constexpr int flat_threads = 256;
+
+/// Launches whose plan is remembered.
+inline constexpr int cached_launches = 1024;
 
 }  // namespace gpu_tuning
 }  // namespace tensorkit::detail
