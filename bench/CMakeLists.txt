@@ -1,7 +1,8 @@
 # The workloads are written once. The C++ compiler builds them for the CPU, as a user without CUDA would, and nvcc
 # builds them again for the GPU.
 
-set(workloads inputs.cpp pointwise.cpp layouts.cpp reductions.cpp extrema.cpp criterions.cpp normalizations.cpp)
+set(workloads inputs.cpp pointwise.cpp layouts.cpp reductions.cpp extrema.cpp criterions.cpp normalizations.cpp
+              sweep.cpp)
 
 # Each file alone, since the size of a unit changes what the compiler inlines.
 set(unit_count ${TENSORKIT_UNITS})
@@ -13,7 +14,7 @@ tensorkit_make_units(units cpu cpp ${unit_count} ${workloads})
 tensorkit_add_program(bench ${units} main.cpp harness.cpp report.cpp cpu_device.cpp)
 if(tensorkit_has_cuda)
   tensorkit_make_units(units cuda cu ${unit_count} ${workloads})
-  target_sources(bench PRIVATE ${units} cuda_device.cu)
+  target_sources(bench PRIVATE ${units} cuda_device.cu cuda_suites.cu cub_peers.cu)
 endif()
 
 tensorkit_add_workflow_step(run_bench BUILD bench RUN)

@@ -23,6 +23,11 @@ std::vector<Workload>& workloads() {
   return all;
 }
 
+std::map<std::string, std::function<std::vector<Workload>(std::uint64_t seed)>>& sweeps() {
+  static std::map<std::string, std::function<std::vector<Workload>(std::uint64_t seed)>> all;
+  return all;
+}
+
 double median_ms(const Device& device, const std::function<void()>& call) {
   using Clock = std::chrono::steady_clock;
   for (int i = 0; i < 3; ++i) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,17 +16,22 @@ struct Result {
   std::string name;
   std::int64_t bytes = 0;  ///< The fewest that the work must move: each input and each output once.
   double ms = 0;
-  std::string error = {};  ///< Empty if the outputs were right.
+  std::string layout = {};  ///< Of a random case.
+  std::string error = {};   ///< Empty if the outputs were right.
 };
 
 struct Workload {
   std::string device;
+  std::string suite;
   std::string name;
   std::function<void(const Device&, Result&)> run;
 };
 
 /// All the workloads, for all devices. Each source file adds its own.
 std::vector<Workload>& workloads();
+
+/// For each device, what makes the random cases of a seed.
+std::map<std::string, std::function<std::vector<Workload>(std::uint64_t seed)>>& sweeps();
 
 /// About `wanted` indices below `count`, for checking part of an output: both ends, and the rest at random.
 std::vector<std::int64_t> sample(std::int64_t count, std::int64_t wanted = 1024);

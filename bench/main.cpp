@@ -3,6 +3,7 @@
 // A row's share is the fewest bytes that its work must move, over its time, over the bandwidth of a large copy
 // measured in the same run. Outputs are allocated beforehand. On the CPU, sizes are divided by 16.
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -19,10 +20,14 @@
 namespace bench {
 namespace {
 
-constexpr const char* usage = "usage: bench [--device cpu|cuda] [--only NAME,NAME] [--json FILE]";
+constexpr const char* usage =
+    "usage: bench [--device cpu|cuda] [--suite workloads|cub|launch|scaling | --sweep SEED] [--only NAME,NAME] [--json "
+    "FILE]";
 
 struct Options {
   std::string device;
+  std::string suite = "workloads";
+  std::uint64_t seed = 0;
   std::set<std::string> only;
   std::string json;
 };
@@ -36,6 +41,12 @@ Options parse_options(int argc, char** argv) {
     if (i + 1 == argc) throw std::invalid_argument(usage);
     if (flag == "--device") {
       options.device = argv[i + 1];
+    } else if (flag == "--suite") {
+      options.suite = argv[i + 1];
+    } else if (flag == "--sweep") {
+      options.suite = "sweep";
+      std::istringstream seed(argv[i + 1]);
+      if (!(seed >> options.seed) || !seed.eof()) throw std::invalid_argument("the seed must be a whole number");
     } else if (flag == "--json") {
       options.json = argv[i + 1];
     } else if (flag == "--only") {
@@ -55,11 +66,12 @@ Options parse_options(int argc, char** argv) {
 std::vector<Workload> select_workloads(const Options& options) {
   std::vector<Workload> selected;
   std::set<std::string> known;
-  for (const Workload& workload : workloads()) {
-    if (workload.device != options.device) continue;
+  for (const Workload& workload : options.suite == "sweep" ? sweeps().at(options.device)(options.seed) : workloads()) {
+    if (workload.device != options.device || workload.suite != options.suite) continue;
     if (!known.insert(workload.name).second) throw std::logic_error("two workloads are named " + workload.name);
     if (options.only.empty() || options.only.contains(workload.name)) selected.push_back(workload);
   }
+  if (known.empty()) throw std::invalid_argument("there is no suite '" + options.suite + "' for " + options.device);
   for (const std::string& name : options.only) {
     if (known.contains(name)) continue;
     std::string message = "there is no workload '" + name + "'; these exist:";
@@ -83,7 +95,7 @@ bool run_all(const Options& options) {
     report.add(result);
     if (!options.json.empty()) report.write_json(options.json);
   }
-  report.print_summary();
+  report.print_summary(options.suite);
   return report.all_correct();
 }
 

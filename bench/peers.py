@@ -1,252 +1,153 @@
 #!/usr/bin/env python3
-"""Times PyTorch eager on the benchmark's workloads, and compares it with tensorkit.
+"""Times tensorkit beside PyTorch eager, torch.compile, JAX and CUB, on one device in one run.
 
-    build/bench/bench/bench --json results.json
-    bench/peers.py results.json
+    bench/peers.py --json results.json --chart docs/speed.svg
 
-Given the results, it uses their device and thread count. PyTorch is timed twice: allocating its result, and writing
-into a tensor made beforehand, as tensorkit does. The second is possible only where the last op takes `out=`, and the
-ops before that one still allocate. The ratio is PyTorch's better time over tensorkit's: above 1, tensorkit is faster.
+It builds and runs the benchmark, which checks tensorkit's results, unless it is given that program or what it wrote.
+PyTorch eager is timed allocating its result, and also writing into a tensor made beforehand where its last op takes
+`out=`; the better counts. The ratio is the fastest peer's time over tensorkit's: above 1, tensorkit is faster.
 """
 
 import argparse
 import json
+import os
 import statistics
+import subprocess
+import tempfile
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import chart
 import torch
-from torch import Tensor, bfloat16, float16, float32, float64, int8, int64, uint8
-from torch.nn import functional
+from torch_workloads import Workload, workloads
+
+PEERS = ("eager", "compile", "jax", "cub")
+REPEATS = {"softmax_spelled_out_4096_bf16", "margin_backward_f32"}  # other spellings of another row
+BOUND_BY_ARITHMETIC = {"nearest_centroid_f32"}
 
 
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    make_inputs: Callable[[], tuple[Tensor, ...]]
-    function: Callable[..., Any]
-    takes_out: bool = True
+def build_benchmark() -> Path:
+    root = Path(__file__).resolve().parent.parent
+    subprocess.run(["cmake", "--preset", "bench"], cwd=root, check=True)
+    subprocess.run(["cmake", "--build", "build/bench", "--target", "build_all"], cwd=root, check=True)
+    return root / "build/bench/bench/bench"
 
 
-def randn(*shape: int, dtype: torch.dtype = float32) -> Tensor:
-    return torch.randn(shape, dtype=dtype)
+def run_benchmark(program: Path, *flags: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "results.json"
+        subprocess.run([program.resolve(), "--json", path, *flags], check=True)
+        results: dict[str, Any] = json.loads(path.read_text())
+        return results
 
 
-def normal(*shapes: tuple[int, ...], dtype: torch.dtype = float32) -> Callable[[], tuple[Tensor, ...]]:
-    return lambda: tuple(randn(*shape, dtype=dtype) for shape in shapes)
-
-
-def hardtanh_backward(grad: Tensor, x: Tensor, out: Tensor | None = None) -> Any:
-    op = torch.ops.aten.hardtanh_backward
-    return op(grad, x, -1, 1) if out is None else op.grad_input(grad, x, -1, 1, grad_input=out)
-
-
-def chain(a: Tensor, b: Tensor, c: Tensor, out: Tensor | None = None) -> Tensor:
-    return torch.clamp(a.lerp(b, 0.3) * c.sigmoid() + a.tanh() * b, -2, 2, out=out)
-
-
-def bias_gelu(x: Tensor, bias: Tensor, out: Tensor | None = None) -> Any:
-    op = torch.ops.aten.gelu
-    return op(x + bias, approximate="tanh") if out is None else op.out(x + bias, approximate="tanh", out=out)
-
-
-def adam(p: Tensor, g: Tensor, m: Tensor, v: Tensor, out: tuple[Tensor | None, ...] = (None,) * 3) -> Any:
-    first = torch.add(0.9 * m, 0.1 * g, out=out[1])
-    second = torch.add(0.999 * v, 0.001 * g * g, out=out[2])
-    return torch.sub(p, 1e-3 * first / (second.sqrt() + 1e-8), out=out[0]), first, second
-
-
-def stencil(u: Tensor, out: Tensor | None = None) -> Tensor:
-    return torch.mul(u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:], 0.25, out=out)
-
-
-def normalize_image(x: Tensor, mean: Tensor, scale: Tensor, out: Tensor | None = None) -> Tensor:
-    result = (x.permute(0, 3, 1, 2) - mean) * scale
-    return result.to(float16, memory_format=torch.contiguous_format) if out is None else out.copy_(result)
-
-
-def min_backward(grad: Tensor, indices: Tensor, out: Tensor | None = None) -> Tensor:
-    return torch.zeros(len(grad), 1000, out=out).scatter_(1, indices, grad)
-
-
-def margin_loss(x: Tensor, y: Tensor) -> Tensor:
-    return (1 - x * y).relu().mean()
-
-
-def loss_and_gradient(loss: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    x = x.detach().requires_grad_()
-    value = loss(x, y)
-    return value.detach(), torch.autograd.grad(value, x)[0]
-
-
-def spelled_out_softmax(x: Tensor, out: Tensor | None = None) -> Tensor:
-    shifted = (x - x.amax(1, keepdim=True)).exp()
-    return torch.div(shifted, shifted.sum(1, keepdim=True), out=out)
-
-
-def minmax_scale(x: Tensor, out: Tensor | None = None) -> Tensor:
-    lowest = x.amin(1, keepdim=True)
-    return torch.div(x - lowest, x.amax(1, keepdim=True) - lowest, out=out)
-
-
-def pointwise(n: int, cut: int) -> Iterator[Workload]:
-    yield Workload("cadd_f32", normal((n,), (n,)), partial(torch.add, alpha=2.5))
-    yield Workload("add_i8", lambda: tuple(torch.randint(-50, 50, (2 * n,), dtype=int8) for _ in range(2)), torch.add)
-    yield Workload("sigmoid_f16", normal((n,), dtype=float16), torch.sigmoid)
-    yield Workload("exp_f64", normal((n // 2,), dtype=float64), torch.exp)
-    yield Workload("hardtanh_backward_bf16", normal((n,), (n,), dtype=bfloat16), hardtanh_backward)
-    yield Workload("chain_f32", normal((n,), (n,), (n,)), chain)
-    yield Workload("bias_gelu_bf16", normal((65536 // cut, 4096), (4096,), dtype=bfloat16), bias_gelu)
-    yield Workload("adam_f32", lambda: (randn(n // 2), randn(n // 2), randn(n // 2), randn(n // 2).abs()), adam)
-
-
-def layouts(n: int, cut: int) -> Iterator[Workload]:
-    def images() -> tuple[Tensor, ...]:
-        return torch.randint(0, 256, (2048 // cut, 224, 224, 3), dtype=uint8), randn(3, 1, 1), randn(3, 1, 1)
-
-    wide = (16384 // cut, 16384)
-    yield Workload("add_transposed_f32", normal(wide, wide[::-1]), lambda a, b, out=None: torch.add(a, b.T, out=out))
-    yield Workload("stencil_f32", normal(wide), stencil)
-    yield Workload("image_nhwc_u8_to_nchw_f16", images, normalize_image)
-    yield Workload("cross_f32", normal((n // 4, 3), (n // 4, 3)), torch.linalg.cross)
-
-
-def reductions(n: int, cut: int) -> Iterator[Workload]:
-    yield Workload("sum_all_f32", normal((n,)), partial(torch.sum, dim=0))
-    yield Workload("sum_rows_bf16", normal((131072 // cut, 4096), dtype=bfloat16), partial(torch.sum, dim=1))
-    yield Workload("sum_columns_f32", normal((65536 // cut, 4096)), partial(torch.sum, dim=0))
-    yield Workload("sum_rows_of_3_f32", normal((n // 4, 3)), partial(torch.sum, dim=1))
-    yield Workload("sum_3_columns_f32", normal((n // 4, 3)), partial(torch.sum, dim=0))
-    yield Workload("prod_middle_f32", normal((4096 // cut, 129, 511)), partial(torch.prod, dim=1))
-    batch = normal((512 // cut, 256, 56, 56), dtype=float16)
-    yield Workload("var_mean_channels_f16", batch, partial(torch.var_mean, dim=(0, 2, 3)), takes_out=False)
-
-
-def extrema(n: int, cut: int) -> Iterator[Workload]:
-    rows = 262144 // cut
-    yield Workload("max_all_f16", normal((2 * n,), dtype=float16), torch.amax)
-    yield Workload("min_index_rows_f32", normal((rows, 1000)), partial(torch.min, dim=1))
-    yield Workload("min_index_rows_of_17_f16", normal((n // 16, 17), dtype=float16), partial(torch.min, dim=1))
-    yield Workload("min_index_4_rows_f32", normal((4, n // 4)), partial(torch.min, dim=1))
-    yield Workload("max_index_columns_bf16", normal((131072 // cut, 4096), dtype=bfloat16), partial(torch.max, dim=0))
-    yield Workload("min_backward_f32", lambda: (randn(rows, 1), torch.randint(0, 1000, (rows, 1))), min_backward)
-    yield Workload(
-        "nearest_centroid_f32",
-        normal((2**20 // cut, 1, 16), (1, 64, 16)),
-        lambda x, c, out=None: torch.argmin((x - c).square().sum(2), 1, out=out),
-    )
-
-
-def criterions(n: int, cut: int) -> Iterator[Workload]:
-    def scores_and_signs() -> tuple[Tensor, ...]:
-        return randn(n), torch.randint(0, 2, (n,), dtype=float32) * 2 - 1
-
-    def logits_and_classes() -> tuple[Tensor, ...]:
-        return randn(8192 // cut, 50257, dtype=bfloat16), torch.randint(0, 50257, (8192 // cut,), dtype=int64)
-
-    yield Workload("margin_f32", scores_and_signs, margin_loss, takes_out=False)
-    yield Workload("margin_grad_f32", scores_and_signs, partial(loss_and_gradient, margin_loss), takes_out=False)
-    bce = partial(loss_and_gradient, functional.binary_cross_entropy_with_logits)
-    yield Workload("bce_logits_grad_f32", lambda: (randn(n), randn(n).sigmoid()), bce, takes_out=False)
-    cross_entropy = partial(loss_and_gradient, functional.cross_entropy)
-    yield Workload("cross_entropy_grad_bf16", logits_and_classes, cross_entropy, takes_out=False)
-
-
-def normalizations(cut: int) -> Iterator[Workload]:
-    rows_of_4096 = normal((65536 // cut, 4096), dtype=bfloat16)
-    yield Workload("softmax_4096_bf16", rows_of_4096, partial(torch.softmax, dim=1))
-    yield Workload("softmax_spelled_out_4096_bf16", rows_of_4096, spelled_out_softmax)
-    yield Workload("softmax_131072_f32", normal((2048 // cut, 131072)), partial(torch.softmax, dim=1))
-    yield Workload(
-        "layer_norm_768_bf16",
-        normal((262144 // cut, 768), (768,), (768,), dtype=bfloat16),
-        lambda x, weight, bias: functional.layer_norm(x, (768,), weight, bias),
-        takes_out=False,
-    )
-    yield Workload("row_minmax_scale_f32", normal((262144 // cut, 1000)), minmax_scale)
-
-
-def workloads(device: str) -> Iterator[Workload]:
-    cut = 1 if device == "cuda" else 16
-    for group in (pointwise, layouts, reductions, extrema, criterions):
-        yield from group(2**28 // cut, cut)
-    yield from normalizations(cut)
-
-
-def median_ms(device: str, call: Callable[[], object]) -> float:
+def median_ms(device: str, call: Callable[[], object], wait: Callable[[object], object] | None = None) -> float:
     """The median of 7 samples of the time of one call, after a warm-up, as in harness.cpp."""
-    calls = 20 if device == "cuda" else 1
 
     def sample(count: int) -> float:
         start = time.perf_counter()
-        for _ in range(count):
+        for _ in range(count - 1):
             call()
-        if device == "cuda":
+        result = call()
+        if wait:
+            wait(result)
+        elif device == "cuda":
             torch.cuda.synchronize()
         return (time.perf_counter() - start) * 1e3 / count
 
     for _ in range(3):
         sample(1)
-    return statistics.median(sample(calls) for _ in range(7))
+    return statistics.median(sample(20 if device == "cuda" else 1) for _ in range(7))
 
 
-def measure(device: str, workload: Workload) -> tuple[int, float, float | None]:
-    """The bytes that must move, the time when allocating, and the time into preallocated outputs."""
+def time_peers(device: str, workload: Workload, peers: list[str], row: dict[str, Any]) -> None:
     inputs = workload.make_inputs()
     call = partial(workload.function, *inputs)
     result = call()
-    out = result if isinstance(result, Tensor) else tuple(result)
+    out = result if isinstance(result, torch.Tensor) else tuple(result)
     moved = sum(tensor.nbytes for tensor in inputs + (out if isinstance(out, tuple) else (out,)))
-    allocating = median_ms(device, call)
-    return moved, allocating, median_ms(device, partial(call, out=out)) if workload.takes_out else None
+    if row["bytes"] != moved:
+        raise SystemExit(f"{workload.name}: tensorkit moved {row['bytes']} bytes, and PyTorch {moved}")
+    if "eager" in peers:
+        row["eager_allocating"] = median_ms(device, call)
+        if workload.takes_out:
+            row["eager_preallocated"] = median_ms(device, partial(call, out=out))
+        row["peers"]["eager"] = min(row["eager_allocating"], row.get("eager_preallocated", float("inf")))
+    if "compile" in peers:
+        row["peers"]["compile"] = median_ms(device, partial(workload.compiled(), *inputs))
+    if "jax" in peers:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # it shares the card with PyTorch
+        import jax_workloads
+
+        row["peers"]["jax"] = median_ms(device, *jax_workloads.bind(workload.name, inputs))
 
 
-def cell(value: float | None, digits: int = 3) -> str:
-    return f"{'-':>14}" if value is None else f"{value:14.{digits}f}"
+def ratio(row: dict[str, Any]) -> float:
+    return float(min(row["peers"].values(), default=float("nan")) / row["ms"])
+
+
+def print_summary(rows: dict[str, Any], peers: list[str]) -> None:
+    for who in ["tensorkit", *(peer for peer in peers if peer != "cub")]:
+        shares = [row["share"] * row["ms"] / row["peers"].get(who, row["ms"]) for row in rows.values()]
+        print(f"{who}: geometric mean share {statistics.geometric_mean(shares):.1%}, worst {min(shares):.1%}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("results", nargs="?", type=Path, help="what `bench --json` wrote; only its rows are timed")
-    parser.add_argument("--device", choices=["cpu", "cuda"], help="without results; by default the GPU if there is one")
-    parser.add_argument("--only", metavar="NAME,NAME", type=lambda names: set(names.split(",")))
+    parser.add_argument("results", nargs="?", type=Path, help="what `bench --json` wrote, instead of running it")
+    parser.add_argument("--bench", type=Path, help="the benchmark's program, instead of building it")
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="by default the GPU if there is one")
+    parser.add_argument("--only", metavar="NAME,NAME")
+    parser.add_argument("--peers", type=lambda names: names.split(","), help="by default all that suit the device")
+    parser.add_argument("--json", type=Path)
+    parser.add_argument("--chart", type=Path)
     args = parser.parse_args()
+    if unknown := set(args.peers or ()) - set(PEERS):
+        parser.error(f"no such peer: {', '.join(sorted(unknown))}; these exist: {', '.join(PEERS)}")
 
-    results = json.loads(args.results.read_text()) if args.results else {}
-    device = results.get("device") or args.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    program = args.bench or (None if args.results else build_benchmark())
+    flags = [word for flag in ("device", "only") if getattr(args, flag) for word in (f"--{flag}", getattr(args, flag))]
+    results = run_benchmark(program, *flags) if program and not args.results else json.loads(args.results.read_text())
+    device = results["device"]
     if args.device not in (None, device):
         parser.error(f"the results are from the device '{device}'")
-    ours = results.get("rows", {})
-    names = args.only or set(ours)
-    if unknown := names - {workload.name for workload in workloads(device)}:
-        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
-    torch.set_num_threads(results.get("threads", torch.get_num_threads()))
+    peers = args.peers or list(PEERS if device == "cuda" else PEERS[:2])
+    cub = run_benchmark(program, "--suite", "cub")["rows"] if "cub" in peers and program else {}
+    torch.set_num_threads(results["threads"])
     if device == "cuda":
         torch.set_default_device(device)
 
-    where = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    print(f"PyTorch {torch.__version__} eager, {where}; times in ms")
-    print(f"{'workload':32}{'MB':>7}{'allocating':>14}{'preallocated':>14}{'tensorkit':>14}{'ratio':>14}")
-    ratios = []
+    print(f"{results['name']}, PyTorch {torch.__version__}; times in ms")
+    print(f"{'workload':28}{'share':>7}" + "".join(f"{column:>11}" for column in ["tensorkit", *peers, "ratio"]))
+    timed = {}
     for workload in workloads(device):
-        if names and workload.name not in names:
+        row = results["rows"].get(name := workload.name)
+        if not row or name in REPEATS or (args.only and name not in args.only.split(",")):
             continue
-        moved, allocating, preallocated = measure(device, workload)
-        row = ours.get(workload.name)
-        ms = row["ms"] if row and row["correct"] else None
-        if row and ms and row["bytes"] != moved:
-            raise SystemExit(f"{workload.name}: tensorkit moved {row['bytes']} bytes, and PyTorch {moved}")
-        ratio = min(allocating, preallocated or allocating) / ms if ms else None
-        ratios += [ratio] if ratio else []
-        cells = cell(allocating) + cell(preallocated) + cell(ms) + cell(ratio, 2)
-        print(f"{workload.name:32}{moved / 1e6:7.0f}{cells}", flush=True)
-    if ratios:
-        print(f"Ratio over {len(ratios)} rows: geometric mean {statistics.geometric_mean(ratios):.2f}, ", end="")
-        print(f"lowest {min(ratios):.2f}")
+        if not row["correct"]:
+            raise SystemExit(f"{name}: tensorkit's result was wrong")
+        row["peers"] = {"cub": cub[name]["ms"]} if name in cub else {}
+        time_peers(device, workload, peers, row)
+        torch.cuda.empty_cache()
+        timed[name] = row
+        cells = [row["ms"], *(row["peers"].get(peer) for peer in peers), ratio(row)]
+        print(f"{name:28}{row['share']:7.0%}" + "".join(f"{c:11.3f}" if c else f"{'-':>11}" for c in cells), flush=True)
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=1))
+    if not timed:
+        parser.error("none of the rows asked for is among the results")
+
+    ratios = [ratio(row) for row in timed.values()]
+    print(
+        f"Ratio to the fastest peer: geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
+    )
+    if bound_by_memory := {name: row for name, row in timed.items() if name not in BOUND_BY_ARITHMETIC}:
+        print_summary(bound_by_memory, peers)
+    if args.chart:
+        chart.draw(results, list(bound_by_memory), args.chart)
 
 
 if __name__ == "__main__":

@@ -20,16 +20,28 @@ void Report::add(const Result& result) {
   results_.push_back(result);
   std::printf("%-32s%7.0f%12.3f%7.0f%%", result.name.c_str(), static_cast<double>(result.bytes) / 1e6, result.ms,
               100 * share(result));
+  if (!result.layout.empty()) std::printf("  %s", result.layout.c_str());
   if (!result.error.empty()) std::printf("  FAILED: %s", result.error.c_str());
   std::printf("\n");
   std::fflush(stdout);
 }
 
-void Report::print_summary() const {
-  if (!all_correct()) {
-    std::printf("Some workloads FAILED.\n");
-    return;
-  }
+void Report::print_summary(const std::string& suite) const {
+  std::puts(all_correct() ? "All results are right." : "Some workloads FAILED.");
+  if (all_correct() && suite == "workloads") print_mean();
+  if (all_correct() && suite == "sweep") print_percentiles();
+}
+
+void Report::print_percentiles() const {
+  std::vector<double> shares;
+  shares.reserve(results_.size());
+  for (const Result& result : results_) shares.push_back(100 * share(result));
+  std::ranges::sort(shares);
+  std::printf("Share of %zu cases: median %.0f%%, 5th percentile %.0f%%, worst %.0f%%\n", shares.size(),
+              shares[(shares.size() - 1) / 2], shares[(shares.size() - 1) / 20], shares[0]);
+}
+
+void Report::print_mean() const {
   double log_sum = 0;
   int count = 0;
   for (const Result& result : results_) {
@@ -41,7 +53,6 @@ void Report::print_summary() const {
     log_sum += std::log(share(result));
     ++count;
   }
-  std::printf("All results are right.\n");
   if (count > 1) {
     std::printf("Geometric mean share of %d memory-bound workloads: %.0f%%\n", count, 100 * std::exp(log_sum / count));
   }
@@ -55,7 +66,8 @@ void Report::write_json(const std::string& path) const {
   const char* separator = "\n  ";
   for (const Result& result : results_) {
     file << separator << std::quoted(result.name) << ": {\"bytes\": " << result.bytes << ", \"ms\": " << result.ms
-         << ", \"share\": " << share(result) << ", \"correct\": " << std::boolalpha << result.error.empty() << "}";
+         << ", \"share\": " << share(result) << ", \"layout\": " << std::quoted(result.layout)
+         << ", \"correct\": " << std::boolalpha << result.error.empty() << "}";
     separator = ",\n  ";
   }
   file << "\n }\n}\n";

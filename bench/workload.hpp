@@ -97,12 +97,17 @@ using Run = BasicRun<Backend>;
 /// A global of this type adds a file's workloads to the benchmark.
 template <class B>
 struct BasicRegistration {
-  BasicRegistration(std::initializer_list<std::pair<const char*, void (*)(BasicRun<B>&)>> rows) {
+  using Rows = std::initializer_list<std::pair<const char*, void (*)(BasicRun<B>&)>>;
+
+  BasicRegistration(Rows rows) : BasicRegistration("workloads", rows) {}
+
+  BasicRegistration(const char* suite, Rows rows) {
     for (const auto& row : rows) {
-      workloads().push_back({device_flag, row.first, [function = row.second](const Device& device, Result& result) {
-                               BasicRun<B> run(device, result);
-                               function(run);
-                             }});
+      workloads().push_back(
+          {device_flag, suite, row.first, [function = row.second](const Device& device, Result& result) {
+             BasicRun<B> run(device, result);
+             function(run);
+           }});
     }
   }
 };
