@@ -74,6 +74,7 @@ TEST_CASE("bounds keep NaN, and the upper one wins") {
   check_tiled(tk::clamp(tiled({no_number, 5}), -1, 2), {no_number, 2});
   check_tiled(tk::clamp(tiled({-9, 9}), 3, 1), {1});
   check_tiled(tk::clamp(tiled({-9, 9}), no_number, 1), {no_number});
+  check_tiled(tk::clamp(tiled({-9, 9}), -1, no_number), {no_number});
   const auto a = tiled({no_number, 1});
   const auto b = tiled({1, no_number});
   const auto [greater, lesser, bounded, rectified] =
@@ -82,6 +83,8 @@ TEST_CASE("bounds keep NaN, and the upper one wins") {
   check_tiled(lesser, {no_number});
   check_tiled(bounded, {no_number, 1});
   check_tiled(rectified, {no_number, 1});
+  check_tiled(tk::hardtanh(tiled({-9, 9}), no_number, 1), {no_number});
+  check_tiled(tk::hardtanh(tiled({-9, 9}), -1, no_number), {no_number});
 }
 
 TEST_CASE("floating formulas neither miss their ends nor overflow inside") {

@@ -176,6 +176,9 @@ TEST_CASE("NaN wins an extremum, the first of equals is chosen, and no start val
       check_equal(r.argmin, each(1));
       check_equal(r.amax, each(2));
       check_equal(r.argmax, each(3));
+      const auto [highest, indices] = tk::eval(tk::max(columns, 0));
+      check_equal(highest, each(2));
+      check_equal(indices, each(3));
     }
   };
   check({4, nan, -2, nan}, {nan, 1, nan, 1});
