@@ -37,6 +37,12 @@ class ExpressionMembers : public detail::ExpressionBase {
     return static_cast<typename Self::value_type>(to_vector()[0]);
   }
 
+  explicit operator bool() const {
+    static_assert(detail::never<Self>,
+                  "a tensor is not a condition: use item(), any(e).item(), all(e).item() or defined()");
+    return false;
+  }
+
   Self select(detail::Extent d, detail::Extent index) const {
     return self().viewed(detail::select_map(extents(), d, index.value));
   }

@@ -140,6 +140,11 @@ auto min(const E& e, I dim, KeepDim keep = detail::dropdim) {
   return detail::extreme_with_index<false>("min", e, dim, keep);
 }
 
+template <Expression A, Expression B>
+auto min(const A& /*a*/, const B& /*b*/) {
+  static_assert(detail::never<A>, "min reduces one tensor: for the lesser of two, use minimum(a, b)");
+}
+
 /// The gradient of `min(x, dim).values` for an `x` of `input_shape`. `grad` and `indices` may have kept the dimension.
 template <Operand G, Expression I>
 auto min_backward(const G& grad, const I& indices, const Shape& input_shape, detail::Extent dim) {
@@ -166,6 +171,11 @@ auto max(const E& e) {
 template <Expression E, Integer I>
 auto max(const E& e, I dim, KeepDim keep = detail::dropdim) {
   return detail::extreme_with_index<true>("max", e, dim, keep);
+}
+
+template <Expression A, Expression B>
+auto max(const A& /*a*/, const B& /*b*/) {
+  static_assert(detail::never<A>, "max reduces one tensor: for the greater of two, use maximum(a, b)");
 }
 
 /// The gradient of `max(x, dim).values` for an `x` of `input_shape`. `grad` and `indices` may have kept the dimension.

@@ -141,6 +141,12 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
   Tensor<T, To> to(const To& backend) const {
     return detail::moved_to(*this, backend);
   }
+  template <std::same_as<Cuda> To>
+    requires(!Backend<To>)
+  Tensor<T, To> to(const To& /*backend*/) const {
+    static_assert(detail::never<To>, "moving a tensor to a GPU takes nvcc: compile this file as CUDA");
+    return {};
+  }
 
   /// Writes `e`, broadcast to this shape, into this memory, as if all of `e` had been read first.
   template <Operand E>
