@@ -24,6 +24,10 @@ struct StageTable {
     for (int type = 0; type < count; ++type) {
       if (infos[type] == step.info) return type;
     }
+    // A shared library that hides its symbols has infos of its own.
+    for (int type = 0; type < count; ++type) {
+      if (infos[type]->type && step.info->type && *infos[type]->type == *step.info->type) return type;
+    }
     fail<Error>(step.op, "the expression was built in a shared library that hides its symbols; evaluate it there");
   }
 };

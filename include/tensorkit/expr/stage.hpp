@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -77,7 +78,7 @@ struct ReduceStage {
   static constexpr int reducer_word = F::outline.words;
 };
 
-/// What the planner knows of a stage type. Its address identifies the type.
+/// What the planner knows of a stage type. Within one shared library, its address identifies the type.
 struct StageInfo {
   Outline outline;
   int words = 0;
@@ -86,8 +87,9 @@ struct StageInfo {
   int declared_size = 0;
   int state_size = 0;  // 0 for a map
   const void* result_type = nullptr;
-  bool reads_one_slot = false;  // the formula computes nothing
-  bool needs_order = false;     // the reducer sees indices, so reduced dimensions keep their order
+  const std::type_info* type = nullptr;  // null without RTTI
+  bool reads_one_slot = false;           // the formula computes nothing
+  bool needs_order = false;              // the reducer sees indices, so reduced dimensions keep their order
 
   bool is_copy() const { return reads_one_slot && state_size == 0; }
 };
@@ -106,6 +108,9 @@ constexpr StageInfo describe_stage() {
                  .declared_size = sizeof(typename Stage::value_type),
                  .result_type = &type_tag<typename Stage::value_type>,
                  .reads_one_slot = is_slot<F>};
+#if defined(__cpp_rtti)
+  info.type = &typeid(Stage);
+#endif
   if constexpr (Stage::reduces) {
     info.words += words_of<typename Stage::Reducer>;
     info.state_size = sizeof(StateOf<typename Stage::Reducer>);
