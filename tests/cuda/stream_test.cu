@@ -333,6 +333,67 @@ TEST_CASE("a bad index is thrown once, and only on its own stream", "[stream]") 
   check_equal(tk::gather(x, 0, index.narrow(0, 0, 1)), {1});
 }
 
+TEST_CASE("a new stream does not inherit the bad index of a destroyed one", "[stream]") {
+  const auto x = make({1, 2, 3});
+  const auto index = make<int64_t>({0, 3});
+  tk::synchronize(backend);
+  for (int i = 0; i < 8; ++i) {  // CUDA soon gives out a handle again
+    const Stream stream;
+    const tk::StreamGuard guard{stream};
+    CHECK(thrown_by([] { tk::synchronize(backend); }) == "nothing");
+    tk::eval(tk::gather(x, 0, index));
+    stream.wait();
+  }
+}
+
+TEST_CASE("a replayed graph reports a bad index once", "[stream]") {
+  const auto x = make({1, 2, 3}), out = make({0, 0});
+  const auto index = make<int64_t>({0, 3});
+  out.assign(tk::gather(x, 0, make<int64_t>({0, 1})));
+  tk::synchronize(backend);
+  const Stream stream;
+  const tk::StreamGuard guard{stream};
+  Graph graph(stream, [&] { out.assign(tk::gather(x, 0, index)); });
+  graph.replay();
+  check_thrown([] { tk::synchronize(backend); }, "IndexError: gather: index 3 is out of range for size 3");
+  CHECK(thrown_by([] { tk::synchronize(backend); }) == "nothing");
+}
+
+TEST_CASE("pinned memory may be made and dropped during a capture", "[stream]") {
+  const auto x = ready(1);
+  const auto host = tk::full<float>({count}, 5.0F, tk::Cpu{.pinned = true});
+  const Stream stream;
+  const tk::StreamGuard guard{stream};
+  bool deleted = false;
+  auto lent = tk::from_blob(host.data(), {count}, host.backend(), [&](float*) { deleted = true; });
+  tk::copy(x, lent);
+  tk::Tensor<float> made;
+  Graph graph(stream, [&] {
+    made = tk::empty<float>({count}, host.backend());
+    lent = {};
+    CHECK(!deleted);
+    tk::copy(made, x);
+  });
+  graph.replay();
+  CHECK(made(count - 1) == 5);
+  CHECK(tk::sum(x).item() == 5 * total);
+  CHECK(deleted);
+}
+
+TEST_CASE("dropping a tensor waits for another thread's cudaStreamPerThread", "[stream]") {
+  const auto x = ready(1);
+  const auto never_released = make<int>({0});
+  bool deleted = false;
+  auto lent = tk::from_blob(x.data(), {count}, backend, [&](float*) { deleted = true; });
+  tk::synchronize(backend);
+  const tk::StreamGuard guard{cudaStreamPerThread};
+  hold<<<1, 1, 0, cudaStreamPerThread>>>(never_released.data(), 200'000'000);
+  lent.assign(2.0F);
+  std::thread([&] { lent = {}; }).join();
+  CHECK(deleted);
+  CHECK(cudaStreamQuery(cudaStreamPerThread) == cudaSuccess);
+}
+
 TEST_CASE("a program can go on after running out of memory", "[stream]") {
   const auto x = ready(1);
   std::size_t available = 0, capacity = 0;

@@ -28,7 +28,9 @@ struct CudaAllocator {
 
 namespace detail {
 
-inline const std::shared_ptr<const CudaAllocator>*& current_allocator() {
+/// Exported, like `current_guard`.
+[[gnu::visibility("default"), gnu::abi_tag("v1")]] inline const std::shared_ptr<const CudaAllocator>*&
+current_allocator() {
   thread_local const std::shared_ptr<const CudaAllocator>* allocator = nullptr;
   return allocator;
 }
@@ -69,7 +71,7 @@ struct DeviceBlock {
   std::shared_ptr<const CudaAllocator> lender;
   std::shared_ptr<StreamUse> first_use;
   StreamUses other_uses;
-  /// Set for memory from `from_blob`, which has no first use. Letting go of this calls the deleter.
+  /// Set for pinned memory and that from `from_blob`, which have no first use. Letting go of this frees them.
   std::shared_ptr<Storage> owner;
 
   /// False if that has to wait for a capture to end.
@@ -197,6 +199,7 @@ class Loan {
 
 inline void* allocate_from_pool(int device, std::size_t bytes, cudaStream_t stream) {
   const DeviceState& state = device_state(device);
+  const OutsideCapture outside;  // or a capture on another thread could forbid these calls
   void* data = nullptr;
   cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, state.pool, stream);
   if (status == cudaErrorMemoryAllocation && !is_capturing(stream)) {
@@ -230,36 +233,51 @@ inline std::shared_ptr<Storage> allocate_on_device(int device, std::size_t bytes
   return std::make_shared<DeviceStorage>(std::move(block));
 }
 
-class PinnedStorage : public Storage {
+class PinnedMemory : public Storage {
  public:
-  explicit PinnedStorage(std::size_t bytes) : Storage(allocate(bytes)) {}
-  explicit PinnedStorage(std::shared_ptr<Storage> owner) : Storage(owner->data()), owner_(std::move(owner)) {}
+  explicit PinnedMemory(std::size_t bytes) : Storage(allocate(bytes)) {}
 
-  ~PinnedStorage() override {
+  ~PinnedMemory() override {
     const OutsideCapture outside;
-    for (const auto& use : uses_) use->wait();
-    if (!owner_) succeeded(cudaFreeHost(data()));
-  }
-
-  /// A copy to or from `device` is about to be queued.
-  void note_copy(int device) const {
-    const std::lock_guard lock(mutex_);
-    add_use(uses_, current_use(device));
+    succeeded(cudaFreeHost(data()));
   }
 
  private:
   static void* allocate(std::size_t bytes) {
+    const OutsideCapture outside;
     void* data = nullptr;
     check(cudaHostAlloc(&data, bytes == 0 ? 1 : bytes, cudaHostAllocPortable), "allocating pinned memory");
     return data;
   }
+};
 
-  std::shared_ptr<Storage> owner_;  // of memory from `from_blob`
-  mutable StreamUses uses_;
+/// Lets go of `owner` only after the copies that use it, which cannot be waited for while their stream is captured.
+class PinnedStorage : public Storage {
+ public:
+  explicit PinnedStorage(std::shared_ptr<Storage> owner) : Storage(owner->data()) { block_.owner = std::move(owner); }
+
+  ~PinnedStorage() override {
+    try {
+      if (!block_.other_uses.empty()) free_blocks(&block_);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the runtime has shut down, so nothing is queued
+    }
+  }
+
+  /// A copy to or from `device` is about to be queued.
+  void note_copy(int device) const {
+    if (device < 0 || device >= count_devices()) return;  // the copy is about to say so
+    const std::lock_guard lock(mutex_);
+    add_use(block_.other_uses, current_use(device));
+  }
+
+ private:
+  mutable DeviceBlock block_;
   mutable std::mutex mutex_;
 };
 
-inline std::shared_ptr<Storage> allocate_pinned(std::size_t bytes) { return std::make_shared<PinnedStorage>(bytes); }
+inline std::shared_ptr<Storage> allocate_pinned(std::size_t bytes) {
+  return std::make_shared<PinnedStorage>(std::make_shared<PinnedMemory>(bytes));
+}
 
 inline std::shared_ptr<Storage> borrow_pinned(std::shared_ptr<Storage> owner) {
   return std::make_shared<PinnedStorage>(std::move(owner));

@@ -3,9 +3,13 @@
 // Each thread's current stream, and the bad indices that kernels report on each stream.
 
 #include <cstddef>
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <new>
+#include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -27,7 +31,11 @@ class StreamUse {
     if (event_) succeeded(cudaEventDestroy(event_));
   }
 
-  cudaStream_t stream() const { return stream_; }
+  /// cudaStreamPerThread names another stream on each thread. Others reach this one's work through the legacy stream,
+  /// which synchronises with it.
+  cudaStream_t stream() const {
+    return stream_ == cudaStreamPerThread && thread_ != std::this_thread::get_id() ? cudaStreamLegacy : stream_;
+  }
   int device() const { return device_; }
 
   /// The guard is ending: after this the stream is not touched.
@@ -40,7 +48,7 @@ class StreamUse {
   /// Whether the work cannot be waited for just now, because its stream is being captured.
   bool is_being_captured() {
     const std::lock_guard lock(mutex_);
-    return open_ && is_capturing(stream_);
+    return open_ && is_capturing(stream());
   }
 
   bool is_finished() {
@@ -65,14 +73,15 @@ class StreamUse {
   void record() {
     int current = device_;
     if (!succeeded(cudaGetDevice(&current)) || (current != device_ && !succeeded(cudaSetDevice(device_)))) return;
-    if (!is_capturing(stream_) && (event_ || succeeded(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)))) {
-      succeeded(cudaEventRecord(event_, stream_));
+    if (!is_capturing(stream()) && (event_ || succeeded(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)))) {
+      succeeded(cudaEventRecord(event_, stream()));
     }
     if (current != device_) succeeded(cudaSetDevice(current));
   }
 
   cudaStream_t stream_;
   int device_;
+  std::thread::id thread_ = std::this_thread::get_id();
   cudaEvent_t event_ = nullptr;
   bool open_ = true;
   std::mutex mutex_;
@@ -80,10 +89,13 @@ class StreamUse {
 
 struct GuardState {
   cudaStream_t stream;
-  std::shared_ptr<StreamUse> use;  // made on first use
+  /// By device, and made on first use. An event can be recorded only on a stream of its own device.
+  std::vector<std::shared_ptr<StreamUse>> uses;
 };
 
-inline GuardState*& current_guard() {
+/// Exported, or a shared library that hides its symbols would not see its caller's guard. The tag keeps apart
+/// libraries whose tensorkits disagree on the state: change it, here and on the other exports, with the layout.
+[[gnu::visibility("default"), gnu::abi_tag("v1")]] inline GuardState*& current_guard() {
   thread_local GuardState* guard = nullptr;
   return guard;
 }
@@ -100,8 +112,10 @@ namespace detail {
 inline const std::shared_ptr<StreamUse>& current_use(int device) {
   if (current_stream() != cudaStreamLegacy) {
     GuardState& guard = *current_guard();
-    if (!guard.use) guard.use = std::make_shared<StreamUse>(guard.stream, device);
-    return guard.use;
+    guard.uses.resize(static_cast<std::size_t>(count_devices()));
+    std::shared_ptr<StreamUse>& use = guard.uses[static_cast<std::size_t>(device)];
+    if (!use) use = std::make_shared<StreamUse>(guard.stream, device);
+    return use;
   }
   static const std::shared_ptr<StreamUse>* const defaults = [] {
     auto* uses = new std::shared_ptr<StreamUse>[static_cast<std::size_t>(count_devices())];
@@ -112,53 +126,62 @@ inline const std::shared_ptr<StreamUse>& current_use(int device) {
 }
 
 /// One IndexFault for each stream that has run a kernel with checked indices. They are in host memory that kernels
-/// write to directly, so looking at one waits for nothing.
+/// write to directly, so looking at one waits for nothing. None is reused: a destroyed stream's kernels may yet run.
 class FaultTable {
  public:
-  static FaultTable& instance() {
+  [[gnu::visibility("default"), gnu::abi_tag("v1")]] static FaultTable& instance() {
     static auto* const table = new FaultTable;
     return *table;
   }
 
   IndexFault* for_current_stream(int device) {
+    const Key key = exact_key(device);
     const std::lock_guard lock(mutex_);
-    if (IndexFault* fault = find(device)) return fault;
+    if (const auto found = faults_.find(key); found != faults_.end()) return found->second;
     constexpr std::size_t per_page = 256;
-    if (entries_.size() % per_page == 0) {
+    const std::size_t place = faults_.size() % per_page;
+    if (place == 0) {
       const OutsideCapture outside;
       check(cudaHostAlloc(&page_, per_page * sizeof(IndexFault), cudaHostAllocMapped | cudaHostAllocPortable),
             "allocating pinned memory");
     }
-    entries_.push_back({current_stream(), device, new (page_ + entries_.size() % per_page) IndexFault});
-    return entries_.back().fault;
+    return faults_[key] = new (page_ + place) IndexFault;
   }
 
   /// Throws the current stream's fault, if any, once.
   void throw_pending(int device) {
     const std::lock_guard lock(mutex_);
-    volatile IndexFault* fault = find(device);
-    if (!fault || fault->code == 0) return;
-    const IndexFault found{fault->index, fault->code};
-    fault->code = 0;
-    found.throw_if_set();
+    if (faults_.empty()) return;
+    IndexFault first;
+    for (const Key& key : {exact_key(device), handle_key(device)}) {
+      const auto found = faults_.find(key);
+      if (found == faults_.end()) continue;
+      volatile IndexFault* fault = found->second;
+      if (fault->code == 0) continue;
+      if (first.code == 0) first = {fault->index, fault->code};
+      fault->code = 0;
+    }
+    first.throw_if_set();
   }
 
  private:
-  struct Entry {
-    cudaStream_t stream;
-    int device;
-    IndexFault* fault;
-  };
+  /// The device, and either the stream's handle or its id.
+  using Key = std::tuple<int, std::uintptr_t, unsigned long long>;
 
-  IndexFault* find(int device) const {
-    for (const Entry& entry : entries_) {
-      if (entry.stream == current_stream() && entry.device == device) return entry.fault;
-    }
-    return nullptr;
+  static Key handle_key(int device) { return {device, reinterpret_cast<std::uintptr_t>(current_stream()), 0}; }
+
+  /// A new stream may get a destroyed one's handle, but never its id. Asking for the id would break a capture, so
+  /// graphs go by the handle.
+  static Key exact_key(int device) {
+    if (current_stream() == cudaStreamLegacy || is_capturing(current_stream())) return handle_key(device);
+    const OutsideCapture outside;
+    unsigned long long id = 0;
+    check(cudaStreamGetId(current_stream(), &id), "identifying the stream");
+    return {device, 0, id};
   }
 
   std::mutex mutex_;
-  std::vector<Entry> entries_;
+  std::map<Key, IndexFault*> faults_;
   IndexFault* page_ = nullptr;
 };
 
@@ -168,13 +191,15 @@ class FaultTable {
 class StreamGuard {
  public:
   explicit StreamGuard(cudaStream_t stream)
-      : state_{stream == nullptr ? cudaStreamLegacy : stream, nullptr},
+      : state_{stream == nullptr ? cudaStreamLegacy : stream, {}},
         outer_(std::exchange(detail::current_guard(), &state_)) {}
   StreamGuard(const StreamGuard&) = delete;
   StreamGuard& operator=(const StreamGuard&) = delete;
   ~StreamGuard() {
     detail::current_guard() = outer_;
-    if (state_.use.use_count() > 1) state_.use->close();
+    for (const auto& use : state_.uses) {
+      if (use.use_count() > 1) use->close();
+    }
   }
 
  private:
