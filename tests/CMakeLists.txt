@@ -5,6 +5,7 @@
 # compile_errors/*  must not compile, and the first error must hold the sentence on their first line
 # python/           round trips through NumPy, safetensors and PyTorch
 # consumer/, fuzz/  are built by .ci/package and .ci/fuzz
+# linking/          is built by .ci/linking
 
 file(GLOB host_sources CONFIGURE_DEPENDS host/*_test.cpp)
 file(GLOB io_sources CONFIGURE_DEPENDS io/*_test.cpp)
