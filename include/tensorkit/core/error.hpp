@@ -39,7 +39,7 @@ struct FileError : Error {
 namespace detail {
 
 template <class Part>
-void append_part(std::string& message, const Part& part) {
+[[gnu::noinline]] void append_part(std::string& message, const Part& part) {
   if constexpr (std::is_convertible_v<Part, std::string>) {
     message += part;
   } else {

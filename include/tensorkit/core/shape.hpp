@@ -42,7 +42,7 @@ class Shape {
   using value_type = std::int64_t;
 
   constexpr Shape() = default;
-  Shape(std::initializer_list<detail::Extent> extents) {
+  [[gnu::noinline]] Shape(std::initializer_list<detail::Extent> extents) {
     for (const detail::Extent extent : extents) push_back(extent.value);
   }
   template <detail::IntegerRange R>

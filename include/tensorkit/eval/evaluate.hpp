@@ -64,6 +64,14 @@ concept Evaluable = requires(const X& x) { detail::operands_in(x); };
 
 namespace detail {
 
+[[gnu::noinline]] inline void expand_in_place(const char* op, Shape& shape, Binding* slots, int count,
+                                              const Shape& to) {
+  if (shape == to) return;
+  const ViewMap map = expand_map(op, shape, to);
+  shape = map.shape;
+  for (int s = 0; s < count; ++s) slots[s].apply(map);
+}
+
 /// `x` as the formula that is written to elements of T, broadcast to `shape`.
 template <class T, class B, class X>
 auto root_for(const char* op, const X& x, const Shape& shape, const B& backend) {
@@ -81,8 +89,9 @@ auto root_for(const char* op, const X& x, const Shape& shape, const B& backend) 
                   "use cast<T>(e)");
     require_same_backend(op, backend, x.backend());
     auto root = typed_as<T>(op, x);
-    if (root.shape() == shape) return root;
-    return root.expand(expand_map(op, root.shape(), shape).shape);
+    auto& bound = Internals::bound(root);
+    expand_in_place(op, bound.shape, bound.slots, FormulaOf<decltype(root)>::outline.slots, shape);
+    return root;
   }
 }
 

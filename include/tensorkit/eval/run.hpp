@@ -71,8 +71,8 @@ void copy_bits(const char* op, const B& backend, const Shape& shape, const Bindi
 
 /// `copiers` has one for each request, and may be null if the targets are new memory.
 template <class B>
-void run_requests(const char* op, const B& backend, const Request* requests, int count, PassRunner<B> run,
-                  const Copier<B>* copiers) {
+[[gnu::noinline]] void run_requests(const char* op, const B& backend, const Request* requests, int count,
+                                    PassRunner<B> run, const Copier<B>* copiers) {
   Plan plan(op, requests, count, fusion_judge(backend));
   std::shared_ptr<Storage> temporaries;
   if (plan.temporary_bytes() > 0) {

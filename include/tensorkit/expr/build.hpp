@@ -24,7 +24,7 @@ namespace tensorkit::detail {
 
 /// Any expression as a Lazy.
 template <class T, class B>
-auto lazy(const char* op, const Tensor<T, B>& tensor) {
+[[gnu::noinline]] auto lazy(const char* op, const Tensor<T, B>& tensor) {
   return bind_slot<LazyOf<Slot<std::remove_const_t<T>>, B>>({access_of(op, tensor), Internals::storage(tensor)},
                                                             tensor.shape(), place_of_results(tensor.backend()));
 }

@@ -45,6 +45,12 @@ void write_words(Word* words, const T& object) {
   if constexpr (words_of<T> > 0) std::memcpy(words, static_cast<const void*>(&object), sizeof(T));
 }
 
+[[gnu::noinline]] inline void view_in_place(Shape& shape, Binding* slots, int count, const Shape& wanted) {
+  const Shape target = infer_shape("view", shape, wanted);
+  for (int s = 0; s < count; ++s) slots[s].set_strides(target, viewed_strides(shape, slots[s].strides, target));
+  shape = target;
+}
+
 /// Defined in expr/build.hpp.
 template <class E>
 auto reshaped(const E& e, const Shape& shape);
@@ -70,11 +76,7 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
   /// Like reshape, but a ShapeError unless every tensor that is read can be viewed so.
   Lazy view(const Shape& shape) const {
     Lazy result = *this;
-    result.bound_.shape = detail::infer_shape("view", bound_.shape, shape);
-    for (int s = 0; s < slot_count; ++s) {
-      detail::Access& slot = result.bound_.slots[s];
-      slot.set_strides(result.shape(), detail::viewed_strides(bound_.shape, slot.strides, result.shape()));
-    }
+    detail::view_in_place(result.bound_.shape, result.bound_.slots, slot_count, shape);
     return result;
   }
 

@@ -206,8 +206,8 @@ struct FormulaData {
   const Word* words;
 };
 
-[[gnu::noinline]] inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info,
-                                                                    const FormulaData& data) {
+[[gnu::cold, gnu::noinline]] inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info,
+                                                                               const FormulaData& data) {
   auto node = std::make_shared<StageNode>();
   node->info = &info;
   node->op = op;

@@ -58,9 +58,10 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
 
   /// Not `defined()`.
   Tensor() = default;
-  Tensor(const Tensor&) = default;
+  // Out of line, as those of Binding are, to save time in compiling.
+  [[gnu::noinline]] Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
-  ~Tensor() = default;
+  [[gnu::noinline]] ~Tensor() = default;
 
   /// A read-only handle to the same memory.
   template <class U>
@@ -186,7 +187,7 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
     if (!defined()) detail::fail<ValueError>(op, "the tensor is not defined");
   }
 
-  Tensor viewed(const detail::ViewMap& map) const {
+  [[gnu::noinline]] Tensor viewed(const detail::ViewMap& map) const {
     require_defined("view");
     return Tensor(storage_, data_ + map.offset(strides_), map.shape, map.strides_from(strides_), backend_);
   }
@@ -204,7 +205,7 @@ Tensor(const E&) -> Tensor<typename E::value_type, typename E::backend_type>;
 
 /// A contiguous tensor whose elements are not initialised.
 template <Element T, Backend B = Cpu>
-Tensor<T, B> empty(const Shape& shape, const B& backend = {}) {
+[[gnu::noinline]] Tensor<T, B> empty(const Shape& shape, const B& backend = {}) {
   detail::check_shape("empty", shape);
   std::shared_ptr<const Storage> storage =
       backend_traits<B>::allocate(backend, static_cast<std::size_t>(shape.numel()) * sizeof(T));
@@ -221,7 +222,7 @@ void require_defined(const char* op, const Tensor<T, B>& tensor) {
 }
 
 template <class T, class B>
-Access access_of(const char* op, const Tensor<T, B>& tensor) {
+[[gnu::noinline]] Access access_of(const char* op, const Tensor<T, B>& tensor) {
   require_defined(op, tensor);
   Access access;
   access.source = Access::Source::memory;

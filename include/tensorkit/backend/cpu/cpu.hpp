@@ -25,7 +25,7 @@ namespace tensorkit {
 namespace detail::cpu {
 
 template <class Stage>
-StepCode step_code() {
+[[gnu::cold]] StepCode step_code() {
   using F = typename Stage::Formula;
   StepCode code{nullptr, reduce_loops<Stage>(), {}};
   if constexpr (!Stage::reduces || !is_slot<F>) code.map = compiled_loop<MapBody<F>>();

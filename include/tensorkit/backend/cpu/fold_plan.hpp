@@ -174,7 +174,8 @@ class FoldPlanner : public MapPlanner {
     if (nest.stride(0, fold_state) == 0) {
       nest.lengthen_sweep();
       const double ending = is_scalar ? cost::fold_into_states : cost::fold_across_lanes;
-      return nest.finish(loops.fold_rows, row_cycles + weight * ending, is_scalar ? 0 : packs / 4 + 1);
+      return nest.finish(loops.fold_rows, row_cycles + weight * ending,
+                         is_scalar ? 0 : packs / loops.packs_per_tick + 0.5);
     }
     int across = 1;
     while (across < nest.rank() && nest.stride(across, fold_state) != 0) ++across;

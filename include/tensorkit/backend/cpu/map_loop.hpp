@@ -138,6 +138,8 @@ struct RunContext : L {
 template <class F>
 struct MapBody {
   using T = typename F::value_type;
+  /// It then gains nothing from being compiled for each instruction set.
+  static constexpr bool is_scalar = F::outline.one_at_a_time;
 
   template <class Isa>
   static void run(const Sweep* sweep, const std::int64_t* at, TileState* state) {
@@ -200,7 +202,14 @@ struct MapBody {
 
 template <class Body>
 Loop compiled_loop() {
-  return compiled_for_this_cpu<Body, const Sweep*, const std::int64_t*, TileState*>();
+#if !defined(__CUDA_ARCH__)
+  if constexpr (requires { requires Body::is_scalar; }) {
+    return &baseline_entry<Body, const Sweep*, const std::int64_t*, TileState*>;
+  } else
+#endif
+  {
+    return compiled_for_this_cpu<Body, const Sweep*, const std::int64_t*, TileState*>();
+  }
 }
 
 /// Runs one row of a map that may be shorter than a pack, or be updated in place. The tail goes first, by way of a

@@ -109,14 +109,17 @@ struct Folding : ScalarFolding<Reducer, V> {
   using Block = typename Scalars::Block;
   static constexpr bool takes_index = TakesIndex<Reducer, V>;
   static constexpr int lane_bytes = takes_index && sizeof(V) < 4 ? 4 : sizeof(V);
+  /// Independent states along a row, which hide the latency of each step. A step of several ops needs fewer.
+  static constexpr int chains = takes_index ? 1 : TakesMoments<Reducer> ? 2 : 4;
   /// A reducer that only inherits its pack form may finish in another way.
   static constexpr bool finishes_packs = std::is_same_v<typename Reducer::template On<V>, Reducer>;
 
   template <class Isa>
   using PackOf = Pack<V, Abi<Isa, Isa::register_bytes / lane_bytes>>;
 
+  using Count = SignedOf<lane_bytes>;  // named apart, or GCC 13 crashes under -Wconversion
   template <class P>
-  using Counter = math::Rebind<SignedOf<lane_bytes>, P>;
+  using Counter = math::Rebind<Count, P>;
 
   template <class Wide, class Packed, class P>
   static Packed add(const Wide& wide, const Packed& state, const P& x, [[maybe_unused]] const Counter<P>& index) {
@@ -179,28 +182,37 @@ struct Folding : ScalarFolding<Reducer, V> {
     const Counter<P> lane = Counter<P>::iota();
     auto total = wide.identity();
     std::int64_t i = 0;
-    while (i + 4 * n <= length) {
-      // Four chains hide the latency of each step. Their length, and so their error, is the same for any pack.
-      auto a = wide.identity(), b = a, c = a, d = a;  // NOLINT(readability-isolate-declaration)
-      for (const std::int64_t stop = lesser(i + 4 * n * tuning::max_serial_packs, length); i + 4 * n <= stop;
-           i += 4 * n) {
-        tile.tick(wait);
-        const Counter<P> index = lane + i;
-        a = add(wide, a, P::load(values + i), index);
-        b = add(wide, b, P::load(values + i + n), index + n);
-        c = add(wide, c, P::load(values + i + 2 * n), index + 2 * n);
-        d = add(wide, d, P::load(values + i + 3 * n), index + 3 * n);
+    if constexpr (chains > 1) {
+      // Their length, and so their error, is the same for any pack.
+      while (i + chains * n <= length) {
+        auto a = wide.identity(), b = a, c = a, d = a;  // NOLINT(readability-isolate-declaration)
+        const std::int64_t stop = lesser(i + chains * n * tuning::max_serial_packs, length);
+        for (; i + chains * n <= stop; i += chains * n) {
+          tile.tick(wait);
+          a = add(wide, a, P::load(values + i), lane);
+          b = add(wide, b, P::load(values + i + n), lane);
+          if constexpr (chains == 4) {
+            c = add(wide, c, P::load(values + i + 2 * n), lane);
+            d = add(wide, d, P::load(values + i + 3 * n), lane);
+          }
+        }
+        if constexpr (chains == 4) b = wide.combine(b, wide.combine(c, d));
+        total = wide.combine(total, wide.combine(a, b));
       }
-      total = wide.combine(total, wide.combine(wide.combine(a, b), wide.combine(c, d)));
     }
     for (; i < length; i += n) {
-      // The last pack overlaps the one before, whose lanes it leaves out.
+      // The last pack overlaps the one before. Its old lanes are left out, unless meeting them twice changes nothing.
+      if constexpr (chains == 1) tile.tick(wait);
       const std::int64_t start = lesser(i, length - n);
-      const auto is_new = lane >= i - start;
-      for_each_field(total, add(wide, total, P::load(values + start), lane + start),
-                     [&](auto& field, const auto& added) { field = is_new.select(added, field); });
+      const auto added = add(wide, total, P::load(values + start), lane + start);
+      if constexpr (takes_index || is_extreme<Reducer>) {
+        total = added;
+      } else {
+        const auto is_new = lane >= i - start;
+        for_each_field(total, added, [&](auto& field, const auto& with) { field = is_new.select(with, field); });
+      }
     }
-    tile.tick(wait);
+    if constexpr (chains > 1) tile.tick(wait);
     total = across_lanes<n / 2>(wide, total);
     if constexpr (TakesMoments<Reducer>) total.sum = total.sum[0];  // all lanes move to the next centre
     return total;
@@ -238,7 +250,7 @@ struct Folding : ScalarFolding<Reducer, V> {
     using Half = Pack<V, Abi<Isa, Isa::register_bytes / 8>>;
     const typename Reducer::template On<Half> wide{};
     V values[PackOf<Isa>::lanes];
-    SignedOf<lane_bytes> counts[PackOf<Isa>::lanes];
+    Count counts[PackOf<Isa>::lanes];
     packed.value.store(values);
     packed.index.store(counts);
     for (int i = 0; i < PackOf<Isa>::lanes; i += Half::lanes) {
@@ -329,11 +341,12 @@ ReduceLoops reduce_loops() {
       loops.fold_rows = compiled_loop<typename Packs::template Rows<Stored>>();
       loops.fold_columns = compiled_loop<typename Packs::template Columns<Stored>>();
       loops.lanes = register_bytes() / Packs::lane_bytes;
+      loops.packs_per_tick = TakesMoments<typename Stage::Reducer> ? 1 : Packs::chains;
       loops.can_complete = Packs::finishes_packs;
     } else {
       loops.fold_rows = &Scalars::template scalar_rows<Stored>;
       loops.fold_columns = &Scalars::template scalar_columns<Stored>;
-      loops.lanes = 1;
+      loops.lanes = loops.packs_per_tick = 1;
     }
     loops.reset = &Scalars::reset;
     loops.merge = &Scalars::merge;

@@ -41,6 +41,8 @@ struct ReduceLoops {
   Loop narrow;
   /// 1 if the reducer takes no packs.
   int lanes;
+  /// Of a row, in `fold_rows`.
+  int packs_per_tick;
   /// Whether `fold_columns` heeds a sweep's `completes`.
   bool can_complete;
 };

@@ -51,7 +51,7 @@ inline InstructionSet lower_instruction_set(InstructionSet best, const char* nam
 }
 
 /// The instruction set in use: the best supported, lowered by the environment's TENSORKIT_ISA.
-inline InstructionSet instruction_set() {
+[[gnu::noinline]] inline InstructionSet instruction_set() {
   static const InstructionSet chosen = lower_instruction_set(supported_instruction_set(), std::getenv("TENSORKIT_ISA"));
   return chosen;
 }
