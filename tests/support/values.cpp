@@ -56,11 +56,11 @@ void check_values(const Values& actual, const Values& expected, Tolerance tolera
   CHECK(mismatches == 0);
 }
 
-const Recorded& recorded(const std::string& file, const std::string& key) {
+const Recorded& recorded(const char* file, std::string_view key) {
   static std::map<std::string, std::map<std::string, Recorded>> files;
   if (!files.contains(file)) files[file] = read_recordings(file);
-  const auto found = files[file].find(key);
-  if (found == files[file].end()) throw std::out_of_range("nothing is recorded for " + key + " in " + file + ".txt");
+  const auto found = files[file].find(std::string(key));
+  if (found == files[file].end()) throw std::out_of_range(std::string(key) + " is not recorded in " + file + ".txt");
   return found->second;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <tensorkit/core/shape.hpp>
@@ -38,6 +39,6 @@ struct Recorded {
 };
 
 /// The entry `key` of tests/recorded/`file`.txt. Throws if there is none.
-const Recorded& recorded(const std::string& file, const std::string& key);
+const Recorded& recorded(const char* file, std::string_view key);
 
 }  // namespace testing
