@@ -17,6 +17,7 @@ target_include_directories(tensorkit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURC
 target_compile_features(tensorkit INTERFACE cxx_std_20)
 # Without this flag, a kernel that calls a host function compiles to an empty kernel with only a warning.
 target_compile_options(tensorkit INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-Werror=cross-execution-space-call>)
+include(cmake/blas.cmake)
 include(cmake/toolchain.cmake)
 tensorkit_fit_toolchain(tensorkit)
 
@@ -33,6 +34,7 @@ option(TENSORKIT_BUILD_EXAMPLES "Build the examples" ON)
 option(TENSORKIT_BUILD_TESTS "Build the tests, which need the libraries in cmake/dependencies.cmake" OFF)
 option(TENSORKIT_BUILD_BENCH "Build the benchmark" OFF)
 option(TENSORKIT_USE_CUDA "Build the project's own programs for CUDA too, if nvcc is found" ON)
+option(TENSORKIT_SANITIZE "Also run tests under the address, undefined-behaviour and thread sanitizers" OFF)
 set(TENSORKIT_UNITS "" CACHE STRING "The most translation units for a test program or the benchmark; empty to choose")
 option(CMAKE_COMPILE_WARNING_AS_ERROR "Treat warnings as errors" ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -43,6 +45,7 @@ if(NOT (TENSORKIT_BUILD_EXAMPLES OR TENSORKIT_BUILD_TESTS OR TENSORKIT_BUILD_BEN
 endif()
 include(cmake/cuda.cmake)
 include(cmake/programs.cmake)
+include(cmake/engines.cmake)
 
 if(TENSORKIT_BUILD_TESTS)
   enable_testing()

@@ -34,16 +34,17 @@ list_files() {
 
 has_nvcc() { command -v nvcc >/dev/null; }
 
-# NVTX comes with the toolkit, so its header counts as CUDA.
-needs_cuda() { [[ $1 == *.cu || $1 == *.cuh || $1 == */nvtx.hpp ]]; }
+# NVTX and NCCL come with the toolkit, so their headers count as CUDA.
+needs_cuda() { [[ $1 == *.cu || $1 == *.cuh || $1 == */nvtx.hpp || $1 == */nccl.hpp ]]; }
 
 # Sets $dependencies to the flags that find Catch2 and the opt-in headers' libraries where the test preset found them.
 find_dependencies() {
   local cache=build/test/CMakeCache.txt folder
   [[ -f $cache ]] || cmake --preset test >/dev/null
-  dependencies=-DFMT_HEADER_ONLY
+  dependencies="-DFMT_HEADER_ONLY -DOMPI_SKIP_MPICXX"
   for folder in $(sed -n 's/^TENSORKIT_[A-Z]*_INCLUDE_DIR:[A-Z]*=//p' $cache | sort -u) \
     "$(sed -n 's|^Catch2_DIR:[A-Z]*=\(.*\)/lib.*/cmake/Catch2$|\1/include|p' $cache)" \
+    $(sed -n 's/^MPI_CXX_HEADER_DIR:[A-Z]*=//p' $cache) \
     build/test/_deps/catch2-src/src build/test/_deps/catch2-build/generated-includes; do
     # Naming /usr/include would move it ahead of the C++ library's own headers.
     if [[ -d $folder && $folder != /usr/include ]]; then dependencies+=" -isystem ${folder#"$PWD"/}"; fi

@@ -15,6 +15,10 @@ tensorkit_add_program(bench ${units} main.cpp harness.cpp report.cpp cpu_device.
 if(tensorkit_has_cuda)
   tensorkit_make_units(units cuda cu ${unit_count} ${workloads})
   target_sources(bench PRIVATE ${units} cuda_device.cu cuda_suites.cu cub_peers.cu)
+  if(tensorkit_has_cublas)
+    target_sources(bench PRIVATE engines.cu)
+    target_link_libraries(bench PRIVATE ${TENSORKIT_CUBLAS_LIBRARY})
+  endif()
 endif()
 
 tensorkit_add_workflow_step(run_bench BUILD bench RUN)

@@ -22,7 +22,7 @@ from typing import Any
 
 import chart
 import torch
-from torch_workloads import Workload, workloads
+from torch_workloads import Workload, engines, workloads
 
 PEERS = ("eager", "compile", "jax", "cub")
 REPEATS = {"softmax_spelled_out_4096_bf16", "margin_backward_f32"}  # other spellings of another row
@@ -58,9 +58,8 @@ def median_ms(device: str, call: Callable[[], object], wait: Callable[[object], 
             torch.cuda.synchronize()
         return (time.perf_counter() - start) * 1e3 / count
 
-    for _ in range(3):
-        sample(1)
-    return statistics.median(sample(20 if device == "cuda" else 1) for _ in range(7))
+    is_slow = min(sample(1) for _ in range(3)) > 10  # then a launch's latency does not show
+    return statistics.median(sample(20 if device == "cuda" and not is_slow else 1) for _ in range(7))
 
 
 def time_peers(device: str, workload: Workload, peers: list[str], row: dict[str, Any]) -> None:
@@ -100,6 +99,7 @@ def main() -> None:
     parser.add_argument("results", nargs="?", type=Path, help="what `bench --json` wrote, instead of running it")
     parser.add_argument("--bench", type=Path, help="the benchmark's program, instead of building it")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default the GPU if there is one")
+    parser.add_argument("--suite", choices=["workloads", "engines"], default="workloads")
     parser.add_argument("--only", metavar="NAME,NAME")
     parser.add_argument("--peers", type=lambda names: names.split(","), help="by default all that suit the device")
     parser.add_argument("--json", type=Path)
@@ -109,12 +109,14 @@ def main() -> None:
         parser.error(f"no such peer: {', '.join(sorted(unknown))}; these exist: {', '.join(PEERS)}")
 
     program = args.bench or (None if args.results else build_benchmark())
-    flags = [word for flag in ("device", "only") if getattr(args, flag) for word in (f"--{flag}", getattr(args, flag))]
+    given = [flag for flag in ("device", "suite", "only") if getattr(args, flag)]
+    flags = [word for flag in given for word in (f"--{flag}", getattr(args, flag))]
     results = run_benchmark(program, *flags) if program and not args.results else json.loads(args.results.read_text())
     device = results["device"]
     if args.device not in (None, device):
         parser.error(f"the results are from the device '{device}'")
-    peers = args.peers or list(PEERS if device == "cuda" else PEERS[:2])
+    is_engines = args.suite == "engines"
+    peers = args.peers or list(PEERS[:1] if is_engines else PEERS if device == "cuda" else PEERS[:2])
     cub = run_benchmark(program, "--suite", "cub")["rows"] if "cub" in peers and program else {}
     torch.set_num_threads(results["threads"])
     if device == "cuda":
@@ -123,7 +125,7 @@ def main() -> None:
     print(f"{results['name']}, PyTorch {torch.__version__}; times in ms")
     print(f"{'workload':28}{'share':>7}" + "".join(f"{column:>11}" for column in ["tensorkit", *peers, "ratio"]))
     timed = {}
-    for workload in workloads(device):
+    for workload in engines() if is_engines else workloads(device):
         row = results["rows"].get(name := workload.name)
         if not row or name in REPEATS or (args.only and name not in args.only.split(",")):
             continue
@@ -144,7 +146,8 @@ def main() -> None:
     print(
         f"Ratio to the fastest peer: geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
     )
-    if bound_by_memory := {name: row for name, row in timed.items() if name not in BOUND_BY_ARITHMETIC}:
+    bound_by_memory = {name: row for name, row in timed.items() if name not in BOUND_BY_ARITHMETIC}
+    if bound_by_memory and not is_engines:
         print_summary(bound_by_memory, peers)
     if args.chart:
         chart.draw(results, list(bound_by_memory), args.chart)

@@ -174,3 +174,20 @@ def workloads(device: str) -> Iterator[Workload]:
     for group in (pointwise, layouts, reductions, extrema, criterions):
         yield from group(2**28 // cut, cut)
     yield from normalizations(cut)
+
+
+def engines() -> Iterator[Workload]:
+    """The ops of sort.hpp and matmul.hpp, on a GPU."""
+    ops: dict[str, Callable[..., Any]] = {
+        "cumsum": torch.cumsum,
+        "cumprod": torch.cumprod,
+        "sort": torch.sort,
+        "argsort": torch.argsort,
+        "topk": partial(torch.topk, k=50),
+        "median": torch.median,
+    }
+    for rows, shape in (("rows", (4096, 50257)), ("one_row", (1, 2**26))):
+        for name, op in ops.items():
+            yield Workload(f"{name}_{rows}_f32", normal(shape), partial(op, dim=1), takes_out=False)
+    for name, dtype in (("bf16", bfloat16), ("f32", float32)):
+        yield Workload(f"matmul_4096_{name}", normal((4096, 4096), (4096, 4096), dtype=dtype), torch.matmul)

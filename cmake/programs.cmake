@@ -7,7 +7,9 @@ function(tensorkit_add_program name)
   else()
     add_executable(${name} ${ARGN})
   endif()
-  set_property(GLOBAL APPEND PROPERTY tensorkit_programs ${name})
+  if(NOT ARGV1 STREQUAL "EXCLUDE_FROM_ALL")
+    set_property(GLOBAL APPEND PROPERTY tensorkit_programs ${name})
+  endif()
   target_link_libraries(${name} PRIVATE tensorkit::tensorkit)
   # The host code that nvcc generates does not pass the stricter three.
   target_compile_options(${name} PRIVATE

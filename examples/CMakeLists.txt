@@ -1,7 +1,7 @@
-# Each NAME.cpp is a program. nvcc compiles it if there is one, and it then runs on either back end.
+# Each NAME.cpp is a program. nvcc compiles it if there is one, and it then runs on either back end. Those in folders
+# need another library.
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-foreach(source IN LISTS sources)
+function(tensorkit_add_example source)
   cmake_path(GET source STEM name)
   if(tensorkit_has_cuda)
     set_source_files_properties(${source} PROPERTIES LANGUAGE CUDA)
@@ -10,7 +10,33 @@ foreach(source IN LISTS sources)
   if(TENSORKIT_BUILD_TESTS)
     add_test(NAME example.${name} COMMAND ${name})
   endif()
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  tensorkit_add_example(${source})
 endforeach()
+
+if(tensorkit_has_cublas OR (tensorkit_has_cblas AND NOT tensorkit_has_cuda))
+  tensorkit_add_example(matmul/network.cpp)
+  target_link_libraries(network PRIVATE tensorkit::matmul)
+  if(TENSORKIT_BUILD_TESTS AND NOT tensorkit_has_cblas)
+    set_tests_properties(example.network PROPERTIES SKIP_REGULAR_EXPRESSION "built without a BLAS")
+  endif()
+endif()
+
+if(MPI_CXX_FOUND)
+  # For the CPU, since ranks would otherwise have to share out the GPUs.
+  tensorkit_add_program(parallel_classify mpi/parallel_classify.cpp)
+  target_link_libraries(parallel_classify PRIVATE MPI::MPI_CXX)
+  if(TENSORKIT_BUILD_TESTS)
+    add_test(NAME example.parallel_classify
+             COMMAND ${CMAKE_COMMAND} -D serial=$<TARGET_FILE:classify> -D parallel=$<TARGET_FILE:parallel_classify>
+                     -D launcher=${MPIEXEC_EXECUTABLE} -D flag=${MPIEXEC_NUMPROC_FLAG}
+                     -P ${PROJECT_SOURCE_DIR}/cmake/test_parallel_classify.cmake)
+    set_tests_properties(example.parallel_classify PROPERTIES ENVIRONMENT "${tensorkit_mpi_environment}" TIMEOUT 300)
+  endif()
+endif()
 
 tensorkit_add_workflow_step(run_demo BUILD classify RUN)
 

@@ -2,6 +2,8 @@
 # io/*_test.cpp     likewise, but unoptimised, since they test no kernel
 # cuda/*_test.cu    test what only CUDA has
 # */*_test.cpp      are written once for the `Backend` of support/testing.hpp, and compiled for each back end
+# linked/           test the headers that need BLAS, MPI or NCCL
+# differential/     runs every op against PyTorch
 # compile_errors/*  must not compile, and the first error must hold the sentence on their first line
 # python/           round trips through NumPy, safetensors and PyTorch
 # consumer/, fuzz/  are built by .ci/package and .ci/fuzz
@@ -11,7 +13,7 @@ file(GLOB host_sources CONFIGURE_DEPENDS host/*_test.cpp)
 file(GLOB io_sources CONFIGURE_DEPENDS io/*_test.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*_test.cu)
 file(GLOB shared_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
-list(FILTER shared_sources EXCLUDE REGEX "^(host|io|cuda|support)/")
+list(FILTER shared_sources EXCLUDE REGEX "^(host|io|cuda|linked|differential|support)/")
 
 # One unit for each core. A large TENSORKIT_UNITS compiles each file alone, which is quicker while editing one.
 set(unit_count ${TENSORKIT_UNITS})
@@ -31,6 +33,25 @@ function(tensorkit_add_test_program name)
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
 
+# For programs that are not optimised: with TENSORKIT_SANITIZE they get these sanitizers.
+function(tensorkit_check_with sanitizers program)
+  target_compile_options(${program} PRIVATE -O0)
+  if(TENSORKIT_SANITIZE)
+    target_compile_options(${program} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+    target_link_options(${program} PRIVATE -fsanitize=${sanitizers})
+  endif()
+endfunction()
+set(memory_sanitizers address,undefined,float-cast-overflow)
+
+function(tensorkit_add_cuda_test test program)
+  tensorkit_add_test_program(${program} ${ARGN})
+  target_link_libraries(${program} PRIVATE cuda_main)
+  # Device code is optimised regardless, and this halves the time to compile.
+  target_compile_options(${program} PRIVATE -Xcompiler=-O0)
+  add_test(NAME ${test} COMMAND ${program})
+  set_tests_properties(${test} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
 tensorkit_make_units(units host cpp ${unit_count} ${host_sources})
 tensorkit_add_test_program(tests_host ${units})
 target_link_libraries(tests_host PRIVATE Catch2::Catch2WithMain tensorkit_optional)
@@ -39,7 +60,7 @@ add_test(NAME host COMMAND tests_host)
 tensorkit_make_units(units io cpp 1 ${io_sources})
 tensorkit_add_test_program(tests_io ${units})
 target_link_libraries(tests_io PRIVATE Catch2::Catch2WithMain tensorkit_optional)
-target_compile_options(tests_io PRIVATE -O0)
+tensorkit_check_with(${memory_sanitizers} tests_io)
 add_test(NAME io COMMAND tests_io)
 
 tensorkit_add_program(python_bridge MODULE python/bridge.cpp)
@@ -57,15 +78,34 @@ if(shared_sources)
   endforeach()
 endif()
 
-if(tensorkit_has_cuda)
-  tensorkit_make_units(units cuda cu ${unit_count} ${shared_sources})
-  tensorkit_add_test_program(tests_cuda ${units} ${cuda_sources} support/cuda_main.cu)
-  target_link_libraries(tests_cuda PRIVATE tensorkit_optional)
-  # Device code is optimised regardless, and this halves the time to compile.
-  target_compile_options(tests_cuda PRIVATE -Xcompiler=-O0)
-  add_test(NAME cuda COMMAND tests_cuda)
-  set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77)
+if(TENSORKIT_SANITIZE)
+  # The differential test has the ops. These have the sizes and layouts that reach each strategy.
+  tensorkit_make_units(units sanitized cpp 1 plan/layouts_test.cpp plan/graphs_test.cpp plan/properties_test.cpp
+                       ops/scan_test.cpp ops/order_test.cpp)
+  tensorkit_add_test_program(tests_sanitized ${units})
+  target_link_libraries(tests_sanitized PRIVATE Catch2::Catch2WithMain)
+  tensorkit_check_with(${memory_sanitizers} tests_sanitized)
+  add_test(NAME sanitized.memory COMMAND tests_sanitized)
+  set_tests_properties(sanitized.memory PROPERTIES ENVIRONMENT TENSORKIT_CASES_PERCENT=10)
+
+  # ThreadSanitizer does not see how GCC's OpenMP synchronises, so the library's own threads are switched off.
+  tensorkit_add_test_program(tests_threads host/threads_test.cpp)
+  target_link_libraries(tests_threads PRIVATE Catch2::Catch2WithMain)
+  tensorkit_check_with(thread tests_threads)
+  add_test(NAME sanitized.threads COMMAND tests_threads "several threads may evaluate at once")
+  set_tests_properties(sanitized.threads PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1)
 endif()
+
+if(tensorkit_has_cuda)
+  add_library(cuda_main OBJECT support/cuda_main.cu)
+  target_link_libraries(cuda_main PRIVATE test_support)
+  tensorkit_make_units(units cuda cu ${unit_count} ${shared_sources})
+  tensorkit_add_cuda_test(cuda tests_cuda ${units} ${cuda_sources})
+  target_link_libraries(tests_cuda PRIVATE tensorkit_optional)
+endif()
+
+add_subdirectory(linked)
+add_subdirectory(differential)
 
 file(GLOB misuses CONFIGURE_DEPENDS compile_errors/*.cpp)
 foreach(source IN LISTS misuses)

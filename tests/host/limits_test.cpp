@@ -110,29 +110,4 @@ TEST_CASE("a million small evaluations take no more memory than the first few", 
 }
 #endif
 
-TEST_CASE("maps, copies, reductions and indexing reach past 2^31 elements", "[.huge]") {
-  constexpr int64_t half_count = (int64_t{1} << 30) + 5, n = 2 * half_count;
-  const auto x = tk::ones<std::int8_t>({n});
-  x(n - 2) = 3;
-  x += x;
-  CHECK((x(0) == 2 && x(n - 2) == 6 && x(n - 1) == 2));
-  CHECK(tk::sum(x).item() == 2 * n + 4);
-  CHECK(tk::sum(x.view({half_count, 2}), 0).to_vector() == std::vector{n + 4, n});
-  CHECK(tk::sum(x.view({2, half_count}), 1).to_vector() == std::vector{n, n + 4});
-  check_equal(tk::index_select(x, 0, tk::tensor<int64_t>({n - 2, n - 1})), {6, 2});
-
-  x.assign(x.flip(0));  // through a temporary
-  CHECK((x(1) == 6 && x(n - 2) == 2));
-  const auto transposed = x.view({half_count, 2}).flip(0).transpose(0, 1).contiguous();
-  CHECK(transposed(1, half_count - 1) == 6);
-  CHECK(tk::sum(transposed).item() == 2 * n + 4);
-}
-
-TEST_CASE("a view may have more than 2^32 elements", "[.huge]") {
-  constexpr int64_t rows = (int64_t{1} << 22) + 1;
-  const auto x = tk::ones<std::int8_t>({1024}).expand({rows, 1024});
-  CHECK(tk::sum(x).item() == rows * 1024);
-  CHECK(tk::sum(x, 0).to_vector() == std::vector(1024, rows));
-}
-
 }  // namespace

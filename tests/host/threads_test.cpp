@@ -42,7 +42,7 @@ TEST_CASE("any number of OpenMP threads gives the same bits", "[threads]") {
   const int usual = omp_get_max_threads();
   omp_set_num_threads(1);
   const Values serial = results_for(x);
-  for (const int threads : {2, 5}) {
+  for (const int threads : {2, 5, 16}) {
     omp_set_num_threads(threads);
     check_values(results_for(x), serial);
   }

@@ -55,7 +55,8 @@ TEST_CASE("NVTX ranges name the ops, while they are switched on", "[nvtx]") {
   CHECK(depth == 0);
   REQUIRE(ranges.size() == 3);
   CHECK(ranges[0].starts_with("assign: "));
-  for (const char* op : {" my_own_op", " exp", " subtract", " sum"}) CHECK(ranges[0].find(op) != std::string::npos);
+  for (const char* op : {" my_own_op", " exp", " subtract", " reciprocal_of_sum"})
+    CHECK(ranges[0].find(op) != std::string::npos);
   CHECK(ranges[1].starts_with(">pass over [1, 4, 8]: "));
   CHECK(ranges[1].find("softmax") != std::string::npos);
   CHECK(ranges[2] == "assign");

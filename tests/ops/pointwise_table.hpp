@@ -4,8 +4,9 @@
 // `tools/record_pytorch.py pointwise pointwise_gradient`, which reads this file.
 //
 // A group names its type of result, and then the element types in which it is checked. With `double` among them its
-// gradients are checked too. A group is compiled as one formula, so it should read at most 12 operands in all.
-// The groups of a section share a GPU kernel.
+// gradients are checked too. A group is compiled as one formula, so it should read at most 12 operands in all,
+// and a row that can throw needs a group of its own.
+// The groups of a section share a GPU kernel. differential/table.hpp runs all rows on the other types too.
 
 #include "ops/pointwise_rows.hpp"
 
@@ -36,8 +37,9 @@ void arithmetic(const Check& check) {
     group<Same, float, double>(
       Row{"pow(a, b)", [](auto a, auto b) { return tk::pow(a, b); }},
       Row{"pow(a, 2)", [](auto a) { return tk::pow(a, 2); }},
-      Row{"pow(a, -3)", [](auto a) { return tk::pow(a, -3); }},
       Row{"pow(2, a)", [](auto a) { return tk::pow(2, a); }}),
+    group<Same, float, double>(
+      Row{"pow(a, -3)", [](auto a) { return tk::pow(a, -3); }}),
     group<Same, Int8>(
       Row{"pow(a, b)", [](auto a, auto b) { return tk::pow(a, b); }},
       Row{"pow(a, 5)", [](auto a) { return tk::pow(a, 5); }}),
@@ -118,7 +120,8 @@ void selections(const Check& check) {
       Row{"clamp(a, -1, 2)", [](auto a) { return tk::clamp(a, -1, 2); }, any_zero},
       Row{"clamp_min(a, b)", [](auto a, auto b) { return tk::clamp_min(a, b); }, any_zero},
       Row{"clamp_max(a, b)", [](auto a, auto b) { return tk::clamp_max(a, b); }, any_zero},
-      Row{"where(a > c, a, b)", [](auto a, auto b, auto c) { return tk::where(a > c, a, b); }},
+      Row{"where(a > c, a, b)", [](auto a, auto b, auto c) { return tk::where(a > c, a, b); }}),
+    group<Same, float, double>(
       Row{"masked_fill(a, b < 0, -7)", [](auto a, auto b) { return tk::masked_fill(a, b < 0, -7); }}),
     group<Same, float, double, half, Int8>(
       Row{"nan_to_num(a)", [](auto a) { return tk::nan_to_num(a); }},
@@ -138,13 +141,14 @@ void activations(const Check& check) {
     group<Real, float, double>(
       Row{"leaky_relu(a)", [](auto a) { return tk::leaky_relu(a); }},
       Row{"leaky_relu(a, -2)", [](auto a) { return tk::leaky_relu(a, -2); }},
-      Row{"prelu(a, b)", [](auto a, auto b) { return tk::prelu(a.unsqueeze(0), b)[0]; }},
       Row{"hardsigmoid(a)", [](auto a) { return tk::hardsigmoid(a); }, any_zero},
       Row{"hardswish(a)", [](auto a) { return tk::hardswish(a); }, any_zero},
       Row{"hardshrink(a)", [](auto a) { return tk::hardshrink(a); }, any_zero},
       Row{"softshrink(a)", [](auto a) { return tk::softshrink(a); }, any_zero},
       Row{"hardshrink(a, 2)", [](auto a) { return tk::hardshrink(a, 2); }, any_zero},
       Row{"softshrink(a, 1)", [](auto a) { return tk::softshrink(a, 1); }, any_zero}),
+    group<Real, float, double>(
+      Row{"prelu(a, b)", [](auto a, auto b) { return tk::prelu(a.unsqueeze(0), b)[0]; }}),
     group<Real, float, double>(
       Row{"elu(a)", [](auto a) { return tk::elu(a); }},
       Row{"elu(a, 0.5)", [](auto a) { return tk::elu(a, 0.5); }},
@@ -209,7 +213,8 @@ void casts(const Check& check) {
     group<float, float>(
       Row{"a.bfloat16().float()", [](auto a) { return tk::cast<float>(tk::cast<bfloat16>(a)); }},
       Row{"a.bool().float()", [](auto a) { return tk::cast<float>(tk::cast<bool>(a)); }},
-      Row{"a.double().float()", [](auto a) { return tk::cast<float>(tk::cast<double>(a)); }},
+      Row{"a.double().float()", [](auto a) { return tk::cast<float>(tk::cast<double>(a)); }}),
+    group<Same, float>(
       Row{"a.detach()", [](auto a) { return tk::detach(a); }}),
     group<Uint8, Int64>(
       Row{"a.byte()", [](auto a) { return tk::cast<Uint8>(a); }}));

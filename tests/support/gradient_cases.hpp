@@ -52,12 +52,7 @@ class Case {
   }
 
   bool has(const std::string& key) const {
-    try {
-      (*this)[key];
-      return true;
-    } catch (const std::out_of_range&) {
-      return false;
-    }
+    return generated_.empty() ? find_recorded("gradients", name_ + "." + key) != nullptr : generated_.contains(key);
   }
 
   template <class T = double>

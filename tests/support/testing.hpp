@@ -32,6 +32,9 @@ using Backend = tk::Cpu;
 
 inline constexpr Backend backend{};
 
+/// The exit status of a program that had no GPU to run on: SKIP_RETURN_CODE in tests/CMakeLists.txt.
+inline constexpr int skipped = 77;
+
 template <class T>
 using Tensor = tk::Tensor<T, Backend>;
 

@@ -14,7 +14,7 @@ namespace testing {
 namespace {
 
 std::map<std::string, Recorded> read_recordings(const std::string& file) {
-  std::ifstream stream(std::string(TENSORKIT_RECORDED_DIR) + "/" + file + ".txt");
+  std::ifstream stream(file.ends_with(".txt") ? file : std::string(TENSORKIT_RECORDED_DIR) + "/" + file + ".txt");
   std::map<std::string, Recorded> entries;
   for (std::string line; std::getline(stream, line);) {
     std::istringstream fields(line);
@@ -39,15 +39,21 @@ Values noise(std::int64_t count, std::uint64_t seed) {
   return values;
 }
 
+unsigned case_count(unsigned usual) {
+  const char* const percent = std::getenv("TENSORKIT_CASES_PERCENT");
+  return percent ? static_cast<unsigned>(std::ceil(usual * std::stod(percent) / 100)) : usual;
+}
+
+bool is_close(double actual, double expected, Tolerance tolerance) {
+  if (!std::isfinite(expected)) return std::isnan(expected) ? std::isnan(actual) : actual == expected;
+  return std::abs(actual - expected) <= tolerance.absolute + tolerance.relative * std::abs(expected);
+}
+
 void check_values(const Values& actual, const Values& expected, Tolerance tolerance) {
   REQUIRE(actual.size() == expected.size());
   std::size_t mismatches = 0;
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    const double allowed = tolerance.absolute + tolerance.relative * std::abs(expected[i]);
-    const bool matches = std::isfinite(expected[i]) ? std::abs(actual[i] - expected[i]) <= allowed
-                         : std::isnan(expected[i])  ? std::isnan(actual[i])
-                                                    : actual[i] == expected[i];
-    if (matches || mismatches++ > 0) continue;
+    if (is_close(actual[i], expected[i], tolerance) || mismatches++ > 0) continue;
     std::ostringstream message;
     message.precision(17);
     message << "element " << i << " of " << actual.size() << " is " << actual[i] << ", not " << expected[i];
@@ -56,12 +62,16 @@ void check_values(const Values& actual, const Values& expected, Tolerance tolera
   CHECK(mismatches == 0);
 }
 
-const Recorded& recorded(const char* file, std::string_view key) {
+const Recorded* find_recorded(const char* file, std::string_view key) {
   static std::map<std::string, std::map<std::string, Recorded>> files;
   if (!files.contains(file)) files[file] = read_recordings(file);
   const auto found = files[file].find(std::string(key));
-  if (found == files[file].end()) throw std::out_of_range(std::string(key) + " is not recorded in " + file + ".txt");
-  return found->second;
+  return found == files[file].end() ? nullptr : &found->second;
+}
+
+const Recorded& recorded(const char* file, std::string_view key) {
+  if (const Recorded* entry = find_recorded(file, key)) return *entry;
+  throw std::out_of_range(std::string(key) + " is not recorded in " + file);
 }
 
 }  // namespace testing

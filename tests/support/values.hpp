@@ -20,6 +20,9 @@ using Values = std::vector<double>;
 /// Repeatable multiples of 1/16 in [-4, 4), which every floating type holds exactly.
 Values noise(std::int64_t count, std::uint64_t seed = 0);
 
+/// How many random cases to run: fewer if TENSORKIT_CASES_PERCENT says so, as it should under a slow sanitizer.
+unsigned case_count(unsigned usual);
+
 /// |actual - expected| may be up to absolute + relative * |expected|. NaNs and infinities must match.
 struct Tolerance {
   double relative = 0;
@@ -27,6 +30,8 @@ struct Tolerance {
 };
 
 inline constexpr Tolerance exact{};
+
+bool is_close(double actual, double expected, Tolerance tolerance);
 
 /// Reports the first element that differs.
 void check_values(const Values& actual, const Values& expected, Tolerance tolerance = exact);
@@ -38,7 +43,10 @@ struct Recorded {
   Values values;
 };
 
-/// The entry `key` of tests/recorded/`file`.txt. Throws if there is none.
+/// The entry `key` of tests/recorded/`file`.txt, or of `file` if that is a path to a .txt. Null if there is none.
+const Recorded* find_recorded(const char* file, std::string_view key);
+
+/// The same, but throws if there is none.
 const Recorded& recorded(const char* file, std::string_view key);
 
 }  // namespace testing

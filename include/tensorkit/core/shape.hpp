@@ -128,6 +128,9 @@ inline int wrap_dim(const char* op, Extent dim, int rank) {
   return static_cast<int>(dim.value < 0 ? dim.value + count : dim.value);
 }
 
+/// For a `dim` from wrap_dim: a 0-d tensor stands for a vector of one element.
+inline std::int64_t extent_along(const Shape& shape, int dim) { return shape.empty() ? 1 : shape[dim]; }
+
 /// Like wrap_dim, for ops that need the dimension to exist.
 inline int existing_dim(const char* op, Extent dim, int rank) {
   if (rank == 0) fail<IndexError>(op, "dimension ", dim.value, " is out of range for rank 0");

@@ -164,11 +164,12 @@ inline ViewMap transpose_map(const Shape& shape, Extent dim0, Extent dim1) {
 }
 
 inline ViewMap unfold_map(const Shape& shape, Extent dim, std::int64_t size, std::int64_t step) {
-  const int d = existing_dim("unfold", dim, shape.size());
+  const int d = wrap_dim("unfold", dim, shape.size());
   if (step <= 0) fail<ValueError>("unfold", "step must be positive, not ", step);
-  if (size < 0 || size > shape[d]) {
+  if (size < 0 || size > extent_along(shape, d)) {
     fail<ShapeError>("unfold", "a window of ", size, " does not fit dimension ", d, " of shape ", shape);
   }
+  if (shape.empty()) return expand_map("unfold", shape, {size});
   ViewMap map = identity_map(shape);
   map.shape[d] = (shape[d] - size) / step + 1;
   map.step[d] = lesser(step, greater(shape[d], 1));

@@ -31,6 +31,7 @@ FusionJudge fusion_judge(const B& backend) {
 
 template <class B>
 PassCost cost_of(const B& backend, const Pass& pass) {
+  if (pass.steps[0].info->engine) return {.strategy = "another library"};
   if constexpr (requires { backend_traits<B>::cost(backend, pass); }) {
     return backend_traits<B>::cost(backend, pass);
   } else {
@@ -82,6 +83,7 @@ template <class B>
   plan.note_uses();
   plan.for_each_pass([&](const Pass& pass) {
     const ProfiledRange range(pass);
+    if (const auto engine = pass.steps[0].info->engine) return engine(&backend, pass);
     run(backend, pass);
   });
   for (const Plan::Diversion& diversion : plan.diversions()) {

@@ -20,20 +20,31 @@ std::size_t bytes_of(const Tensor<T, B>& tensor) {
   return static_cast<std::size_t>(tensor.numel()) * sizeof(T);
 }
 
+/// The first element, for work that is about to be queued without a plan.
+template <class T, class B>
+T* used(const Tensor<T, B>& tensor) {
+  Internals::storage(tensor)->note_use();
+  return tensor.data();
+}
+
+/// As bits, so that all types of one size share a kernel.
+template <class T, class B>
+Tensor<std::remove_const_t<T>, B> contiguous_copy(const char* op, const Tensor<T, B>& tensor) {
+  auto result = empty<std::remove_const_t<T>>(tensor.shape(), place_of_results(tensor.backend()));
+  copy_bits(op, tensor.backend(), tensor.shape(), {access_of(op, tensor), Internals::storage(tensor)},
+            access_of(op, result), copier_of<T, B>);
+  return result;
+}
+
 /// A contiguous tensor of T with the values of `e`, which is `e` itself if possible.
 template <class T, class E>
 Tensor<const T, typename E::backend_type> dense(const char* op, const E& e) {
-  using B = typename E::backend_type;
   if constexpr (is_tensor<E> && std::is_same_v<T, typename E::value_type>) {
     if (!e.defined()) fail<ValueError>(op, "the tensor is not defined");
     if (e.is_contiguous()) return e;
-    // As bits, so that all types of one size share a kernel.
-    const Tensor<T, B> result = empty<T>(e.shape(), place_of_results(e.backend()));
-    copy_bits(op, e.backend(), e.shape(), {access_of(op, e), Internals::storage(e)}, access_of(op, result),
-              copier_of<T, B>);
-    return result;
+    return contiguous_copy(op, e);
   } else {
-    return evaluate_as<T, B>(e);
+    return evaluate_as<T, typename E::backend_type>(e);
   }
 }
 

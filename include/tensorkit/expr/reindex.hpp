@@ -22,6 +22,7 @@ enum class IndexUse : std::uint8_t {
   gather,
   index_select,
   extreme_backward,
+  scatter,
   one_hot,
   nll_loss,
   cross_entropy,
@@ -44,8 +45,13 @@ struct alignas(16) IndexFault {
 
   void throw_if_set() const {
     if (code == 0) return;
-    constexpr const char* ops[] = {"gather",           "index_select", "min_backward or max_backward",
-                                   "one_hot",          "nll_loss",     "cross_entropy",
+    constexpr const char* ops[] = {"gather",
+                                   "index_select",
+                                   "min_backward or max_backward",
+                                   "scatter, scatter_add or index_add",
+                                   "one_hot",
+                                   "nll_loss",
+                                   "cross_entropy",
                                    "multi_margin_loss"};
     const std::int64_t use = (code - 1) % 8;
     fail<IndexError>(ops[use], use < static_cast<int>(IndexUse::one_hot) ? "index " : "class ", index,

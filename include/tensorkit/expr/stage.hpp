@@ -78,6 +78,8 @@ struct ReduceStage {
   static constexpr int reducer_word = F::outline.words;
 };
 
+struct Pass;
+
 /// What the planner knows of a stage type. Within one shared library, its address identifies the type.
 struct StageInfo {
   Outline outline;
@@ -90,6 +92,8 @@ struct StageInfo {
   const std::type_info* type = nullptr;  // null without RTTI
   bool reads_one_slot = false;           // the formula computes nothing
   bool needs_order = false;              // the reducer sees indices, so reduced dimensions keep their order
+  /// Set if another library computes the stage, in a pass of its own and into row-major memory.
+  void (*engine)(const void* backend, const Pass& pass) = nullptr;
 
   bool is_copy() const { return reads_one_slot && state_size == 0; }
 };

@@ -157,4 +157,43 @@ auto attach_pullback(const Value& value, const X& x, const Rule& rule) {
   return tracked_copy<Union<StagesOf<X>, typename Attached::Stages>>(value, std::make_shared<Attached>(value, x, rule));
 }
 
+template <class First, class Second>
+class TwoPullbacks : public Pullback {
+ public:
+  template <class Value, class X, class XRule, class Y, class YRule>
+  TwoPullbacks(const Value& value, const X& x, const XRule& to_x, const Y& y, const YRule& to_y)
+      : Pullback(PlumbingOf<Compute<typename Value::value_type>>::infos),
+        first_(value, x, to_x),
+        second_(value, y, to_y) {
+    sources = first_.sources;
+    sources.insert(sources.end(), second_.sources.begin(), second_.sources.end());
+  }
+
+  bool is_variable() const override { return false; }
+
+  void push(const Binding& cotangent, ReverseSweep& sweep) const override {
+    first_.push(cotangent, sweep);
+    second_.push(cotangent, sweep);
+  }
+
+ private:
+  First first_;
+  Second second_;
+};
+
+/// `with_pullback` for a value of two operands.
+template <class Value, class X, class XRule, class Y, class YRule>
+auto with_pullbacks(const Value& value, const X& x, const XRule& to_x, const Y& y, const YRule& to_y) {
+  if constexpr (Tracked<X> && Tracked<Y>) {
+    using First = RulePullback<Value, X, XRule>;
+    using Second = RulePullback<Value, Y, YRule>;
+    return tracked_copy<Union<StagesOf<X>, StagesOf<Y>, typename First::Stages, typename Second::Stages>>(
+        value, std::make_shared<TwoPullbacks<First, Second>>(value, x, to_x, y, to_y));
+  } else if constexpr (Tracked<X>) {
+    return with_pullback(value, x, to_x);
+  } else {
+    return with_pullback(value, y, to_y);
+  }
+}
+
 }  // namespace tensorkit::detail

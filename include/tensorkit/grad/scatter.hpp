@@ -4,9 +4,9 @@
 // links the values of each element into a list, and a second sums each list in a way that does not depend on its order.
 // The functors take addresses, in elements.
 
-#include <cmath>
 #include <cstdint>
 
+#include <tensorkit/math/fixed_point.hpp>
 #include <tensorkit/math/math.hpp>
 
 #pragma GCC diagnostic push
@@ -55,22 +55,13 @@ struct SumList {
     if (count <= 2) return total;  // addition commutes
     if (!math::isfinite(largest)) return not_finite;
 
-    // Fixed point is exact in any order: 84 bits below the largest value, in limbs with room for 2^35 terms.
-    constexpr double limb = 1 << 28;
-    int exponent = 0;
-    std::frexp(static_cast<double>(largest), &exponent);
-    std::int64_t limbs[3] = {};
+    const FixedPoint fixed(largest);
+    std::int64_t limbs[FixedPoint::limbs] = {};
     for (std::int64_t item = first; item >= 0; item = element_at<std::int64_t>(links + item)) {
-      double rest = std::ldexp(static_cast<double>(element_at<V>(values + item)), -exponent);
-      for (std::int64_t& sum : limbs) {
-        const double whole = std::trunc(rest * limb);
-        sum += static_cast<std::int64_t>(whole);
-        rest = rest * limb - whole;
-      }
+      const FixedPoint::Limbs parts = fixed.split(element_at<V>(values + item));
+      for (int k = 0; k < FixedPoint::limbs; ++k) limbs[k] += parts.of[k];
     }
-    const double scaled =
-        (static_cast<double>(limbs[0]) * limb + static_cast<double>(limbs[1])) * limb + static_cast<double>(limbs[2]);
-    return static_cast<V>(std::ldexp(scaled, exponent - 84));
+    return static_cast<V>(fixed.join(limbs));
   }
 };
 

@@ -163,8 +163,9 @@ auto nll_loss(const X& input, const Target& target, const NllLossOptions& option
   const auto rule = [rows, shape = x.shape()](const auto& grad) {
     return detail::at_indices(-grad * rows.weight, rows.index, shape, detail::class_dim(op, shape));
   };
-  return detail::reduce_rows(op, detail::lazy(op, input), 0 - rows.weight * rows.picked, rows.weight, options.reduction,
-                             rule);
+  // Reading the index is what checks it.
+  const auto losses = where(rows.index >= 0, 0 - rows.weight * rows.picked, 0);
+  return detail::reduce_rows(op, detail::lazy(op, input), losses, rows.weight, options.reduction, rule);
 }
 
 /// nll_loss of log_softmax. An integer target holds class indices, and a floating one a probability for each class.

@@ -108,7 +108,7 @@ auto extreme_backward(const char* op, const G& grad, const I& indices, const Sha
     }
     return lazy(op, e).view(kept);
   };
-  const auto checked = checked_once(op, with_dim(indices), shape.empty() ? 1 : shape[d], IndexUse::extreme_backward);
+  const auto checked = checked_once(op, with_dim(indices), extent_along(shape, d), IndexUse::extreme_backward);
   if constexpr (Scalar<G>) {
     return at_indices(static_cast<float>(grad), checked, shape, d);
   } else {

@@ -50,6 +50,12 @@ auto counting(int rank, int dim, std::int64_t count, std::int64_t first, const B
   return positions(line, row_major_strides(line), first, backend);
 }
 
+/// As in PyTorch, indexing takes a 0-d tensor for a vector of one element.
+template <class E>
+auto at_least_1d(const char* op, const E& e) {
+  return e.dim() == 0 ? lazy(op, e).unsqueeze(0) : lazy(op, e);
+}
+
 template <class E>
 auto rolled(const char* op, const E& e, std::int64_t shift, Extent dim) {
   const int d = existing_dim(op, dim, e.dim());
@@ -110,28 +116,36 @@ auto iota(detail::Extent n, const B& backend = {}) {
 /// `e` with the index along `dim` taken from `index`, whose shape the result has.
 template <Expression E, Expression I>
 auto gather(const E& e, detail::Extent dim, const I& index) {
-  detail::backend_of(e, index);
-  const int d = detail::existing_dim("gather", dim, e.dim());
-  auto source = detail::lazy("gather", e);
-  for (int other = 0; other < e.dim(); ++other) {
-    if (index.dim() != e.dim() || (other != d && index.size(other) > e.size(other))) {
-      detail::fail<ShapeError>("gather", "an index of shape ", index.shape(), " does not fit shape ", e.shape(),
-                               " along dimension ", d);
+  using namespace detail;
+  constexpr const char* op = "gather";
+  backend_of(e, index);
+  const int d = wrap_dim(op, dim, e.dim());
+  auto source = at_least_1d(op, e);
+  const auto at = at_least_1d(op, index);
+  for (int other = 0; other < source.dim(); ++other) {
+    if (at.dim() != source.dim() || (other != d && at.size(other) > source.size(other))) {
+      fail<ShapeError>(op, "an index of shape ", index.shape(), " does not fit shape ", e.shape(), " along dimension ",
+                       d);
     }
-    if (other != d) source = source.narrow(other, 0, index.size(other));
+    if (other != d) source = source.narrow(other, 0, at.size(other));
   }
-  return detail::reindexed("gather", source, d, detail::checked("gather", index, e.size(d), detail::IndexUse::gather));
+  return reindexed(op, source, d, checked(op, at, source.size(d), IndexUse::gather)).view(index.shape());
 }
 
 /// The slices of `e` along `dim` that a 1-d `index` lists.
 template <Expression E, Expression I>
 auto index_select(const E& e, detail::Extent dim, const I& index) {
-  detail::backend_of(e, index);
-  const int d = detail::existing_dim("index_select", dim, e.dim());
-  if (index.dim() > 1) detail::fail<ShapeError>("index_select", "the index must be 1-d, not of shape ", index.shape());
-  const auto checked = detail::checked_once("index_select", index, e.size(d), detail::IndexUse::index_select);
-  return detail::reindexed("index_select", e, d,
-                           checked.view(detail::counting(e.dim(), d, index.numel(), 0, e.backend()).shape()));
+  using namespace detail;
+  constexpr const char* op = "index_select";
+  backend_of(e, index);
+  const int d = wrap_dim(op, dim, e.dim());
+  if (index.dim() > 1) fail<ShapeError>(op, "the index must be 1-d, not of shape ", index.shape());
+  if (e.dim() == 0 && index.numel() != 1) fail<ShapeError>(op, "a 0-d tensor takes one index, not ", index.numel());
+  const auto source = at_least_1d(op, e);
+  const auto at = checked_once(op, index, source.size(d), IndexUse::index_select);
+  const auto result =
+      reindexed(op, source, d, at.view(counting(source.dim(), d, index.numel(), 0, e.backend()).shape()));
+  return e.dim() == 0 ? result[0] : result;
 }
 
 /// int64 zeros and ones, along a new last dimension.

@@ -276,7 +276,7 @@ class Graph {
     } else if (input.origin == 0 && input.strides == copy.result_strides()) {
       strides = reshaped_strides(copy.domain, copy.target.strides, shape);
     }
-    if (!strides) return;
+    if (!strides || (producer.info->engine && !is_row_major(shape, *strides))) return;
     producer.target = copy.target;
     producer.target.set_strides(shape, *strides);
     producer.result_size = copy.target.size;

@@ -137,7 +137,7 @@ struct Folding : ScalarFolding<Reducer, V> {
   template <class P, class Fold>
   static auto fold_with([[maybe_unused]] const P& first, [[maybe_unused]] std::int64_t count, const Fold& fold) {
     if constexpr (takes_index) {
-      return fold(CountedExtreme<Reducer, P>{});
+      return fold(CountedExtreme<typename Reducer::template On<V>, P>{});
     } else if constexpr (TakesMoments<Reducer>) {
       const V inverse = 1 / static_cast<V>(count);
       Distances<P> about{first};

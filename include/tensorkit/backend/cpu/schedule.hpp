@@ -90,9 +90,11 @@ class Schedule {
   /// Grows the tile to its full size, and counts the tasks.
   [[gnu::cold]] void complete() {
     if (pass.extents.numel() > 0) grow_tile();
+    // Reducing no elements still gives results, from one empty tile.
+    const DimSet hollow = numel_within(pass.extents, streamed) == 0 ? streamed : 0;
     for (int d = 0; d < tile.size(); ++d) {
-      // Reducing no elements still gives results.
-      grid[d] = pass.extents[d] == 0 ? contains(streamed, d) : divide_up(pass.extents[d], tile[d]);
+      if (contains(hollow, d)) tile[d] = pass.extents[d];
+      grid[d] = contains(hollow, d) ? 1 : divide_up(pass.extents[d], greater(tile[d], 1));
       (contains(streamed, d) ? stream_tiles : columns) *= grid[d];
     }
     if (stream_tiles == 1) streamed = 0;

@@ -39,6 +39,13 @@ inline constexpr std::int64_t min_parallel_elements = 32768;
 inline constexpr std::int64_t min_shared_elements = std::int64_t{1} << 22;
 inline constexpr std::int64_t parts_per_thread = 8;
 
+/// The columns that a scan runs down together, and the elements of a task if there are too few such bands.
+inline constexpr std::int64_t scan_band = 256;
+inline constexpr std::int64_t scan_piece_elements = 65536;
+/// The elements that one thread sorts, and those of the rows that are sorted at one time.
+inline constexpr std::int64_t sort_piece_elements = 65536;
+inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 22;
+
 /// An operand of this size is probably not in the second-level cache, and is prefetched a tile ahead.
 inline constexpr std::int64_t min_prefetched_bytes = std::int64_t{2} << 20;
 /// A pass that moves this much would push its own output out of the cache, so it writes around the cache. That spares

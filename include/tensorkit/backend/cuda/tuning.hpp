@@ -120,5 +120,28 @@ inline constexpr int flat_threads = 256;
 /// Launches whose plan is remembered.
 inline constexpr int cached_launches = 1024;
 
+/// For the kernels of sort.hpp.
+inline constexpr int plain_threads = 256;
+inline constexpr int scan_threads = 256;
+inline constexpr int scan_thread_bytes = 96;
+inline constexpr unsigned scan_poll_nanoseconds = 200;
+/// One thread scans a line if it is this short, or if there are this many side by side.
+inline constexpr std::int64_t max_serial_scan = 32;
+inline constexpr std::int64_t min_scan_columns = 16384;
+/// Ranking by counting takes quadratic time: the longest row for it, and the most elements that a selection leaves it.
+inline constexpr std::int64_t max_counted_row = 256;
+inline constexpr std::int64_t max_selected = 2048;
+inline constexpr int select_digit_bits = 11;
+/// Few rows are shared until each multiprocessor has this many blocks, as long as each gets this many elements.
+inline constexpr int select_blocks_each = 12;
+inline constexpr std::int64_t min_select_part = 8192;
+/// Rows are sorted together unless they are longer than this times their number; in batches, which bound the scratch.
+inline constexpr std::int64_t sort_length_for_each_row = 16384;
+inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 28;
+inline constexpr int sort_piece_elements = 4 * plain_threads;
+
+/// What cuBLAS's manual recommends for Hopper.
+inline constexpr std::int64_t blas_workspace_bytes = std::int64_t{32} << 20;
+
 }  // namespace gpu_tuning
 }  // namespace tensorkit::detail

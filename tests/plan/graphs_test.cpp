@@ -14,7 +14,7 @@
 #include "support/plain_array.hpp"
 #include "support/testing.hpp"
 
-namespace {
+namespace graphs_test {
 
 using namespace testing;
 using std::int64_t;
@@ -180,7 +180,7 @@ class RandomGraph {
 };
 
 TEST_CASE("random graphs of stages agree with plain loops", "[plan]") {
-  for (unsigned seed = 0; seed < 2000; ++seed) {
+  for (unsigned seed = 0; seed < case_count(2000); ++seed) {
     CAPTURE(seed);
     // Some take many tiles, and some have more stages than a pass can hold.
     RandomGraph(seed, seed % 40 == 0 ? 600 : 1, seed % 7 == 0 ? 60 : 12).check();
@@ -201,4 +201,4 @@ TEST_CASE("planning a deep graph does not follow each of its paths", "[plan]") {
   }
 }
 
-}  // namespace
+}  // namespace graphs_test

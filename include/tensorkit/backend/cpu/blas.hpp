@@ -1,0 +1,70 @@
+#pragma once
+
+// Matrix products through CBLAS.
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+
+#if __has_include(<cblas.h>)
+#include <cblas.h>
+#endif
+
+#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/product.hpp>
+#include <tensorkit/core/error.hpp>
+
+namespace tensorkit::detail {
+
+/// c = a b, or c += a b. A pitch is used only if there is a second line to reach.
+template <class T>
+void call_gemm(const MatrixProduct& part, const T* a, const T* b, T* c, int c_pitch, bool accumulates) {
+#if __has_include(<cblas.h>)
+  const auto call = [&](auto gemm) {
+    const auto form = [](const Matrices& m) { return m.is_transposed != 0 ? CblasTrans : CblasNoTrans; };
+    gemm(CblasRowMajor, form(part.a), form(part.b), static_cast<int>(part.rows), static_cast<int>(part.columns),
+         static_cast<int>(part.depth), 1, a, static_cast<int>(part.a.pitch), b, static_cast<int>(part.b.pitch),
+         accumulates ? 1 : 0, c, c_pitch);
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    call(cblas_sgemm);
+  } else {
+    call(cblas_dgemm);
+  }
+#else
+  static_assert(never<T>, "matmul on the CPU needs cblas.h: install a BLAS, such as OpenBLAS, and link it");
+#endif
+}
+
+/// CBLAS counts in `int`. So a product is cut into blocks of at most `limit` a side, and a matrix whose pitch is above
+/// that goes one line at a time.
+template <class T>
+void multiply_matrices(const Cpu& /*cpu*/, const MatrixProduct& product, const T* a, const T* b, void* result,
+                       int /*result_size*/, std::int64_t limit = std::int64_t{1} << 30) {
+  using std::int64_t;
+  int64_t row_step = product.columns > limit ? 1 : limit;
+  int64_t column_step = limit;
+  int64_t depth_step = limit;
+  if (product.a.pitch > limit) (product.a.is_transposed != 0 ? depth_step : row_step) = 1;
+  if (product.b.pitch > limit) (product.b.is_transposed != 0 ? column_step : depth_step) = 1;
+  MatrixProduct part = product;
+  part.a.pitch = lesser(part.a.pitch, limit);
+  part.b.pitch = lesser(part.b.pitch, limit);
+  product.for_each_in_batch(0, [&](int64_t from_a, int64_t from_b, int64_t to) {
+    T* const c = static_cast<T*>(result) + to;
+    if (product.depth == 0) std::fill_n(c, product.rows * product.columns, T{0});
+    for (int64_t i = 0; i < product.rows; i += row_step) {
+      for (int64_t j = 0; j < product.columns; j += column_step) {
+        for (int64_t k = 0; k < product.depth; k += depth_step) {
+          part.rows = lesser(row_step, product.rows - i);
+          part.columns = lesser(column_step, product.columns - j);
+          part.depth = lesser(depth_step, product.depth - k);
+          call_gemm(part, a + from_a + product.a.offset(i, k), b + from_b + product.b.offset(k, j),
+                    c + i * product.columns + j, static_cast<int>(lesser(product.columns, limit)), k > 0);
+        }
+      }
+    }
+  });
+}
+
+}  // namespace tensorkit::detail

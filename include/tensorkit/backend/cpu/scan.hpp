@@ -1,0 +1,79 @@
+#pragma once
+
+// Running sums and products on the CPU. Floats accumulate in double, as PyTorch's do.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/cpu/tasks.hpp>
+#include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/backend/dense.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/ops/reducers.hpp>
+
+namespace tensorkit::detail {
+
+/// A task takes a band of columns. If those are few, it takes only a piece of their length, after a first sweep has
+/// found the total of each piece.
+template <template <class> class Reducer, class In, class Out>
+void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& shape) {
+  using V = std::conditional_t<Floating<Out>, double, Out>;
+  using std::int64_t;
+  constexpr int64_t band = cpu::tuning::scan_band;
+  const Reducer<V> reducer;
+  const int64_t elements = shape.outer * shape.length * shape.inner;
+  const int64_t bands = divide_up(shape.inner, band);
+  // A piece's product could overflow where the running one does not.
+  const bool is_cut = !std::is_same_v<Reducer<V>, Product<double>> && shape.outer * bands < cpu::tuning::wanted_tasks;
+  const int64_t piece = is_cut ? cpu::tuning::scan_piece_elements / lesser(shape.inner, band) : shape.length;
+  const int64_t pieces = divide_up(shape.length, piece);
+  std::vector<V> starts(static_cast<std::size_t>(pieces > 1 ? shape.outer * pieces * shape.inner : 0),
+                        reducer.identity());
+
+  const auto sweep = [&](auto writes) {
+    cpu::for_each_task(shape.outer * pieces * bands, elements, [&](int64_t task) {
+      const int64_t column = task % bands * band;
+      const int64_t width = lesser(band, shape.inner - column);
+      const int64_t first = task / bands % pieces * piece;
+      const int64_t rows = lesser(piece, shape.length - first);
+      V* const start = pieces > 1 ? starts.data() + task / bands * shape.inner + column : nullptr;
+      const int64_t origin = (task / bands / pieces * shape.length + first) * shape.inner + column;
+      const auto step = [&](V& total, int64_t at) {
+        total = reducer.combine(total, static_cast<V>(static_cast<Compute<In>>(in[at])));
+        if constexpr (decltype(writes)::value) out[at] = static_cast<Out>(total);
+      };
+      V totals[band];
+      for (int64_t c = 0; c < width; ++c) totals[c] = start ? start[c] : reducer.identity();
+      if (width == 1) {
+        V total = totals[0];  // in a register
+        for (int64_t r = 0; r < rows; ++r) step(total, origin + r * shape.inner);
+        totals[0] = total;
+      } else {
+        for (int64_t r = 0; r < rows; ++r) {
+          for (int64_t c = 0; c < width; ++c) step(totals[c], origin + r * shape.inner + c);
+        }
+      }
+      if (start) std::copy_n(totals, width, start);
+    });
+  };
+
+  if (pieces > 1) {
+    sweep(std::false_type{});
+    for (int64_t line = 0; line < shape.outer * shape.inner; ++line) {
+      V total = reducer.identity();
+      V* const start = starts.data() + line / shape.inner * pieces * shape.inner + line % shape.inner;
+      for (int64_t p = 0; p < pieces; ++p) total = reducer.combine(total, std::exchange(start[p * shape.inner], total));
+    }
+  }
+  sweep(std::true_type{});
+}
+
+/// Whether a scan must have its dimension moved to the end first.
+inline bool scans_only_rows(const Cpu& /*cpu*/, const ScanShape& /*shape*/) { return false; }
+
+}  // namespace tensorkit::detail

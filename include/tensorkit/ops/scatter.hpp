@@ -1,0 +1,142 @@
+#pragma once
+
+// Writing at indices, and picking by a mask. They evaluate at once, and give new contiguous tensors. An index out of
+// range touches no memory, and is an IndexError: at once on the CPU, and at the stream's next wait on CUDA.
+
+#include <cstdint>
+
+#include <tensorkit/backend/cpu/scatter.hpp>
+#include <tensorkit/backend/dense.hpp>
+#include <tensorkit/eval/transfer.hpp>
+#include <tensorkit/ops/derived_reduction.hpp>
+#include <tensorkit/ops/division.hpp>
+#include <tensorkit/ops/indexing.hpp>
+#include <tensorkit/tensor/factories.hpp>
+#if defined(__CUDACC__)
+#include <tensorkit/backend/cuda/scatter.cuh>
+#endif
+
+namespace tensorkit {
+namespace detail {
+
+/// A copy of `input` into which `values` have gone along `dim`. `index` broadcasts to their shape.
+template <bool Adds, class X, class I, class S>
+auto scattered(const char* op, const X& input, int dim, const I& index, const S& values) {
+  using T = typename X::value_type;
+  using V = std::conditional_t<Adds, Compute<T>, T>;
+  using B = typename X::backend_type;
+  static_assert(
+      kind_of<typename S::value_type> <= kind_of<T>,
+      "floating values cannot be scattered into an integer tensor, nor numbers into a bool one: use cast<T>(e)");
+  require_built_in_backend<B>();
+  const B backend = backend_of(input, index, values);
+  require_same_backend(op, backend, index.backend());
+  require_same_backend(op, backend, values.backend());
+
+  const std::int64_t extent = extent_along(input.shape(), dim);
+  Shape strides = row_major_strides(input.shape());
+  const std::int64_t stride = input.dim() == 0 ? 0 : std::exchange(strides[dim], 0);
+  const auto at = checked_once(op, index, extent, IndexUse::scatter);
+  const auto offsets =
+      eval(where(at >= 0 && at < extent, positions(values.shape(), strides, 0, backend) + at * stride, -1));
+  const auto source = dense<V>(op, values);
+  const Tensor<T, B> result = eval(input);
+  if (source.numel() == 0 || result.numel() == 0) return result;
+  const Scattering<T, V> job{used(result), result.numel(), used(offsets), used(source), source.numel()};
+  if constexpr (Adds) {
+    scatter_add_dense(backend, job);
+  } else {
+    scatter_dense(backend, job);
+  }
+  return result;
+}
+
+template <bool Adds, class X, class I, class S>
+auto scattered_by_element(const char* op, const X& input, Extent dim, const I& index, const S& source) {
+  const int d = wrap_dim(op, dim, input.dim());
+  for (int other = 0; other < greater(input.dim(), 1); ++other) {
+    if (index.dim() != input.dim() || (other != d && index.size(other) > input.size(other))) {
+      fail<ShapeError>(op, "an index of shape ", index.shape(), " does not fit shape ", input.shape(),
+                       " along dimension ", d);
+    }
+  }
+  if constexpr (Scalar<S>) {
+    using T = typename X::value_type;
+    const auto value = constant<T>(stored_scalar<T>(op, source), place_of_results(input.backend()));
+    return scattered<Adds>(op, input, d, index, value.expand(index.shape()));
+  } else {
+    S part = source;
+    bool fits = source.dim() == index.dim();
+    for (int other = 0; fits && other < index.dim(); ++other) {
+      fits = index.size(other) <= source.size(other);
+      if (fits) part = part.narrow(other, 0, index.size(other));
+    }
+    if (!fits)
+      fail<ShapeError>(op, "an index of shape ", index.shape(), " does not fit a source of shape ", source.shape());
+    return scattered<Adds>(op, input, d, index, part);
+  }
+}
+
+/// The row-major positions of the elements that are not zero. Waits for their number.
+template <class E>
+auto nonzero_positions(const char* op, const E& e) {
+  require_built_in_backend<typename E::backend_type>();
+  const auto backend = place_of_results(e.backend());
+  const auto flags = dense<bool>(op, typed_as<bool>(op, e));
+  auto result = empty<std::int64_t>({count_nonzero(flags).item()}, backend);
+  if (result.numel() > 0) compact_dense(backend, used(flags), flags.numel(), used(result));
+  return result;
+}
+
+}  // namespace detail
+
+/// `input` with each element of `source` put at its `index` along `dim`. Of several for one place, the last wins.
+template <Expression X, Expression I, Operand S>
+auto scatter(const X& input, detail::Extent dim, const I& index, const S& source) {
+  return detail::scattered_by_element<false>("scatter", input, dim, index, source);
+}
+
+/// `input` with each element of `source` added at its `index` along `dim`.
+template <Expression X, Expression I, Operand S>
+auto scatter_add(const X& input, detail::Extent dim, const I& index, const S& source) {
+  return detail::scattered_by_element<true>("scatter_add", input, dim, index, source);
+}
+
+/// `input` with `alpha` times each slice of `source` along `dim` added to the slice that a 1-d `index` names.
+template <Expression X, Expression I, Expression S, Scalar Alpha = bool>
+auto index_add(const X& input, detail::Extent dim, const I& index, const S& source, Alpha alpha = true) {
+  using namespace detail;
+  constexpr const char* op = "index_add";
+  const int d = wrap_dim(op, dim, input.dim());
+  Shape shape = input.shape();
+  if (!shape.empty()) shape[d] = index.numel();
+  if (index.dim() > 1 || source.shape() != shape || extent_along(shape, d) != index.numel()) {
+    fail<ShapeError>(op, "an index of shape ", index.shape(), " and a source of shape ", source.shape(),
+                     " do not fit shape ", input.shape(), " along dimension ", d);
+  }
+  return scattered<true>(op, input, d, lazy(op, index).view(reduced_shape(shape, ~(1U << d), true)), source * alpha);
+}
+
+/// The elements where `mask` holds, once the two are broadcast together, in row-major order. Waits for their number.
+template <Expression E, Expression M>
+auto masked_select(const E& e, const M& mask) {
+  using namespace detail;
+  constexpr const char* op = "masked_select";
+  static_assert(std::is_same_v<typename M::value_type, bool>, "the mask must be of bools: compare it, as in mask != 0");
+  require_same_backend(op, backend_of(e, mask), place_of_results(mask.backend()));
+  const Shape shape = broadcast_shapes(op, e.shape(), mask.shape());
+  const auto at = nonzero_positions(op, mask.expand(shape));
+  return eval(reindexed(op, dense<typename E::value_type>(op, e.expand(shape)).view({shape.numel()}), 0, at));
+}
+
+/// A row of int64 indices for each element that is not zero, in row-major order. Waits for their number.
+template <Expression E>
+auto nonzero(const E& e) {
+  const auto at = detail::nonzero_positions("nonzero", e);
+  const auto result = empty<std::int64_t>({at.numel(), e.dim()}, at.backend());
+  const Shape strides = detail::row_major_strides(e.shape());
+  for (int d = 0; d < e.dim(); ++d) result.select(1, d).assign(trunc_divide(at, strides[d]) % e.size(d));
+  return result;
+}
+
+}  // namespace tensorkit

@@ -1,0 +1,74 @@
+"""Where tensorkit does not follow PyTorch. docs/pytorch.md lists each of these."""
+
+from types import SimpleNamespace
+
+import torch
+
+PAIRED_LOSSES = """l1_loss mse_loss smooth_l1_loss huber_loss poisson_nll_loss gaussian_nll_loss kl_div margin_loss
+    margin_loss_backward hinge_embedding_loss soft_margin_loss margin_ranking_loss multilabel_soft_margin_loss
+    cosine_embedding_loss triplet_margin_loss"""
+# At NaN or an infinity, PyTorch's formulas raise, lose the NaN, or give NaN where there is a limit.
+FINITE_ONLY = ("ops.aten.hardtanh_backward", "binary_cross_entropy", "binary_cross_entropy_with_logits", "multi_margin_loss")
+
+
+class Case(SimpleNamespace):
+    def __init__(self, formula, dtype, **inputs):
+        super().__init__(formula=formula, op=formula.partition("(")[0], dtype=dtype, **inputs)
+        self.is_integer = not dtype.is_floating_point and dtype != torch.bool
+        self.is_unsigned = self.is_integer and not dtype.is_signed
+        self.is_finite = all(x.isfinite().all() for x in (self.a, self.b))
+
+
+def zero_for_zero(divide):
+    def divided(a, b, **options):
+        if a.is_floating_point() or not isinstance(b, torch.Tensor):
+            return divide(a, b, **options)
+        negates = b.long() == -1  # PyTorch traps on the lowest integer over -1
+        result = divide(a, b.masked_fill((b == 0) | negates, 1), **options)
+        return torch.where(negates, -result, result).masked_fill(b == 0, 0)
+
+    return divided
+
+
+def dot(a, b):
+    return torch.dot(a, b) if a.is_floating_point() else torch.dot(a.long(), b.long())
+
+
+def hardsigmoid(x):
+    """PyTorch's own gradient has 1 / 6 rounded to float, even in double."""
+    value = torch.nn.functional.hardsigmoid(x).detach()
+    return value + torch.where(x.abs() < 3, (x - x.detach()) / 6, 0)
+
+
+FUNCTIONS = {name: zero_for_zero(getattr(torch, name)) for name in ("div", "fmod", "remainder")}
+FUNCTIONS |= {"dot": dot, "hardsigmoid": hardsigmoid}
+
+
+def is_refused(case):
+    """Whether tensorkit throws, whatever PyTorch does."""
+    return (
+        (case.op in PAIRED_LOSSES.split() and case.a.shape != case.b.shape)
+        or (case.op == "multi_margin_loss" and case.a.dim() == 0)
+        or (case.is_unsigned and case.formula in ("pow(a, -3)", "masked_fill(a, b < 0, -7)"))
+    )
+
+
+def is_unspecified(case):
+    """Whether the case shows nothing."""
+    return (
+        case.formula == "prelu(a, b)"  # only for vectors; another row has the rest
+        or (case.op in FINITE_ONLY and not case.is_finite)
+        # Integers are taken as float, in which the squares of the largest overflow.
+        or (case.op in ("var", "std", "vector_norm") and (case.a.abs() > 2**40).any() and case.is_integer)
+        # PyTorch skips its checks for an empty index, and refuses to normalise nothing or a single value.
+        or (case.op in ("scatter", "scatter_add") and case.index.numel() == 0 and case.a.shape != case.b.shape)
+        or (case.op == "batch_norm" and case.a.numel() == 0)
+        or (case.op == "group_norm" and case.a.numel() <= case.count)
+    )
+
+
+def type_of(case):
+    """The type of the result, if it is not PyTorch's."""
+    if case.op in ("softmax", "log_softmax") and not case.dtype.is_floating_point:
+        return "float32"
+    return "bool" if case.op in ("any", "all") else None

@@ -1,0 +1,76 @@
+// Scattering and masks against plain loops.
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include <tensorkit/sort.hpp>
+
+#include "support/testing.hpp"
+#include "support/thrown.hpp"
+
+namespace scatter_test {
+
+using namespace testing;
+using std::int64_t;
+
+TEST_CASE("the last of colliding values wins a scatter, and all count in a sum", "[scatter]") {
+  constexpr std::size_t count = 100'003;
+  for (const std::size_t size : {std::size_t{3}, 2 * count}) {
+    CAPTURE(size);
+    const Values base = noise(static_cast<int64_t>(size), 1);
+    Values source = noise(count, 2), index(count), put = base, added = base;
+    for (std::size_t i = 0; i < count; ++i) {
+      source[i] = static_cast<float>(std::exp(source[i]) * std::sin(100 * source[i]));
+      const std::size_t at = i * i % 1009 * 191 % size;
+      index[i] = static_cast<double>(at);
+      put[at] = source[i];
+      added[at] += source[i];
+    }
+    const auto x = make(base), values = make(source);
+    const auto at = make<int64_t>(index);
+    check_equal(tk::scatter(x, 0, at, values), put);
+    const auto first = tk::scatter_add(x, 0, at, values);
+    check_close(first, added, {.relative = 1e-7});
+    for (int run = 0; run < 5; ++run) check_equal(tk::scatter_add(x, 0, at, values), values_of(first));
+    check_equal(x, base);
+  }
+}
+
+TEST_CASE("scattering follows PyTorch's shapes, and carries infinities", "[scatter]") {
+  const auto x = make<float>({1, 2, 3, 4, 5, 6}, {2, 3});
+  const auto at = make<int64_t>({2, 2, 0, 1}, {2, 2});
+  check_equal(tk::scatter(x, 1, at, 9), {1, 2, 9, 9, 9, 6});
+  check_equal(tk::scatter_add(x, -1, at, x), {1, 2, 6, 8, 10, 6});
+  check_equal(tk::index_add(x.transpose(0, 1), 0, at[0], x.narrow(1, 0, 2), -2), {1, 4, 2, 5, -7, -8});
+  check_equal(tk::scatter_add(make({1, 1, 1, 1, inf}), 0, make<int64_t>({0, 0, 1, 1, 2, 2, 3, 3, 4}),
+                              make({inf, 2, inf, -inf, testing::nan, inf, -inf, -inf, 5})),
+              {inf, testing::nan, testing::nan, -inf, inf});
+  check_thrown([&] { tk::scatter(x, 0, at[0], 1); },
+               "ShapeError: scatter: an index of shape [2] does not fit shape [2, 3] along dimension 0");
+  check_thrown([&] { tk::scatter(x, 1, at, x.narrow(1, 0, 1)); },
+               "ShapeError: scatter: an index of shape [2, 2] does not fit a source of shape [2, 1]");
+  check_thrown([&] { tk::scatter(x, 0, at, 1).to_vector(); },
+               "IndexError: scatter, scatter_add or index_add: index 2 is out of range for size 2");
+  check_equal(x, {1, 2, 3, 4, 5, 6});
+}
+
+TEST_CASE("masked_select and nonzero list elements in row-major order", "[scatter]") {
+  const Values values = noise(301 * 257);
+  Values kept, places;
+  for (std::size_t column = 0; column < 257; ++column) {
+    for (std::size_t row = 0; row < 301; ++row) {
+      if (values[row * 257 + column] <= 1) continue;
+      kept.push_back(values[row * 257 + column]);
+      places.insert(places.end(), {static_cast<double>(column), static_cast<double>(row)});
+    }
+  }
+  const auto x = make<float>(values, {301, 257}).transpose(0, 1);
+  check_equal(tk::masked_select(x, x > 1), kept);
+  check_equal(tk::nonzero(x > 1), places);
+  CHECK(tk::nonzero(x > 9).shape() == tk::Shape{0, 2});
+  CHECK(tk::nonzero(x[0][0] > -9).shape() == tk::Shape{1, 0});
+  CHECK(tk::masked_select(x, x[0] > 9).shape() == tk::Shape{0});
+}
+
+}  // namespace scatter_test
