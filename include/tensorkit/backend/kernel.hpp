@@ -128,10 +128,12 @@ class Kernel {
 
   /// Calls `visit(StageView)` for the pass's stage. Only the built-in back ends are given passes of several.
   template <class Visit>
-  void visit(const Visit& visit) const {
+  void visit([[maybe_unused]] const Visit& visit) const {
+#if !defined(__CUDA_ARCH__)  // where a formula's calls to the view, which is host code, would be refused
     const int type = detail::stage_table<Stages...>.index_of(pass_.steps[0]);
     int candidate = 0;
     ((type == candidate++ ? visit(StageView<Stages>(pass_)) : void()), ...);
+#endif
   }
 
  private:
