@@ -21,9 +21,8 @@ namespace bench {
 namespace {
 
 constexpr const char* usage =
-    "usage: bench [--device cpu|cuda] [--suite workloads|engines|cub|launch|scaling | --sweep SEED] [--only NAME,NAME] "
-    "[--json "
-    "FILE]";
+    "usage: bench [--device cpu|cuda] [--suite workloads|engines|cub|launch|scaling | --sweep SEED] "
+    "[--only NAME,NAME] [--json FILE]";
 
 struct Options {
   std::string device;

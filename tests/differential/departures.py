@@ -4,11 +4,17 @@ from types import SimpleNamespace
 
 import torch
 
+MAX_RANK = 8
 PAIRED_LOSSES = """l1_loss mse_loss smooth_l1_loss huber_loss poisson_nll_loss gaussian_nll_loss kl_div margin_loss
     margin_loss_backward hinge_embedding_loss soft_margin_loss margin_ranking_loss multilabel_soft_margin_loss
     cosine_embedding_loss triplet_margin_loss"""
 # At NaN or an infinity, PyTorch's formulas raise, lose the NaN, or give NaN where there is a limit.
-FINITE_ONLY = ("ops.aten.hardtanh_backward", "binary_cross_entropy", "binary_cross_entropy_with_logits", "multi_margin_loss")
+FINITE_ONLY = (
+    "ops.aten.hardtanh_backward",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "multi_margin_loss",
+)
 
 
 class Case(SimpleNamespace):
@@ -40,8 +46,32 @@ def hardsigmoid(x):
     return value + torch.where(x.abs() < 3, (x - x.detach()) / 6, 0)
 
 
+def power(a, b):
+    """PyTorch refuses a negative exponent of an integer only if it is a scalar."""
+    return torch.pow(a, torch.tensor(b) if isinstance(b, int) and not a.is_floating_point() and b < 0 else b)
+
+
+def with_saturated_bounds(function):
+    def bounded(*arguments):
+        x = arguments[0]
+        if x.is_floating_point() or x.is_signed():
+            return function(*arguments)
+        return function(*(max(bound, 0) if isinstance(bound, int) else bound for bound in arguments))
+
+    return bounded
+
+
+def var_mean(x, dims):
+    """PyTorch's own running mean turns an infinity into NaN."""
+    return torch.var_mean(x, dims)[0], torch.mean(x, dims)
+
+
 FUNCTIONS = {name: zero_for_zero(getattr(torch, name)) for name in ("div", "fmod", "remainder")}
-FUNCTIONS |= {"dot": dot, "hardsigmoid": hardsigmoid}
+FUNCTIONS |= {"dot": dot, "hardsigmoid": hardsigmoid, "pow": power, "var_mean": var_mean}
+FUNCTIONS |= {
+    "clamp": with_saturated_bounds(torch.clamp),
+    "hardtanh": with_saturated_bounds(torch.nn.functional.hardtanh),
+}
 
 
 def is_refused(case):
@@ -49,7 +79,8 @@ def is_refused(case):
     return (
         (case.op in PAIRED_LOSSES.split() and case.a.shape != case.b.shape)
         or (case.op == "multi_margin_loss" and case.a.dim() == 0)
-        or (case.is_unsigned and case.formula in ("pow(a, -3)", "masked_fill(a, b < 0, -7)"))
+        or (case.op == "group_norm" and case.a.dim() == MAX_RANK)
+        or (case.is_unsigned and case.formula in ("pow(a, -3)", "masked_fill(a, b < 0, -7)", "threshold(a, 1, -5)"))
     )
 
 
@@ -57,12 +88,13 @@ def is_unspecified(case):
     """Whether the case shows nothing."""
     return (
         case.formula == "prelu(a, b)"  # only for vectors; another row has the rest
+        or (case.op == "ops.aten.hardtanh_backward" and not case.dtype.is_floating_point)  # PyTorch has none
         or (case.op in FINITE_ONLY and not case.is_finite)
         # Integers are taken as float, in which the squares of the largest overflow.
         or (case.op in ("var", "std", "vector_norm") and (case.a.abs() > 2**40).any() and case.is_integer)
-        # PyTorch skips its checks for an empty index, and refuses to normalise nothing or a single value.
+        # PyTorch skips some checks when there is nothing to do, and refuses to normalise nothing or a single value.
         or (case.op in ("scatter", "scatter_add") and case.index.numel() == 0 and case.a.shape != case.b.shape)
-        or (case.op == "batch_norm" and case.a.numel() == 0)
+        or (case.op in ("batch_norm", "roll", "multi_margin_loss") and case.a.numel() == 0)
         or (case.op == "group_norm" and case.a.numel() <= case.count)
     )
 

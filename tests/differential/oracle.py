@@ -10,7 +10,6 @@ import torch
 from record_pytorch import format_line
 from torch.nn import functional
 
-MAX_RANK = 8
 DEPENDS_ON_TYPE = ("nan_to_num", "a == 0.1")
 REDUCTIONS = ["mean", "sum", "none"]
 # PyTorch has few ops for these. They behave as uint8 does, but wrap later.
@@ -66,15 +65,18 @@ def expected(formula, dtype, operands, shared):
     native = run(torch.uint8 if dtype in WIDE_UNSIGNED else dtype)
     if formula.startswith(DEPENDS_ON_TYPE) and native is not None and dtype not in WIDE_UNSIGNED:
         values = native
+    elif native is not None and native.dtype == torch.float32 and not dtype.is_floating_point:
+        values = run(torch.float64, operands={name: value.float() for name, value in operands.items()})
     elif dtype.is_floating_point or native is None or native.is_floating_point():
         values = run(torch.float64)
     else:
         values = run(torch.int64) if dtype in WIDE_UNSIGNED else native
-    if values is None or values.dim() > MAX_RANK:
+    if values is None or values.dim() > departures.MAX_RANK:
         return None
     if native is None:
         return "untyped", values
     result_type = dtype if native.dtype == torch.uint8 and dtype in WIDE_UNSIGNED else native.dtype
+    result_type = torch.uint8 if formula == "a.byte()" else result_type
     return str(result_type).removeprefix("torch."), values if values.is_floating_point() else values.to(result_type)
 
 

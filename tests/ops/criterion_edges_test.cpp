@@ -93,6 +93,7 @@ TEST_CASE("logsumexp, nansum and nanmean at infinities, NaN and no elements") {
   check_close(smooth, {-inf, inf, 200 + std::numbers::ln2, not_a_number, not_a_number});
   check_equal(total, {-inf, inf, 400, 3, 0});
   check_equal(mean, {-inf, inf, 200, 3, not_a_number});
+  check_equal(tk::nanmean(make<std::int64_t>({0x1p62, 0x1p62, 0x1p62, 0x1p62})), {0x1p62});  // their sum would wrap
   const auto [no_smooth, no_total, no_mean] = of_rows(make<float>({}, {1, 0}));
   check_equal(no_smooth, {-inf});
   check_equal(no_total, {0});

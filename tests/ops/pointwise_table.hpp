@@ -128,7 +128,8 @@ void selections(const Check& check) {
       Row{"nan_to_num(a, 1, 2, -3)", [](auto a) { return tk::nan_to_num(a, 1, 2, -3); }},
       Row{"relu(a)", [](auto a) { return tk::relu(a); }, any_zero},
       Row{"relu6(a)", [](auto a) { return tk::relu6(a); }, any_zero},
-      Row{"hardtanh(a)", [](auto a) { return tk::hardtanh(a); }},
+      Row{"hardtanh(a)", [](auto a) { return tk::hardtanh(a); }}),
+    group<Same, float, double, half, Int8>(
       Row{"threshold(a, 1, -5)", [](auto a) { return tk::threshold(a, 1, -5); }}),
     group<Same, float, double>(
       Row{"hardtanh(a, -2, 0.5)", [](auto a) { return tk::hardtanh(a, -2, 0.5); }},

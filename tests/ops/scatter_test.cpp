@@ -41,6 +41,8 @@ TEST_CASE("scattering follows PyTorch's shapes, and carries infinities", "[scatt
   const auto x = make<float>({1, 2, 3, 4, 5, 6}, {2, 3});
   const auto at = make<int64_t>({2, 2, 0, 1}, {2, 2});
   check_equal(tk::scatter(x, 1, at, 9), {1, 2, 9, 9, 9, 6});
+  check_equal(tk::scatter(x[0], 0, at[0][0], x[1]), {1, 2, 4});  // 0-d stands for one element
+  check_equal(tk::scatter_add(x[0], 0, at[1].narrow(0, 0, 1), x[1][2]), {7, 2, 3});
   check_equal(tk::scatter_add(x, -1, at, x), {1, 2, 6, 8, 10, 6});
   check_equal(tk::index_add(x.transpose(0, 1), 0, at[0], x.narrow(1, 0, 2), -2), {1, 4, 2, 5, -7, -8});
   check_equal(tk::scatter_add(make({1, 1, 1, 1, inf}), 0, make<int64_t>({0, 0, 1, 1, 2, 2, 3, 3, 4}),

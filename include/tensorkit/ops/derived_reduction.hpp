@@ -47,7 +47,8 @@ auto nansum(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = deta
 template <Expression E>
 auto nanmean(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
   const detail::Over over = detail::over("nanmean", e, dims, keep);
-  return detail::sum_over("nanmean", where(isnan(e), false, e), over) / detail::sum_over("nanmean", !isnan(e), over);
+  const auto x = detail::typed_as<detail::AtLeastFloating<typename E::value_type>>("nanmean", e);
+  return detail::sum_over("nanmean", where(isnan(x), false, x), over) / detail::sum_over("nanmean", !isnan(x), over);
 }
 
 /// log(sum(exp(e))), without overflow. An infinite maximum is the result, and no elements give -inf.

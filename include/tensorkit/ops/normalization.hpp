@@ -134,6 +134,8 @@ auto group_norm(const E& x, std::int64_t num_groups, const W& weight = std::null
   if (num_groups <= 0 || channels % num_groups != 0) {
     detail::fail<ShapeError>("group_norm", "the channels of shape ", x.shape(), " do not make ", num_groups, " groups");
   }
+  if (x.dim() == max_rank)
+    detail::fail<ShapeError>("group_norm", "shape ", x.shape(), " has no room for a dimension of groups");
   Shape grouped{x.size(0), num_groups, channels / num_groups};
   for (int d = 2; d < x.dim(); ++d) grouped.push_back(x.size(d));
   const detail::Over group{detail::first_members(grouped.size()) & ~3U, true};

@@ -54,8 +54,10 @@ auto scattered(const char* op, const X& input, int dim, const I& index, const S&
 template <bool Adds, class X, class I, class S>
 auto scattered_by_element(const char* op, const X& input, Extent dim, const I& index, const S& source) {
   const int d = wrap_dim(op, dim, input.dim());
-  for (int other = 0; other < greater(input.dim(), 1); ++other) {
-    if (index.dim() != input.dim() || (other != d && index.size(other) > input.size(other))) {
+  const auto whole = at_least_1d(op, input);
+  const auto at = at_least_1d(op, index);
+  for (int other = 0; other < whole.dim(); ++other) {
+    if (at.dim() != whole.dim() || (other != d && at.size(other) > whole.size(other))) {
       fail<ShapeError>(op, "an index of shape ", index.shape(), " does not fit shape ", input.shape(),
                        " along dimension ", d);
     }
@@ -63,17 +65,16 @@ auto scattered_by_element(const char* op, const X& input, Extent dim, const I& i
   if constexpr (Scalar<S>) {
     using T = typename X::value_type;
     const auto value = constant<T>(stored_scalar<T>(op, source), place_of_results(input.backend()));
-    return scattered<Adds>(op, input, d, index, value.expand(index.shape()));
+    return scattered<Adds>(op, whole, d, at, value.expand(at.shape())).view(input.shape());
   } else {
-    S part = source;
-    bool fits = source.dim() == index.dim();
-    for (int other = 0; fits && other < index.dim(); ++other) {
-      fits = index.size(other) <= source.size(other);
-      if (fits) part = part.narrow(other, 0, index.size(other));
+    S part = source.dim() == 0 ? source.unsqueeze(0) : source;  // still a tensor, if it was, which spares a copy
+    for (int other = 0; other < at.dim(); ++other) {
+      if (part.dim() != at.dim() || at.size(other) > part.size(other)) {
+        fail<ShapeError>(op, "an index of shape ", index.shape(), " does not fit a source of shape ", source.shape());
+      }
+      part = part.narrow(other, 0, at.size(other));
     }
-    if (!fits)
-      fail<ShapeError>(op, "an index of shape ", index.shape(), " does not fit a source of shape ", source.shape());
-    return scattered<Adds>(op, input, d, index, part);
+    return scattered<Adds>(op, whole, d, at, part).view(input.shape());
   }
 }
 
