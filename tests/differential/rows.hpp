@@ -176,10 +176,9 @@ struct Enter {
   template <std::size_t... I>
   static constexpr std::size_t type_for(unsigned kinds, std::size_t turn, std::index_sequence<I...> /*types*/) {
     constexpr std::array all{kind_of<std::tuple_element_t<I, Types>>...};
-    if (Type != one_type_each) return static_cast<std::size_t>(Type);
-    for (std::size_t i = 0;; i = (i + 1) % all.size()) {
-      if ((all[i] & kinds) != 0 && turn-- == 0) return i;
-    }
+    std::size_t i = Type == one_type_each ? 0 : static_cast<std::size_t>(Type);
+    while (Type == one_type_each && ((all[i] & kinds) == 0 || turn-- > 0)) i = (i + 1) % all.size();
+    return i;
   }
 
   template <std::size_t Place, class R>

@@ -102,8 +102,9 @@ struct alignas(16) GpuLoad {
   bool is_bulk;
   /// A thread's lines are short and aligned alike, so its inner loop goes across them.
   bool is_by_columns;
-  /// The corners of a halo may lie outside the tensor. If so, only this range from the operand's origin is read.
+  /// The corners of a halo may lie outside the tensor. If so, lines are cut to the range below.
   bool is_guarded;
+  /// The bytes that hold the tensor, from the operand's origin.
   std::int64_t lowest;
   std::int64_t highest;
 };

@@ -105,7 +105,11 @@ __global__ void __launch_bounds__(Threads) scan_rows_kernel(const In* in, Out* o
   }
   Exchange(exchange).WarpStripedToBlocked(values, values);
   TreePrefix<Reducer, V> prefix{boxes + row * row_boxes, tile, tiles};
-  Scan(scan).InclusiveScan(values, values, Combining<Reducer>{}, prefix);
+  // What comes before is joined last, so that a large total does not swallow small terms one by one.
+  for (int k = 1; k < items; ++k) values[k] = Reducer{}.combine(values[k - 1], values[k]);
+  V before;
+  Scan(scan).ExclusiveScan(values[items - 1], before, Combining<Reducer>{}, prefix);
+  for (int k = 0; k < items; ++k) values[k] = Reducer{}.combine(before, values[k]);
   __syncwarp();
   Exchange(exchange).BlockedToWarpStriped(values, values);
   for (int k = 0; k < items; ++k) {

@@ -74,9 +74,10 @@ __global__ void decode_kernel(Ranking<Bits> job, const Bits* __restrict__ keys, 
 template <class Index, class Bits>
 void radix_sort(int device, const Ranking<Bits>& job) {
   const std::int64_t elements = job.rows * job.length;
-  const DeviceArray<Bits> some_keys(device, elements), other_keys(device, elements);  // NOLINT(*-isolate-declaration)
-  const DeviceArray<Index> some_indices(device, elements),
-      other_indices(device, elements);  // NOLINT(*-isolate-declaration)
+  const DeviceArray<Bits> some_keys(device, elements);
+  const DeviceArray<Bits> other_keys(device, elements);
+  const DeviceArray<Index> some_indices(device, elements);
+  const DeviceArray<Index> other_indices(device, elements);
   const DeviceArray<int> starts(device, job.rows + 1);
   cub::DoubleBuffer<Bits> keys(some_keys.data(), other_keys.data());
   cub::DoubleBuffer<Index> indices(some_indices.data(), other_indices.data());

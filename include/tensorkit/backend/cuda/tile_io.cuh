@@ -130,18 +130,27 @@ struct Seat {
   }
 };
 
-/// Copies a chunk, of which the first `valid` bytes are read. It may finish as late as wait_for_copies.
-__device__ __forceinline__ void copy_in(int to, std::int64_t from, int valid = chunk_bytes) {
+/// Copies a chunk. It may finish as late as wait_for_copies.
+__device__ __forceinline__ void copy_in(int to, std::int64_t from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from));
 #else
-  if (valid == chunk_bytes) {
-    shared_at<int4>(to) = *reinterpret_cast<const int4*>(from);
-    return;
-  }
-#pragma unroll 1
-  for (int i = 0; i < valid; ++i) shared_at<std::byte>(to + i) = reinterpret_cast<const std::byte*>(from)[i];
+  shared_at<int4>(to) = *reinterpret_cast<const int4*>(from);
 #endif
+}
+
+/// The same for a chunk that may pass the tensor's end, at `limit`. cp.async can be told to read less, but
+/// compute-sanitizer would count the whole chunk.
+__device__ __forceinline__ void copy_in(int to, std::int64_t from, std::int64_t limit) {
+  if (__builtin_expect(from <= limit - chunk_bytes, true)) return copy_in(to, from);
+#if __CUDA_ARCH__ >= 800
+#pragma unroll 1
+  for (; from <= limit - 4; to += 4, from += 4) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from));
+  }
+#endif
+#pragma unroll 1
+  for (; from < limit; ++to, ++from) shared_at<std::byte>(to) = *reinterpret_cast<const std::byte*>(from);
 }
 
 __device__ __forceinline__ void wait_for_copies() {
@@ -151,7 +160,8 @@ __device__ __forceinline__ void wait_for_copies() {
 }
 
 /// One lane's chunks of a line. The first may begin up to 15 bytes early, which stays within the allocation.
-__device__ __forceinline__ void load_line(int to, std::int64_t from, int left, int start, int stride, int phase_mask) {
+__device__ __forceinline__ void load_line(int to, std::int64_t from, int left, int start, int stride, int phase_mask,
+                                          std::int64_t limit) {
   start -= static_cast<int>(from) & phase_mask;
   if (start <= -chunk_bytes) start += stride;
   to += start;
@@ -163,29 +173,32 @@ __device__ __forceinline__ void load_line(int to, std::int64_t from, int left, i
     for (int i = 0; i < 4; ++i, to += stride, from += stride) copy_in(to, from);
   }
 #pragma unroll 1
-  for (; left > 0; left -= stride, to += stride, from += stride) copy_in(to, from, ::min(left, chunk_bytes));
+  for (; left > 0; left -= stride, to += stride, from += stride) copy_in(to, from, limit);
 }
 
 /// The copy engine takes whole chunks, so a last part of one is copied apart, lest it be read past the tensor's end.
-__device__ __forceinline__ void load_line_in_bulk(int to, std::int64_t from, int bytes) {
+__device__ __forceinline__ void load_line_in_bulk(int to, std::int64_t from, int bytes, std::int64_t limit) {
   const int early = static_cast<int>(from) & (chunk_bytes - 1);
   const int whole = (bytes + early) & -chunk_bytes;
   if (whole > 0) copy_in_bulk(shared_address(to - early), from - early, whole, bulk_barrier());
-  if (whole < bytes + early) copy_in(to - early + whole, from - early + whole, bytes + early - whole);
+  if (whole < bytes + early) copy_in(to - early + whole, from - early + whole, limit);
 }
 
-/// The same chunk of each of several lines that are aligned alike.
-__device__ __forceinline__ void load_column(int to, std::int64_t from, int valid, int left, const GpuLoad& load) {
+/// The same chunk of each of several lines that are aligned alike. None is further on than `reach`.
+__device__ __forceinline__ void load_column(int to, std::int64_t from, int left, const GpuLoad& load,
+                                            std::int64_t reach, std::int64_t limit) {
   const std::int64_t step = load.sweep_step;
   const int pitch = load.sweep_pitch;
   const int stride = load.walk.sweep_stride;
+  if (from + reach <= limit - chunk_bytes) {
 #pragma unroll 1
-  for (; left > 3 * stride; left -= 4 * stride) {
+    for (; left > 3 * stride; left -= 4 * stride) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i, to += pitch, from += step) copy_in(to, from, valid);
+      for (int i = 0; i < 4; ++i, to += pitch, from += step) copy_in(to, from);
+    }
   }
 #pragma unroll 1
-  for (; left > 0; left -= stride, to += pitch, from += step) copy_in(to, from, valid);
+  for (; left > 0; left -= stride, to += pitch, from += step) copy_in(to, from, limit);
 }
 
 __device__ __forceinline__ void start_load(const GpuLoad& load) {
@@ -199,11 +212,13 @@ __device__ __forceinline__ void start_load(const GpuLoad& load) {
     const int bytes = operand.high - operand.low;
     const int stride = load.walk.lane.count * chunk_bytes;
     const int phase_mask = operand.phase_mask;
+    const std::int64_t limit = operand.origin + load.highest;
     if (load.is_by_columns) {
+      const std::int64_t reach = load.sweep_step > 0 ? operand.step[load.walk.sweep] * (seat.left - 1) : 0;
       int start = seat.lane * chunk_bytes - (static_cast<int>(from) & phase_mask);
 #pragma unroll 1
       for (start += start <= -chunk_bytes ? stride : 0; start < bytes; start += stride) {
-        load_column(to + start, from + start, ::min(bytes - start, chunk_bytes), seat.left, load);
+        load_column(to + start, from + start, seat.left, load, reach, limit);
       }
       continue;
     }
@@ -220,11 +235,12 @@ __device__ __forceinline__ void start_load(const GpuLoad& load) {
           return at < 0 ? 0 : at < bytes ? static_cast<int>(at) : bytes;
         };
         begin = within_line(operand.origin + load.lowest - from);
-        end = within_line(operand.origin + load.highest - from);
+        end = within_line(limit - from);
         if (end <= begin) continue;
       }
-      load.is_bulk ? load_line_in_bulk(to + begin, from + begin, end - begin)
-                   : load_line(to + begin, from + begin, end - begin, seat.lane * chunk_bytes, stride, phase_mask);
+      load.is_bulk
+          ? load_line_in_bulk(to + begin, from + begin, end - begin, limit)
+          : load_line(to + begin, from + begin, end - begin, seat.lane * chunk_bytes, stride, phase_mask, limit);
     }
   }
 }
