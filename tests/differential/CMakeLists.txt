@@ -46,6 +46,12 @@ tensorkit_add_differential(full_differential_cpu cpp "${all_types}" 2 ${tensorki
 set(programs $<TARGET_FILE:full_differential_cpu>)
 
 if(tensorkit_has_cuda)
+  # It takes minutes to compile, which a build that stops at PTX, as CI's does, is spared.
+  if(NOT CMAKE_CUDA_ARCHITECTURES MATCHES "^[0-9]+-virtual$")
+    tensorkit_add_differential(differential_cuda cu ${one_type_each} ${unit_count} ${tensorkit_has_cublas})
+    add_test(NAME differential.cuda COMMAND differential_cuda ${recorded})
+    set_tests_properties(differential.cuda PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
   tensorkit_add_differential(full_differential_cuda cu "${all_types}" 2 ${tensorkit_has_cublas} EXCLUDE_FROM_ALL)
   list(APPEND programs $<TARGET_FILE:full_differential_cuda>)
 endif()

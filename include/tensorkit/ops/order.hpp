@@ -57,7 +57,7 @@ auto lower_middle(const Tensor<T, B>& x, int dim) {
   constexpr const char* op = "median";
   const Over row = over(op, x, dim, keepdim);
   require_elements(op, x.shape(), row);
-  const auto middle = ranked(op, x, dim, (extent_along(x.shape(), dim) - 1) / 2, 1, false);
+  auto middle = ranked(op, x, dim, (extent_along(x.shape(), dim) - 1) / 2, 1, false);
   if constexpr (Floating<typename Tensor<T, B>::value_type>) {
     const auto [greatest, at] = extreme_with_index<true>(op, x, dim, keepdim);
     assign(tie(middle.values, middle.indices), where(isnan(greatest), greatest, middle.values),

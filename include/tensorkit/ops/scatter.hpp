@@ -40,7 +40,7 @@ auto scattered(const char* op, const X& input, int dim, const I& index, const S&
   const auto offsets =
       eval(where(at >= 0 && at < extent, positions(values.shape(), strides, 0, backend) + at * stride, -1));
   const auto source = dense<V>(op, values);
-  const Tensor<T, B> result = eval(input);
+  Tensor<T, B> result = eval(input);
   if (source.numel() == 0 || result.numel() == 0) return result;
   const Scattering<T, V> job{used(result), result.numel(), used(offsets), used(source), source.numel()};
   if constexpr (Adds) {
@@ -134,7 +134,7 @@ auto masked_select(const E& e, const M& mask) {
 template <Expression E>
 auto nonzero(const E& e) {
   const auto at = detail::nonzero_positions("nonzero", e);
-  const auto result = empty<std::int64_t>({at.numel(), e.dim()}, at.backend());
+  auto result = empty<std::int64_t>({at.numel(), e.dim()}, at.backend());
   const Shape strides = detail::row_major_strides(e.shape());
   for (int d = 0; d < e.dim(); ++d) result.select(1, d).assign(trunc_divide(at, strides[d]) % e.size(d));
   return result;
