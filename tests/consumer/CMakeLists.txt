@@ -29,3 +29,8 @@ target_compile_definitions(train PRIVATE $<$<COMPILE_LANGUAGE:CXX>:PACKAGE_VERSI
 if(WITH_CUDA)
   target_sources(train PRIVATE device.cu)
 endif()
+
+tensorkit_find_blas()
+if(NOT TARGET tensorkit::matmul)
+  message(FATAL_ERROR "tensorkit_find_blas made no target")
+endif()
