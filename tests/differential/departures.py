@@ -84,10 +84,15 @@ def is_refused(case):
     )
 
 
+def has_bad_index(case):
+    return -case.a.dim() <= case.dim < case.a.dim() and case.list.max() >= case.a.size(case.dim) > 0
+
+
 def is_unspecified(case):
     """Whether the case shows nothing."""
     return (
         case.formula == "prelu(a, b)"  # only for vectors; another row has the rest
+        or (case.op in ("index_select", "index_add") and case.a.numel() == 0 and has_bad_index(case))
         or (case.op == "ops.aten.hardtanh_backward" and not case.dtype.is_floating_point)  # PyTorch has none
         or (case.op in FINITE_ONLY and not case.is_finite)
         # Integers are taken as float, in which the squares of the largest overflow.
