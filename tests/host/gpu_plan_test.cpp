@@ -33,6 +33,7 @@ struct PlannedGpu {
 };
 
 tk::Explanation tally;
+constexpr std::uintptr_t allocation_pitch = std::uintptr_t{1} << 40;
 
 }  // namespace
 
@@ -46,7 +47,7 @@ struct tensorkit::backend_traits<PlannedGpu> {
   static std::shared_ptr<Storage> allocate(const PlannedGpu& /*gpu*/, std::size_t bytes) {
     static std::uintptr_t next = 0;
     tally.temporary_bytes += bytes;
-    return std::make_shared<Storage>(reinterpret_cast<void*>(next += std::uintptr_t{1} << 40));
+    return std::make_shared<Storage>(reinterpret_cast<void*>(next += allocation_pitch));
   }
 
   static bool can_fuse(const PlannedGpu& gpu, const detail::Pass& pass) {
@@ -156,6 +157,15 @@ TEST_CASE("writing in place takes a full-size temporary only if it must", "[plan
   CHECK(cost_of([&] { x -= tk::sum(x.transpose(0, 1), 0); }).temporary_bytes < full / 40);
   CHECK(cost_of([&] { x[3].assign(tk::sum(x, 1)); }).temporary_bytes < full / 40);
   CHECK(cost_of([&] { x += x.transpose(0, 1); }).temporary_bytes == full);
+}
+
+TEST_CASE("a new result may lie at the address of an empty input", "[plan]") {
+  const auto x = input({8});
+  auto* const next_allocation = reinterpret_cast<float*>(reinterpret_cast<std::uintptr_t>(x.data()) + allocation_pitch);
+  const auto nothing = tk::from_blob(next_allocation, {0}, x.backend());
+  tally = {};
+  CHECK(tk::eval(tk::cat({x, nothing})).data() == next_allocation);
+  CHECK(tally.kernels == 1);
 }
 
 struct View {

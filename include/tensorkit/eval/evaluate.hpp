@@ -137,9 +137,7 @@ bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
   }
 }
 
-/// Whether outputs may overlap inputs. If not, the kernels that would copy them are not compiled.
-enum class Outputs : bool { fresh, existing };
-
+/// For fresh outputs, the kernels that would copy them from a temporary are not compiled.
 template <Outputs Kind, class... Ts, class B, class... Xs>
 void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, B>&... outs) {
   const ProfiledRange range(op, &mangled_name<TypeSet<Xs...>>);

@@ -70,11 +70,11 @@ template <class B>
 void copy_bits(const char* op, const B& backend, const Shape& shape, const Binding& from, const Access& to,
                const Copier<B>& copier);
 
-/// `copiers` has one for each request, and may be null if the targets are new memory.
+/// `copiers` has one for each request, and is null if the targets overlap no input.
 template <class B>
 [[gnu::noinline]] void run_requests(const char* op, const B& backend, const Request* requests, int count,
                                     PassRunner<B> run, const Copier<B>* copiers) {
-  Plan plan(op, requests, count, fusion_judge(backend));
+  Plan plan(op, requests, count, fusion_judge(backend), copiers ? Outputs::existing : Outputs::fresh);
   std::shared_ptr<Storage> temporaries;
   if (plan.temporary_bytes() > 0) {
     temporaries = backend_traits<B>::allocate(backend, plan.temporary_bytes());

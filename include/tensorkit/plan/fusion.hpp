@@ -22,11 +22,14 @@ struct FusionJudge {
   bool (*can_fuse)(const void* backend, const Pass& pass);
 };
 
+/// Fresh memory overlaps no input, even an empty one whose address happens to lie in it.
+enum class Outputs : bool { fresh, existing };
+
 class Scheduler {
  public:
-  [[gnu::cold]] Scheduler(Graph& graph, FusionJudge judge) : graph_(graph), judge_(judge) {
+  [[gnu::cold]] Scheduler(Graph& graph, FusionJudge judge, Outputs outputs) : graph_(graph), judge_(judge) {
     for (const Node& node : graph.nodes) state_.push_back(node.live() ? State::waiting : State::done);
-    find_conflicts();
+    if (outputs == Outputs::existing) find_conflicts();
   }
 
   /// Fills in the next pass, or returns false if none is left. `divert(node)` is called for an output that cannot be

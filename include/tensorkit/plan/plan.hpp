@@ -28,10 +28,11 @@ class Plan {
     Access to;
   };
 
-  [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionJudge judge) : graph_(requests, count) {
+  [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionJudge judge, Outputs outputs)
+      : graph_(requests, count) {
     check_targets(op, requests, count);
     for (int n = 0; n < graph_.nodes.size(); ++n) offsets_.push_back(none);
-    Scheduler scheduler(graph_, judge);
+    Scheduler scheduler(graph_, judge, outputs);
     const auto divert = [&](Node& node) { this->divert(node); };
     if (!scheduler.next(first_, divert)) return;
     for (Pass pass; scheduler.next(pass, divert);) later_.push_back(pass);
