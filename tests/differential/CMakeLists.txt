@@ -46,8 +46,9 @@ tensorkit_add_differential(full_differential_cpu cpp "${all_types}" 2 ${tensorki
 set(programs $<TARGET_FILE:full_differential_cpu>)
 
 if(tensorkit_has_cuda)
-  # It takes minutes to compile, which a build that stops at PTX, as CI's does, is spared.
-  if(NOT CMAKE_CUDA_ARCHITECTURES MATCHES "^[0-9]+-virtual$")
+  if(TENSORKIT_STOP_AT_PTX)
+    tensorkit_add_skipped_test(differential.cuda "TENSORKIT_STOP_AT_PTX is on.")
+  else()
     tensorkit_add_differential(differential_cuda cu ${one_type_each} ${unit_count} ${tensorkit_has_cublas})
     add_test(NAME differential.cuda COMMAND differential_cuda ${recorded})
     set_tests_properties(differential.cuda PROPERTIES SKIP_RETURN_CODE 77)
