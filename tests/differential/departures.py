@@ -48,7 +48,9 @@ def hardsigmoid(x):
 
 def power(a, b):
     """PyTorch refuses a negative exponent of an integer only if it is a scalar."""
-    return torch.pow(a, torch.tensor(b) if isinstance(b, int) and not a.is_floating_point() and b < 0 else b)
+    return torch.pow(
+        a, torch.tensor(b).to(a.dtype) if isinstance(b, int) and not a.is_floating_point() and b < 0 else b
+    )
 
 
 def with_saturated_bounds(function):
