@@ -30,7 +30,10 @@ struct Sum {
 /// A mean, or whatever else divides a sum by a number that the host knows.
 template <class V>
 struct SumOver : Sum<V> {
-  V divisor;
+  template <class P>
+  using On = SumOver<P>;
+
+  math::Scalar<V> divisor;
 
   __attribute__((host, device)) V finish(V state) const { return state / divisor; }
 };
@@ -38,6 +41,9 @@ struct SumOver : Sum<V> {
 /// So that a row is scaled by multiplying, which takes far less than dividing.
 template <class V>
 struct ReciprocalOfSum : Sum<V> {
+  template <class P>
+  using On = ReciprocalOfSum<P>;
+
   __attribute__((host, device)) V finish(V state) const { return V(1) / state; }
 };
 

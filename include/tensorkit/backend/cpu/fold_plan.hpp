@@ -34,7 +34,7 @@ class FoldPlanner : public MapPlanner {
     if (!contains(folded_, s)) add_folds(s);
     const Box kept = box_of(step.result_axes());
     NestList& list = schedule_.streams(step) ? program_.end_stream : program_.body;
-    View results = kept.dense(blocks_[s], step.info->result_size);
+    View results = kept.dense(blocks_[s].offset, step.info->result_size);
     if (!contains(complete_, s)) {
       results = buffer(kept, step.info->result_size);
       const View views[] = {results, block_of(s), {.offset = pass_.axes[step.reduced_axis].extent}};
@@ -54,6 +54,12 @@ class FoldPlanner : public MapPlanner {
   bool crosses_rows_ = false;
 
  private:
+  /// Where a step's states lie.
+  struct Block {
+    int base;
+    std::int64_t offset;
+  };
+
   /// A nest for one of a reducer's loops over its block of states.
   [[gnu::cold]] Nest& over_states(int s, Loop loop, const View* views, int count) {
     const std::int64_t results = box_of(pass_.steps[s].result_axes()).extents.numel();
@@ -64,9 +70,14 @@ class FoldPlanner : public MapPlanner {
     return nest.finish(loop, static_cast<double>(results) / 2, 0);
   }
 
-  View block_of(int s) const {
-    return schedule_.streams(pass_.steps[s]) ? View{.base = states_base, .offset = schedule_.state_offset[s]}
-                                             : View{.offset = blocks_[s]};
+  View block_of(int s) const { return {.base = blocks_[s].base, .offset = blocks_[s].offset}; }
+
+  /// The step among `together` whose states hold those of step `s`, or else `s`.
+  [[gnu::cold]] int holder_of(int s, unsigned together) const {
+    for (int other = 0; other < pass_.steps.size(); ++other) {
+      if (contains(together, other) && code_[other].reduce.implied == code_[s].reduce.merge) return other;
+    }
+    return s;
   }
 
   /// Folds the values of step `s`, also for the later steps that have the same, as the two of `min` or `var_mean` do.
@@ -81,27 +92,37 @@ class FoldPlanner : public MapPlanner {
         continue;
       }
       together |= 1U << other;
-      if (!streams) blocks_[other] = address_of(scratch_.take(room * pass_.steps[other].info->state_size));
+      blocks_[other] = streams
+                           ? Block{states_base, schedule_.state_offset[other]}
+                           : Block{zero_base, address_of(scratch_.take(room * pass_.steps[other].info->state_size))};
       if (!streams && code_[other].reduce.can_complete) complete_ |= 1U << other;
     }
     folded_ |= together;
+    unsigned folds = 0;
+    for (int other = s; other < pass_.steps.size(); ++other) {
+      if (contains(together, other)) folds |= 1U << holder_of(other, together);
+    }
     const Box box = box_of(step.axes);
     Shape origin = box.extents;
     for (int d = 0; d < origin.size(); ++d) origin[d] = 0;
     if (box.extents.numel() > 0) {
-      add_pieces(s, together, box, origin, keep_for_reuse(s));
+      add_pieces(s, folds, box, origin, keep_for_reuse(s));
     } else {
       complete_ &= ~together;
     }
     for (int other = s; other < pass_.steps.size(); ++other) {
       if (!contains(together, other)) continue;
-      const View block = block_of(other);
-      if (!contains(complete_, other)) {
+      if (const int holder = holder_of(other, together); holder != other) {
+        blocks_[other] = {blocks_[holder].base, blocks_[holder].offset + room * code_[holder].reduce.implied_offset};
+        if (!contains(complete_, holder)) complete_ &= ~(1U << other);
+      } else if (contains(complete_, other)) {
+        for (Nest* nest = program_.body.first; nest; nest = nest->next) {
+          nest->sweep.completes |= nest->sweep.words == reducer_of(pass_.steps[other]);
+        }
+      } else {
+        const View block = block_of(other);
         (streams ? program_.begin_stream : program_.body)
             .prepend(over_states(other, code_[other].reduce.reset, &block, 1));
-      }
-      for (Nest* nest = program_.body.first; nest && contains(complete_, other); nest = nest->next) {
-        nest->sweep.completes |= nest->sweep.words == reducer_of(pass_.steps[other]);
       }
     }
   }
@@ -188,7 +209,7 @@ class FoldPlanner : public MapPlanner {
   /// The steps whose values have been folded, and those whose folds give results at once, without states.
   unsigned folded_ = 0;
   unsigned complete_ = 0;
-  std::int64_t blocks_[max_steps] = {};
+  Block blocks_[max_steps] = {};
 };
 
 }  // namespace tensorkit::detail::cpu

@@ -256,13 +256,12 @@ struct Folding : ScalarFolding<Reducer, V> {
     for (int i = 0; i < PackOf<Isa>::lanes; i += Half::lanes) {
       auto found = wide.identity();
       found.index = math::convert<std::int64_t>(Counter<Half>::load(counts + i));
-      if (completes) {
-        block.store(state + i, found.index);
-        continue;
-      }
-      found.index = (index_step == 1 ? found.index : found.index * index_step) + first_index;
       found.value = Half::load(values + i);
-      block.store(state + i, wide.combine(block.template load<decltype(found)>(state + i), found));
+      if (!completes) {
+        found.index = (index_step == 1 ? found.index : found.index * index_step) + first_index;
+        found = wide.combine(block.template load<decltype(found)>(state + i), found);
+      }
+      block.store(state + i, found);
     }
   }
 
@@ -343,6 +342,10 @@ ReduceLoops reduce_loops() {
       loops.lanes = register_bytes() / Packs::lane_bytes;
       loops.packs_per_tick = TakesMoments<typename Stage::Reducer> ? 1 : Packs::chains;
       loops.can_complete = Packs::finishes_packs;
+      if constexpr (requires { typename Stage::Reducer::Implied; }) {
+        loops.implied = &ScalarFolding<typename Stage::Reducer::Implied, V>::merge;
+        loops.implied_offset = Stage::Reducer::value_offset;
+      }
     } else {
       loops.fold_rows = &Scalars::template scalar_rows<Stored>;
       loops.fold_columns = &Scalars::template scalar_columns<Stored>;

@@ -178,7 +178,7 @@ class Schedule {
     lengthen_runs(short_run_bytes, pass.broadcasts_back() ? long_row_bytes / 4 : max_tile_elements);
     for (const std::int64_t d : order) {
       while (contains(streamed, static_cast<int>(d)) && numel_within(tile, streamed) < rows_per_fold &&
-             double_along(d, large_tile_elements)) {
+             double_along(d, max_tile_elements)) {
       }
     }
     lengthen_runs(run_bytes, large_tile_elements);

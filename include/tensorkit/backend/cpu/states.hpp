@@ -45,6 +45,10 @@ struct ReduceLoops {
   int packs_per_tick;
   /// Whether `fold_columns` heeds a sweep's `completes`.
   bool can_complete;
+  /// The `merge` of another reducer, if the second field of each state is that one's state, as a minimum's index holds
+  /// the minimum. The first field has `implied_offset` bytes.
+  Loop implied;
+  int implied_offset;
 };
 
 /// A built-in reducer: `On<Pack>` is the same for packs, and a state of several fields lists them in `for_each_field`.

@@ -10,7 +10,8 @@ namespace tensorkit::detail::cpu::tuning {
 inline constexpr std::int64_t tile_elements = 4096;
 /// For a pass that walks an operand across its rows, which then need to be long.
 inline constexpr std::int64_t large_tile_elements = 16384;
-/// Rather than take less than a short run from an operand, as three orders of dimensions can force it to.
+/// Rather than take less than a short run from an operand, as three orders of dimensions can force it to, or fold too
+/// few rows at a time.
 inline constexpr std::int64_t max_tile_elements = 131072;
 /// A reduction computes and folds a larger tile in pieces of at most this many elements.
 inline constexpr std::int64_t piece_elements = 8192;
