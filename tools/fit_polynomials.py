@@ -15,6 +15,7 @@ Real: TypeAlias = Any  # mpmath has no type annotations.
 NODES = 200  # Even, so that no node falls on a removable singularity in the middle of an interval.
 REWEIGHTINGS = 15
 MAX_TERMS = 32
+PIECES = 32  # The floats that one permutation of AVX-512 chooses from.
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,22 @@ def shortest_fit(problem: Problem, precision: int) -> tuple[list[Real], Real]:
     raise ValueError(message)
 
 
+def fit_pieces(function: Callable[[Real], Real], width: float, terms: int, precision: int) -> tuple[list[Real], Real]:
+    """Fits function(k * width + r) for each piece k. Returns all pieces' highest coefficients, then the next ones."""
+
+    def about(centre: Real) -> Callable[[Real], tuple[Real, Real, Real]]:
+        return lambda r: (r, function(centre + r), 1 / function(centre + r))
+
+    # The first piece has no constant term, so that small arguments keep their digits.
+    first = Problem("", "", (0, width / 2), lambda r: (r, function(r) / r, r / function(r)), 2)
+    coefficients, error = fit(first, terms - 1, precision)
+    fits = [([*coefficients, mp.mpf(0)], error)]
+    for k in range(1, PIECES):
+        fits.append(fit(Problem("", "", (-width / 2, width / 2), about(k * width), 2), terms, precision))
+    by_power = zip(*(piece for piece, _ in fits), strict=True)
+    return [coefficient for row in by_power for coefficient in row], max(error for _, error in fits)
+
+
 def odd(function: Callable[[Real], Real]) -> Callable[[Real], tuple[Real, Real, Real]]:
     """Samples P in function(x) = x + x^3 P(x^2)."""
     return lambda x: (x * x, (function(x) - x) / x**3, x**3 / function(x))
@@ -154,6 +171,7 @@ def problems(fmt: Format) -> Iterator[Problem]:
 
     yield Problem("exp", "exp(r) = 1 + r + r^2 P(r)", (-half_ln2, half_ln2), exp)
     if fmt.name == "float":
+        yield Problem("rough_exp2", "2^f = 1 + f P(f)", (0, 1), lambda f: (f, (2**f - 1) / f, f / 2**f), 2)
         yield Problem("log", "log(1 + f) = f + f^2 P(f)", (1 / root2 - 1, root2 - 1), log, 0.6)
     else:
         yield Problem("log", "log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2)", (0, ratio), log_ratio)
@@ -192,7 +210,7 @@ def constants(fmt: Format) -> Iterator[tuple[str, str, list[Real]]]:
     )
 
 
-def array(fmt: Format, name: str, comment: str, values: list[Real]) -> Iterator[str]:
+def array(fmt: Format, name: str, comment: str, values: list[Real], attributes: str = "") -> Iterator[str]:
     """Yields the lines of one C++ array."""
     literals = []
     for value in values:
@@ -200,10 +218,19 @@ def array(fmt: Format, name: str, comment: str, values: list[Real]) -> Iterator[
         literals.append(f"{digits.rstrip('0').rstrip('.')}p{exponent}{fmt.suffix},")
     yield ""
     yield f"  /// {comment}."
-    yield f"  static constexpr {fmt.name} {name}[] = {{"
+    yield f"  {attributes}static constexpr {fmt.name} {name}[] = {{"
     for start in range(0, len(literals), 4):
         yield "      " + " ".join(literals[start : start + 4])
     yield "  };"
+
+
+def piecewise(fmt: Format) -> Iterator[str]:
+    """Yields the tables of functions that level off. Each has rounded to 1 at the centre of its last piece."""
+    for name, function, width, terms in (("erf", mp.erf, 33 / 256, 5), ("tanh", mp.tanh, 19 / 64, 6)):
+        coefficients, error = fit_pieces(function, width, terms, fmt.precision)
+        formula = f"{name}(k {name}_width + r) = P_k(r), a row of {PIECES} for each power; error {float(error):.2f}"
+        yield from array(fmt, f"{name}_pieces", formula, coefficients, "alignas(64) ")
+        yield f"  static constexpr double {name}_width = {width};"
 
 
 def header() -> Iterator[str]:
@@ -224,6 +251,8 @@ def header() -> Iterator[str]:
         for problem in problems(fmt):
             coefficients, error = shortest_fit(problem, fmt.precision)
             yield from array(fmt, problem.name, f"{problem.formula}; error {float(error):.2f}", coefficients)
+        if fmt.name == "float":
+            yield from piecewise(fmt)
         yield "};\n"
     yield "// clang-format on\n"
     yield "}  // namespace tensorkit::math::detail"

@@ -300,6 +300,39 @@ TEST_CASE("vector math is accurate over the whole range", "[math]") {
   check_all(random_arguments<double>(1));
 }
 
+TEST_CASE("erf and tanh of floats level off at exactly 1", "[math]") {
+  const auto both = [](const auto& x, const auto&) { return math::erf(x) * math::tanh(x * 2.5); };
+  const Function function("erf * tanh", 0, both, [](long double, long double) { return 1.0L; });
+  Arguments<float> arguments;
+  for (int i = 0; i < 4096; ++i) {
+    arguments.add(4 + i / 256.0L, 0);
+    arguments.add(-std::exp2(2 + i / 32.0L), 0);  // The last ones are infinite.
+  }
+  Errors errors{};
+  check(function, arguments, errors);
+}
+
+TEST_CASE("the exp of 16-bit expressions keeps its bound", "[math]") {
+  const auto rough = [](const auto& x, const auto&) { return math::detail::rough_exp(x); };
+  const Function function("rough_exp", 0, rough, [](long double x, long double) { return std::exp(x); });
+  for (const Arguments<float>& arguments :
+       {every_16_bit_value(), special_arguments<float>(), random_arguments<float>(3)}) {
+    std::vector<float> actual(arguments.x.size());
+    for (std::size_t set = 0; set < instruction_set_count(); ++set) {
+      function.kernel<float>(set)(arguments.x.data(), arguments.y.data(), actual.data(), actual.size());
+      std::size_t wrong = 0;
+      for (std::size_t i = 0; i < actual.size(); ++i) {
+        const long double x = arguments.x[i];
+        // An ulp is at least 2^-24 of a value. Beyond 104, results are 0 or infinite.
+        const double allowed = x == 0 ? 0 : 5 + 1.3 * std::fmin(std::abs(static_cast<double>(x)), 104);
+        wrong += ulps_from(actual[i], function.reference(x, 0)) <= allowed ? 0U : 1U;
+      }
+      CAPTURE(set);
+      CHECK(wrong == 0);
+    }
+  }
+}
+
 TEST_CASE("a lane's result depends on neither its neighbours nor its position", "[math]") {
   check_independence<float>();
   check_independence<double>();

@@ -142,6 +142,24 @@ V scale(const V& x, const Whole<V, Offset>& n) {
   }
 }
 
+/// Whether V's lanes can each pick a polynomial from a table, as quickly as they multiply.
+template <class V>
+concept TakesPieces = requires(V x) { V::Instructions::look_up(nullptr, to_bits(x)); };
+
+/// An odd function that levels off, from 32 short polynomials about the multiples of `width`.
+template <TakesPieces V, std::size_t N>
+V odd_in_pieces(const V& x, const float (&table)[N], double width) {
+  constexpr std::size_t pieces = 32;
+  const V a = at_most(abs(x), (pieces - 1) * width);
+  const auto k = Whole<V, 0>::nearest_product(a, 1 / width);
+  const V r = fma(k.value, -width, a);
+  V result = V::Instructions::look_up(table, k.bits);
+  [&]<std::size_t... Row>(std::index_sequence<Row...>) {
+    ((result = fma(result, r, V::Instructions::look_up(table + (Row + 1) * pieces, k.bits))), ...);
+  }(std::make_index_sequence<N / pieces - 1>{});
+  return flip_sign(result, sign_of(x));
+}
+
 }  // namespace tensorkit::math::detail
 
 #if defined(__clang__)

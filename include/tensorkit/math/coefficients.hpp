@@ -47,6 +47,12 @@ struct Coefficients<float> {
       0x1.fffffep-2F,
   };
 
+  /// 2^f = 1 + f P(f); error 1.38.
+  static constexpr float rough_exp2[] = {
+      0x1.e968bp-10F, 0x1.277c3p-7F, 0x1.c91c0ep-5F, 0x1.ebdb6ap-3F,
+      0x1.62e4bap-1F,
+  };
+
   /// log(1 + f) = f + f^2 P(f); error 0.51.
   static constexpr float log[] = {
       0x1.65fbccp-4F, -0x1.25167ep-3F, 0x1.3182d2p-3F, -0x1.535a0ep-3F,
@@ -99,6 +105,104 @@ struct Coefficients<float> {
       -0x1.e4739ap-8F, 0x1.513476p-6F, -0x1.13df94p-4F, 0x1.4a34ccp-2F,
       0x1.b0ee6p-2F,
   };
+
+  /// erf(k erf_width + r) = P_k(r), a row of 32 for each power; error 1.02.
+  alignas(64) static constexpr float erf_pieces[] = {
+      0x1.0750a4p-6F, 0x1.17c664p-4F, 0x1.0bd4bep-3F, 0x1.57dfcp-3F,
+      0x1.8103eep-3F, 0x1.653fccp-3F, 0x1.25ca32p-3F, 0x1.af14b4p-4F,
+      0x1.e85f98p-5F, 0x1.e04f72p-7F, -0x1.a5096p-7F, -0x1.3e56acp-5F,
+      -0x1.8706p-5F, -0x1.8b8a0ap-5F, -0x1.887734p-5F, -0x1.2b1a9ep-5F,
+      -0x1.a636b2p-6F, -0x1.2cf946p-6F, -0x1.3fa0bp-6F, -0x1.ccdfep-8F,
+      -0x1.63ebcep-9F, -0x1.0d88eep-7F, -0x1.122292p-9F, -0x1.13414p-10F,
+      -0x1.8594c2p-8F, -0x1.14d98ep-9F, -0x1.725024p-10F, 0x1.01a386p-8F,
+      -0x1.3bfec4p-8F, 0x1.fc6cfp-11F, -0x1.5d7762p-9F, 0x1.82587ep-9F,
+      -0x1.81ee56p-2F, -0x1.6db05ap-2F, -0x1.380f4cp-2F, -0x1.d07924p-3F,
+      -0x1.147e0ap-3F, -0x1.5962dep-5F, 0x1.4a4c2ap-5F, 0x1.ab6dc8p-4F,
+      0x1.2afc5p-3F, 0x1.52a06p-3F, 0x1.5344fcp-3F, 0x1.375d68p-3F,
+      0x1.0a58dap-3F, 0x1.acfbd6p-4F, 0x1.474d48p-4F, 0x1.db3776p-5F,
+      0x1.493eeep-5F, 0x1.b46298p-6F, 0x1.15175cp-6F, 0x1.519c82p-7F,
+      0x1.8b138ep-8F, 0x1.bc6aecp-9F, 0x1.e0e704p-10F, 0x1.f4e05ep-11F,
+      0x1.f66216p-12F, 0x1.e574ap-13F, 0x1.c41a8ap-14F, 0x1.95e7d2p-15F,
+      0x1.5f78f8p-16F, 0x1.258066p-17F, 0x1.d91e4cp-19F, 0x1.6f7042p-20F,
+      0x1.b9cd3p-17F, -0x1.24f66ap-3F, -0x1.16bdbcp-2F, -0x1.80c3bep-2F,
+      -0x1.c8b7e4p-2F, -0x1.eb93p-2F, -0x1.eb565p-2F, -0x1.cde012p-2F,
+      -0x1.9b6624p-2F, -0x1.5ce7dap-2F, -0x1.1abd2p-2F, -0x1.b6c01ep-3F,
+      -0x1.469f4cp-3F, -0x1.d32636p-4F, -0x1.412628p-4F, -0x1.a92df4p-5F,
+      -0x1.0f157ep-5F, -0x1.4d003ap-6F, -0x1.892134p-7F, -0x1.c2a7eep-8F,
+      -0x1.f19978p-9F, -0x1.040dp-9F, -0x1.0de6fap-10F, -0x1.0b7b6cp-11F,
+      -0x1.c4b264p-13F, -0x1.b03226p-14F, -0x1.6d4bfep-15F, -0x1.634772p-15F,
+      0x1.0ae17ap-16F, -0x1.245416p-17F, 0x1.a0b78cp-17F, -0x1.09dbdcp-16F,
+      0x1.20dd74p+0F, 0x1.1c1ac6p+0F, 0x1.0e4ap+0F, 0x1.f17adep-1F,
+      0x1.bada5ap-1F, 0x1.7d5692p-1F, 0x1.3da278p-1F, 0x1.ffd976p-2F,
+      0x1.8eed5p-2F, 0x1.2cc104p-2F, 0x1.b6a876p-3F, 0x1.3570d8p-3F,
+      0x1.a64df4p-4F, 0x1.16bf4cp-4F, 0x1.63f3dcp-5F, 0x1.b7af02p-6F,
+      0x1.06adc8p-6F, 0x1.2f9a7p-7F, 0x1.536ee8p-8F, 0x1.6f1638p-9F,
+      0x1.80042cp-10F, 0x1.849844p-11F, 0x1.7c5fb4p-12F, 0x1.6827f2p-13F,
+      0x1.49dd96p-14F, 0x1.243f26p-15F, 0x1.f4e88cp-17F, 0x1.9f3e7cp-18F,
+      0x1.4cf9f4p-19F, 0x1.0247dp-20F, 0x1.83944ap-22F, 0x1.194f5cp-23F,
+      0x0p+0F, 0x1.284012p-3F, 0x1.236bfp-2F, 0x1.a98722p-2F,
+      0x1.117894p-1F, 0x1.46a414p-1F, 0x1.73b102p-1F, 0x1.989e3cp-1F,
+      0x1.b5e63p-1F, 0x1.cc5c5ap-1F, 0x1.dd0788p-1F, 0x1.e8fef4p-1F,
+      0x1.f14e82p-1F, 0x1.f6e3eep-1F, 0x1.fa84fep-1F, 0x1.fccd2ap-1F,
+      0x1.fe308p-1F, 0x1.ff0198p-1F, 0x1.ff789ep-1F, 0x1.ffba2cp-1F,
+      0x1.ffdd18p-1F, 0x1.ffef16p-1F, 0x1.fff81p-1F, 0x1.fffc64p-1F,
+      0x1.fffe68p-1F, 0x1.ffff52p-1F, 0x1.ffffb8p-1F, 0x1.ffffe4p-1F,
+      0x1.fffff4p-1F, 0x1.fffffcp-1F, 0x1.fffffep-1F, 0x1p+0F,
+  };
+  static constexpr double erf_width = 0.12890625;
+
+  /// tanh(k tanh_width + r) = P_k(r), a row of 32 for each power; error 1.96.
+  alignas(64) static constexpr float tanh_pieces[] = {
+      0x1.076602p-3F, 0x1.bd905cp-5F, -0x1.883152p-5F, -0x1.d4ef8ap-5F,
+      -0x1.a0bc26p-6F, -0x1.ce9edcp-9F, 0x1.11ba02p-8F, 0x1.2c89e6p-8F,
+      0x1.bf3f06p-9F, 0x1.1e2242p-9F, 0x1.5b479ap-10F, 0x1.7c508cp-11F,
+      0x1.921a56p-12F, 0x1.2bff48p-12F, 0x1.44105ep-13F, 0x1.bd40eap-14F,
+      0x1.61e7f4p-14F, 0x1.5a46fap-16F, 0x1.54de8cp-17F, 0x1.257c0ap-17F,
+      -0x1.34adp-15F, 0x1.e20c26p-19F, 0x1.c9eac8p-16F, 0x1.37a516p-15F,
+      -0x1.d714a2p-16F, 0x1.d86dbp-23F, -0x1.47f97ep-15F, -0x1.2b8832p-15F,
+      0x1.2f31f4p-19F, 0x1.9a98acp-17F, -0x1.52451p-15F, 0x1.2c54d6p-15F,
+      0x1.a06672p-11F, 0x1.3711b8p-3F, 0x1.2964fcp-3F, 0x1.cff97p-5F,
+      -0x1.4d7092p-8F, -0x1.914a24p-6F, -0x1.738f02p-6F, -0x1.069c22p-6F,
+      -0x1.4d2af2p-7F, -0x1.82bd3ep-8F, -0x1.aabfa8p-9F, -0x1.037b2cp-9F,
+      -0x1.3b23bp-10F, -0x1.9f9cd2p-12F, -0x1.edeecap-13F, -0x1.c668a4p-15F,
+      0x1.14a8a4p-14F, -0x1.fec296p-15F, -0x1.40a028p-15F, -0x1.3cd0b2p-17F,
+      -0x1.51213cp-13F, 0x1.3e9a3ap-21F, 0x1.8dffe8p-14F, 0x1.1ae4b2p-13F,
+      -0x1.c1190ap-14F, -0x1.902f16p-22F, -0x1.33bc5p-13F, -0x1.188c0cp-13F,
+      0x1.1474acp-17F, 0x1.7e9742p-15F, -0x1.3c1842p-13F, 0x1.18753cp-13F,
+      -0x1.55611p-2F, -0x1.d5c3f2p-3F, -0x1.23e54p-5F, 0x1.5e0d3ep-4F,
+      0x1.c52798p-4F, 0x1.6e112ap-4F, 0x1.eba1c4p-5F, 0x1.2d893ep-5F,
+      0x1.60962cp-6F, 0x1.91ca1ep-7F, 0x1.c36d3ap-8F, 0x1.f77a08p-9F,
+      0x1.1798e8p-9F, 0x1.3530e6p-10F, 0x1.561c62p-11F, 0x1.7999eep-12F,
+      0x1.9fc852p-13F, 0x1.ce5bfcp-14F, 0x1.ff0ad8p-15F, 0x1.1985e2p-15F,
+      0x1.4a319p-16F, 0x1.569c2ep-17F, 0x1.4ba31p-18F, 0x1.1caf12p-19F,
+      0x1.50dbep-19F, 0x1.ff9578p-21F, 0x1.af38acp-20F, 0x1.568074p-20F,
+      0x1.aa7b4p-24F, -0x1.0a1b06p-22F, 0x1.375ba4p-20F, -0x1.01654p-20F,
+      0x1.937ca6p-21F, -0x1.0ec698p-2F, -0x1.86ab7cp-2F, -0x1.67a44p-2F,
+      -0x1.08a1a4p-2F, -0x1.577e0ap-3F, -0x1.9f43fap-4F, -0x1.e24a6ep-5F,
+      -0x1.11d7f6p-5F, -0x1.333572p-6F, -0x1.56553ap-7F, -0x1.7ba288p-8F,
+      -0x1.a40d32p-9F, -0x1.d2933ep-10F, -0x1.01c26p-10F, -0x1.1debfep-11F,
+      -0x1.3ea664p-12F, -0x1.5a60b8p-13F, -0x1.7e130ep-14F, -0x1.a8b762p-15F,
+      -0x1.8d3d7p-16F, -0x1.04ad3p-16F, -0x1.774fap-17F, -0x1.1b804p-17F,
+      0x1.677604p-22F, -0x1.80ca02p-20F, 0x1.b36dcep-19F, 0x1.b36b1p-19F,
+      -0x1.f8beacp-22F, -0x1.753d8ep-20F, 0x1.119c4ep-18F, -0x1.f3daf4p-19F,
+      0x1p+0F, 0x1.d56664p-1F, 0x1.6ec58ep-1F, 0x1.f952c8p-2F,
+      0x1.3ee73p-2F, 0x1.7cb01cp-3F, 0x1.b77d72p-4F, 0x1.f1a2b8p-5F,
+      0x1.16a7fcp-5F, 0x1.3627a8p-6F, 0x1.5807fap-7F, 0x1.7ce17ep-8F,
+      0x1.a53bap-9F, 0x1.d19784p-10F, 0x1.0139f4p-10F, 0x1.1c2cp-11F,
+      0x1.39e952p-12F, 0x1.5abb4ep-13F, 0x1.7efaeep-14F, 0x1.a70422p-15F,
+      0x1.d31f6ap-16F, 0x1.02083ap-16F, 0x1.1d20aap-17F, 0x1.3b2674p-18F,
+      0x1.5b1884p-19F, 0x1.80027ap-20F, 0x1.a4f23cp-21F, 0x1.cea348p-22F,
+      0x1.0312cp-22F, 0x1.21ba62p-23F, 0x1.215384p-24F, 0x1.8b3e4cp-25F,
+      0x0p+0F, 0x1.275f7cp-2F, 0x1.10af48p-1F, 0x1.6c643ep-1F,
+      0x1.a8dbccp-1F, 0x1.cdf83ap-1F, 0x1.e3c0bp-1F, 0x1.f0348cp-1F,
+      0x1.f73776p-1F, 0x1.fb2174p-1F, 0x1.fd4e2p-1F, 0x1.fe829p-1F,
+      0x1.ff2d36p-1F, 0x1.ff8b8ep-1F, 0x1.ffbfaep-1F, 0x1.ffdc7ap-1F,
+      0x1.ffec62p-1F, 0x1.fff52ap-1F, 0x1.fffa04p-1F, 0x1.fffcb2p-1F,
+      0x1.fffe2cp-1F, 0x1.fffefep-1F, 0x1.ffff72p-1F, 0x1.ffffb2p-1F,
+      0x1.ffffd4p-1F, 0x1.ffffe8p-1F, 0x1.fffff2p-1F, 0x1.fffff8p-1F,
+      0x1.fffffcp-1F, 0x1.fffffep-1F, 0x1.fffffep-1F, 0x1p+0F,
+  };
+  static constexpr double tanh_width = 0.296875;
 };
 
 template <>

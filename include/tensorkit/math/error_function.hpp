@@ -16,8 +16,12 @@ namespace tensorkit::math {
 template <FloatingPack V>
 V erf(const V& x) {
   using Table = detail::Table<V>;
-  const V a = detail::at_most(abs(x), Table::erf_limit);
-  return copysign(detail::short_expm1(fma(detail::polynomial(a, Table::erf), a, -a)), x);
+  if constexpr (detail::TakesPieces<V>) {
+    return detail::odd_in_pieces(x, Table::erf_pieces, Table::erf_width);
+  } else {
+    const V a = detail::at_most(abs(x), Table::erf_limit);
+    return copysign(detail::short_expm1(fma(detail::polynomial(a, Table::erf), a, -a)), x);
+  }
 }
 
 template <FloatingPack V>

@@ -4,6 +4,7 @@
 
 #include <tensorkit/math/approximation.hpp>
 #include <tensorkit/math/basic.hpp>
+#include <tensorkit/math/scalar.hpp>
 #include <tensorkit/math/traits.hpp>
 
 #if defined(__clang__)
@@ -80,6 +81,22 @@ template <FloatingPack V>
 V exp(const V& x) {
   return detail::scaled_exp<0>(detail::clamp_for_exp(x));
 }
+
+namespace detail {
+
+/// exp of floats, with a relative error below (5 + 1.3 |x|) / 2^24.
+template <class V>
+V rough_exp(const V& x) {
+  if constexpr (requires { V::Instructions::fraction(x); }) {
+    const V exponent = x * log2_e;
+    const V f = V::Instructions::fraction(exponent);
+    return V::Instructions::scale(fma(polynomial(f, Table<V>::rough_exp2), f, 1), exponent);
+  } else {
+    return math::exp(x);
+  }
+}
+
+}  // namespace detail
 
 template <FloatingPack V>
 V exp2(const V& x) {

@@ -40,10 +40,14 @@ V cosh(const V& x) {
 
 template <FloatingPack V>
 V tanh(const V& x) {
-  // With t = expm1(2 |x|), the result is t / (t + 2), which rounds to 1 beyond the bound.
-  const V a = detail::at_most(abs(x), 20);
-  const V t = detail::short_expm1(a + a);
-  return detail::flip_sign(t / (t + 2), detail::sign_of(x));
+  if constexpr (detail::TakesPieces<V>) {
+    return detail::odd_in_pieces(x, detail::Table<V>::tanh_pieces, detail::Table<V>::tanh_width);
+  } else {
+    // With t = expm1(2 |x|), the result is t / (t + 2), which rounds to 1 beyond the bound.
+    const V a = detail::at_most(abs(x), 20);
+    const V t = detail::short_expm1(a + a);
+    return detail::flip_sign(t / (t + 2), detail::sign_of(x));
+  }
 }
 
 template <FloatingPack V>

@@ -30,7 +30,7 @@ struct Exp : FloatingOp {
   }
 };
 
-/// For operands of a 16-bit type. On a GPU exp would otherwise, and not memory, limit a softmax of them.
+/// For operands of a 16-bit type. Otherwise exp, and not memory, would limit a softmax of them.
 struct ExpOfFloat16 : Exp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
@@ -40,7 +40,7 @@ struct ExpOfFloat16 : Exp {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(__fmul_rn(x, std::numbers::log2e_v<float> / 2)));
     return __fmul_rn(root, root);
 #else
-    return math::exp(x);
+    return math::detail::rough_exp(x);
 #endif
   }
 };

@@ -141,6 +141,38 @@ struct Instructions<Avx512> {
     return result;
   }
 
+  /// `x - floor(x)`, but below 1, and 0 for an infinity.
+  template <class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<float, A> fraction(const Pack<float, A>& x) {
+    Pack<float, A> result;
+    asm("vreduceps $9, %1, %0" : "=v"(result.data) : "v"(x.data));
+    return result;
+  }
+
+  /// The entries of a table of 32 that the low bits of `index` choose.
+  template <class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<float, A> look_up(const float* table,
+                                                                              const Pack<std::uint32_t, A>& index) {
+    Vector<float, 64> low;
+    Vector<float, 64> high;
+    read_bytes<64>(low, table);
+    read_bytes<64>(high, table + 16);
+    Pack<float, A> result = reinterpret<float>(index);
+    asm("vpermi2ps %2, %1, %g0" : "+v"(result.data) : "v"(low), "v"(high));
+    return result;
+  }
+
+  /// False on CPUs that lack the instruction, and if a lane is subnormal, which it would take for zero.
+  template <class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static bool try_to_bfloat16(const Pack<float, A>& x,
+                                                                            Pack<std::uint16_t, A>& result) {
+    Unsigned<(A::lanes + 7) / 8> subnormal;
+    asm("vfpclassps $32, %1, %0" : "=k"(subnormal) : "v"(x.data));
+    if (__builtin_expect(!__builtin_cpu_supports("avx512bf16") || subnormal != 0, 0)) return false;
+    asm volatile("vcvtneps2bf16 %1, %0" : "=v"(result.data) : "v"(x.data));  // volatile stays behind the test
+    return true;
+  }
+
   template <Comparison C, class T, class A>
   [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<bool, A> compare(const Pack<T, A>& a, const Pack<T, A>& b) {
     constexpr int predicate = static_cast<int>(C);

@@ -54,6 +54,9 @@ Pack<float, A> from_bfloat16(const Pack<std::uint16_t, A>& narrow) {
 template <class A>
 Pack<std::uint16_t, A> to_bfloat16(const Pack<float, A>& x) {
   using Ops = Instructions<typename A::InstructionSetTag>;
+  if constexpr (requires(Pack<std::uint16_t, A> result) { Ops::try_to_bfloat16(x, result); }) {
+    if (Pack<std::uint16_t, A> result; Ops::try_to_bfloat16(x, result)) return result;
+  }
   const auto bits = reinterpret<std::uint32_t>(x);
   const auto nan = x != x;
   return Ops::template resize<std::uint16_t>(nan.select(bits | 0x400000, bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
