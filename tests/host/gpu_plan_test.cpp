@@ -168,11 +168,11 @@ TEST_CASE("a new result may lie at the address of an empty input", "[plan]") {
   CHECK(tally.kernels == 1);
 }
 
-struct View {
+struct RandomView {
   Shape shape;
   tk::detail::Access access;
 
-  explicit View(std::mt19937& random) {
+  explicit RandomView(std::mt19937& random) {
     const auto between = [&](int low, int high) { return low + static_cast<int>(random() % 1024) % (high - low + 1); };
     for (int rank = between(0, 4); rank > 0; --rank) {
       shape.push_back(between(0, 20) == 0 ? 0 : between(1, 4));
@@ -208,7 +208,7 @@ TEST_CASE("the test for overlap agrees with brute force", "[plan]") {
   constexpr int trials = 20000;
   int shared = 0, repeating = 0;
   for (int trial = 0; trial < trials; ++trial) {
-    const View a(random), b(random);
+    const RandomView a(random), b(random);
     const std::set<int64_t> bytes = a.bytes();
     bool shares = false, repeats = false;
     for (const int64_t byte : b.bytes()) shares |= bytes.contains(byte);
