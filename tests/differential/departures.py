@@ -90,6 +90,11 @@ def has_bad_index(case):
     return -case.a.dim() <= case.dim < case.a.dim() and case.list.max() >= case.a.size(case.dim) > 0
 
 
+def cancels_in_float(case):
+    """Whether large integers of both signs meet. Which small ones survive their sum then depends on the order."""
+    return case.is_integer and (case.a.double() > 2**24).any() and (case.a.double() < -(2**24)).any()
+
+
 def is_unspecified(case):
     """Whether the case shows nothing."""
     return (
@@ -99,6 +104,7 @@ def is_unspecified(case):
         or (case.op in FINITE_ONLY and not case.is_finite)
         # Integers are taken as float, in which the squares of the largest overflow.
         or (case.op in ("var", "std", "vector_norm") and (case.a.abs() > 2**40).any() and case.is_integer)
+        or (case.op in ("mean", "nanmean", "var_mean") and cancels_in_float(case))
         # PyTorch skips some checks when there is nothing to do, and refuses to normalise nothing or a single value.
         or (case.op in ("scatter", "scatter_add") and case.index.numel() == 0 and case.a.shape != case.b.shape)
         or (case.op in ("batch_norm", "roll", "multi_margin_loss") and case.a.numel() == 0)

@@ -141,6 +141,13 @@ TEST_CASE("cross_entropy with smoothing takes a weight of another floating type"
               {1.774022627529875});
 }
 
+TEST_CASE("cross_entropy of probabilities over no classes") {
+  const auto x = make<float>({}, {2, 0});
+  check_equal(tk::cross_entropy(x, x), {not_a_number});
+  check_equal(tk::cross_entropy(x, x, {.reduction = tk::Reduction::sum}), {0});
+  check_equal(tk::cross_entropy(x, x, {.reduction = tk::Reduction::none}), {0, 0});
+}
+
 TEST_CASE("16-bit losses accumulate in float") {
   constexpr int64_t rows = 70000;
   const auto x = make<tk::half>(Values(2 * rows, -2), {rows, 2}), y = make<tk::half>(Values(2 * rows, 0), {rows, 2});

@@ -147,7 +147,10 @@ auto cross_entropy_of_probabilities(const char* op, const X& input, const Target
   const auto smoothed =
       target * (1 - options.label_smoothing) + options.label_smoothing / static_cast<double>(input.size(dim));
   const auto terms = log_softmax(input, dim) * (smoothed * class_weights(op, input, options.weight));
-  return reduce_loss(op, typed_as<Common<X, Target>>(op, -sum_over(op, terms, {1U << dim, false})), options.reduction);
+  const auto losses = typed_as<Common<X, Target>>(op, -sum_over(op, terms, {1U << dim, false}));
+  // As in PyTorch, rows without classes do not count, so their mean is NaN.
+  const Shape counted = input.size(dim) == 0 ? input.shape() : losses.shape();
+  return scaled_total(op, losses, options.reduction == Reduction::none, loss_divisor(op, counted, options.reduction));
 }
 
 }  // namespace detail
