@@ -79,4 +79,20 @@ TEST_CASE("large outputs are right at any alignment", "[cpu]") {
   }
 }
 
+TEST_CASE("long rows are folded straight from memory, up to their ends", "[cpu]") {
+  constexpr int64_t rows = 3, pitch = 1'500'007;
+  const auto x = fenced<std::int32_t>({rows, pitch}, true);
+  for (int64_t i = 0; i < x.numel(); ++i) x.data()[i] = static_cast<std::int32_t>(i * i % 1'000'003);
+  for (const int64_t margin : {0, 5}) {
+    CAPTURE(margin);
+    testing::Values sums(rows);
+    for (int64_t i = 0; i < x.numel(); ++i) {
+      if (i % pitch >= margin) sums[static_cast<std::size_t>(i / pitch)] += x.data()[i];
+    }
+    const auto view = x.narrow(1, margin, pitch - margin);
+    testing::check_equal(tk::sum(view, 1), sums);
+    testing::check_equal(tk::sum(view), {sums[0] + sums[1] + sums[2]});
+  }
+}
+
 }  // namespace

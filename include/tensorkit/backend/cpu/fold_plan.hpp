@@ -132,7 +132,8 @@ class FoldPlanner : public MapPlanner {
   [[gnu::cold]] void add_pieces(int s, unsigned together, Box box, Shape origin, const View* kept) {
     const Step& step = pass_.steps[s];
     const DimSet reduced = dims_of(pass_, 1U << step.reduced_axis);
-    for (int i = box.order.size() - 1; i >= 0 && box.extents.numel() > tuning::piece_elements; --i) {
+    const bool is_too_large = box.extents.numel() > tuning::piece_elements && !schedule_.folds_directly;
+    for (int i = box.order.size() - 1; i >= 0 && is_too_large; --i) {
       const auto d = static_cast<int>(box.order[i]);
       const std::int64_t extent = box.extents[d];
       if (extent == 1 || (contains(reduced, d) && numel_within(box.extents, reduced) <= tuning::rows_per_fold))

@@ -68,6 +68,8 @@ class Schedule {
   /// Of each operand in memory, and of all.
   std::int64_t bytes[max_operands] = {};
   std::int64_t total_bytes = 0;
+  /// Whether the pass is large, and only folds long contiguous rows into a simple state, reading each value once.
+  bool folds_directly = false;
 
   /// Stops at the smallest tile that spans the whole axes and has runs of `run_bytes`.
   [[gnu::cold]] explicit Schedule(const Pass& scheduled, std::int64_t run_bytes = tuning::cache_line_bytes)
@@ -100,7 +102,8 @@ class Schedule {
     if (stream_tiles == 1) streamed = 0;
     if (streamed == 0 || columns == 0) return;
     const std::int64_t for_threads = divide_up(stream_tiles, divide_up(tuning::wanted_tasks, columns));
-    tiles_per_split = greater(lesser(for_threads, tuning::max_serial_tiles), tuning::min_serial_tiles);
+    const std::int64_t most_tiles = tuning::max_serial_tiles * tuning::tile_elements / usual_tile_elements();
+    tiles_per_split = greater(lesser(for_threads, most_tiles), tuning::min_serial_tiles);
     // Partial results stay small beside the input.
     tiles_per_split = greater(tiles_per_split, divide_up(512, numel_within(tile, streamed)));
     splits = divide_up(stream_tiles, tiles_per_split);
@@ -144,6 +147,22 @@ class Schedule {
     return inner;
   }
 
+  [[gnu::cold]] bool can_fold_directly() const {
+    const Step& step = pass.steps[0];
+    if (pass.steps.size() > 1 || pass.numel() < tuning::min_shared_elements || !step.info->reads_one_slot ||
+        step.reduced_axis == none || step.info->state_size > 8) {
+      return false;
+    }
+    const PassOperand& values = pass.operand(step, 0);
+    const auto inner = static_cast<int>(order[0]);
+    return contains(dims_of(pass, 1U << step.reduced_axis), inner) && values.strides[inner] == 1 &&
+           pass.extents[inner] >= tuning::direct_tile_elements;
+  }
+
+  std::int64_t usual_tile_elements() const {
+    return folds_directly ? tuning::direct_tile_elements : tuning::tile_elements;
+  }
+
   bool spans(std::int64_t d) const { return tile[d] >= pass.extents[d]; }
 
   [[gnu::cold]] bool double_along(std::int64_t d, std::int64_t limit) {
@@ -175,6 +194,7 @@ class Schedule {
       tile = pass.extents;
       return;
     }
+    folds_directly = can_fold_directly();
     lengthen_runs(short_run_bytes, pass.broadcasts_back() ? long_row_bytes / 4 : max_tile_elements);
     for (const std::int64_t d : order) {
       while (contains(streamed, static_cast<int>(d)) && numel_within(tile, streamed) < rows_per_fold &&
@@ -185,7 +205,7 @@ class Schedule {
     // What room is left goes along the streamed dimensions, where it saves combining, and then from the innermost out.
     for (const DimSet dims : {streamed, ~0U}) {
       for (const std::int64_t d : order) {
-        while (contains(dims, static_cast<int>(d)) && double_along(d, tile_elements)) {
+        while (contains(dims, static_cast<int>(d)) && double_along(d, usual_tile_elements())) {
         }
       }
     }

@@ -13,6 +13,8 @@ inline constexpr std::int64_t large_tile_elements = 16384;
 /// Rather than take less than a short run from an operand, as three orders of dimensions can force it to, or fold too
 /// few rows at a time.
 inline constexpr std::int64_t max_tile_elements = 131072;
+/// For a large pass that folds long rows straight from memory. It needs no cache, and each tile is a pause.
+inline constexpr std::int64_t direct_tile_elements = 32768;
 /// A reduction computes and folds a larger tile in pieces of at most this many elements.
 inline constexpr std::int64_t piece_elements = 8192;
 /// Contiguous bytes that a tile takes from each large operand: at least, if rows are held whole, and at best.
