@@ -236,3 +236,11 @@ TEST_CASE("criterions refuse bad options") {
                     "l1_loss: the weight cannot be of type int64");
   CHECK_THROWS_WITH(tk::multi_margin_loss(x, target).item(), "multi_margin_loss: class 3 is out of range for size 3");
 }
+
+TEST_CASE("the guard against dividing by zero is PyTorch's, even in double") {
+  const auto zero = make<double>({0}, {1, 1}), one = make<double>({1}, {1, 1});
+  const auto cosine = [&](const auto& v) { return tk::cosine_embedding_loss(v, one, one[0]); };
+  const auto entropy = [&](const auto& v) { return tk::binary_cross_entropy(v, one); };
+  check_close(tk::grad(cosine, zero), {-1000000.0019974014}, {.relative = 1e-14});
+  check_close(tk::grad(entropy, zero), {-1000000003995.8029}, {.relative = 1e-14});
+}

@@ -3,6 +3,7 @@
 // Building reductions, and the ways to say which dimensions they run over.
 
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 #include <tensorkit/core/element.hpp>
@@ -88,6 +89,16 @@ auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims)
   write_words(node->words.data() + Stage::reducer_word, reducer);
   const Shape shape = reduced_shape(source.shape(), dims.dims, dims.keep);
   return bind_slot<Result>(bind_result(std::move(node), shape), shape, source.backend());
+}
+
+/// `reduction`, which reads another's result. `standalone` has the same value without that, at more cost for each
+/// element. The plan takes it if the two would otherwise read their input in separate passes.
+template <class A, class B>
+auto with_standalone(const A& reduction, const B& standalone) {
+  // The node is not const itself, and nothing else has it yet.
+  const_cast<StageNode*>(data_of(reduction).slots->stage())->standalone =
+      std::static_pointer_cast<const StageNode>(data_of(standalone).slots->owner);
+  return either(true, [&] { return reduction; }, [&] { return standalone; });
 }
 
 /// A differentiable reduction. `rule(cotangent, x, result)` gives the cotangent of `x`; all three broadcast together.

@@ -39,6 +39,11 @@ concept TakesIndex = requires(const Reducer& reducer, StateOf<Reducer> state, V 
   reducer.accumulate(state, x, at);
 };
 
+/// The state's last field, `value`, which lies `value_offset` bytes in, is the state and result of the reducer
+/// `Implied`. So a pass that has both need only run this one.
+template <class Reducer>
+concept Implies = requires { typename Reducer::Implied; };
+
 /// `index` counts the reduced elements in row-major order; a reducer need not take it.
 template <class Reducer, class V, class Index>
 __attribute__((host, device)) StateOf<Reducer> accumulate(const Reducer& reducer, const StateOf<Reducer>& state,
@@ -189,6 +194,8 @@ struct StageNode {
   std::vector<Word> words;
   /// Set if the result depends on a variable that is being differentiated.
   std::shared_ptr<const Pullback> pullback;
+  /// May be set for a reduction that waits for another: a stage of the same value that does not.
+  std::shared_ptr<const StageNode> standalone;
 
   Shape result_shape() const { return reduced_shape(domain, reduced, true); }
 };

@@ -149,8 +149,7 @@ auto cross_entropy_of_probabilities(const char* op, const X& input, const Target
   const auto terms = log_softmax(input, dim) * (smoothed * class_weights(op, input, options.weight));
   const auto losses = typed_as<Common<X, Target>>(op, -sum_over(op, terms, {1U << dim, false}));
   // As in PyTorch, rows without classes do not count, so their mean is NaN.
-  const Shape counted = input.size(dim) == 0 ? input.shape() : losses.shape();
-  return scaled_total(op, losses, options.reduction == Reduction::none, loss_divisor(op, counted, options.reduction));
+  return reduce_loss(op, losses, options.reduction, input.size(dim) == 0 ? input.shape() : losses.shape());
 }
 
 }  // namespace detail

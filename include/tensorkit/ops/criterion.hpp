@@ -20,6 +20,9 @@ enum class Reduction : std::uint8_t { mean, sum, none, batchmean };
 
 namespace detail {
 
+/// Keeps a divisor from 0. PyTorch has it as a float, even for doubles.
+inline constexpr float tiny_guard = 1e-12F;
+
 /// What a sum of losses of the given shape is divided by.
 inline double loss_divisor(const char* op, const Shape& shape, Reduction reduction) {
   if (reduction > Reduction::none) fail<ValueError>(op, "the reduction must be mean, sum or none");
@@ -36,10 +39,15 @@ auto scaled_total(const char* op, const E& losses, bool keep, double divisor) {
   return with_pullback(value, losses, [divisor](const auto& grad) { return grad * (1 / divisor); });
 }
 
-/// Has one type for all reductions.
+/// Has one type for all reductions. A mean divides by the elements of `counted`.
+template <class E>
+auto reduce_loss(const char* op, const E& losses, Reduction reduction, const Shape& counted) {
+  return scaled_total(op, losses, reduction == Reduction::none, loss_divisor(op, counted, reduction));
+}
+
 template <class E>
 auto reduce_loss(const char* op, const E& losses, Reduction reduction) {
-  return scaled_total(op, losses, reduction == Reduction::none, loss_divisor(op, losses.shape(), reduction));
+  return reduce_loss(op, losses, reduction, losses.shape());
 }
 
 /// `functor(input, target, more...)` in a floating type, for an input and a target of one shape.

@@ -14,6 +14,7 @@
 #include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/extrema.hpp>
 #include <tensorkit/ops/logical.hpp>
+#include <tensorkit/ops/powers.hpp>
 #include <tensorkit/ops/reduction.hpp>
 
 namespace tensorkit {
@@ -59,11 +60,11 @@ auto logsumexp(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = d
   const Over row = over(op, e, dims, keep);
   const auto x = typed_as<AtLeastFloating<typename E::value_type>>(op, e);
   const auto greatest = extreme_stage<true>(op, detached(x), row.kept());
-  const auto shift = staged(op, where(isinf(greatest), 0, greatest));
-  const auto powers = exp(detached(x) - shift);
-  const auto total = sum_over(op, powers, row.kept());
+  const auto powers = exp(detached(x) - greatest);
+  const auto total =
+      where(isinf(greatest), clamp_min(greatest, 0), total_of_powers<Sum>(op, powers, detached(x), row.kept()));
   const auto rule = [=](const auto& grad, const auto&) { return chained(chained(grad, reciprocal(total)), powers); };
-  return drop_reduced(with_closed_form(op, log(total) + shift, x, rule), row);
+  return drop_reduced(with_closed_form(op, log(total) + greatest, x, rule), row);
 }
 
 /// The sum of the products of two vectors of one length. Integers and bools give int64.

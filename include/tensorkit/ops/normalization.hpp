@@ -17,6 +17,7 @@
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/extrema.hpp>
+#include <tensorkit/ops/powers.hpp>
 #include <tensorkit/ops/reduction.hpp>
 
 namespace tensorkit {
@@ -27,11 +28,10 @@ concept OptionalExpression = Expression<T> || std::is_same_v<T, std::nullopt_t>;
 
 namespace detail {
 
-/// `x` less the greatest of its row, so that exp cannot overflow. Gradients do not pass.
+/// `e` in a floating type. Gradients do not pass.
 template <class E>
-auto below_maximum(const char* op, const E& e, Over row) {
-  const auto x = typed_as<AtLeastFloating<typename E::value_type>>(op, detached(e));
-  return x - extreme_stage<true>(op, x, row);
+auto as_logits(const char* op, const E& e) {
+  return typed_as<AtLeastFloating<typename E::value_type>>(op, detached(e));
 }
 
 /// The last dimensions of `e`, which must have the extents `normalized_shape`.
@@ -87,23 +87,24 @@ inline Shape per_channel(const char* op, const Shape& shape) {
 template <Expression E>
 auto softmax(const E& x, detail::Extent dim) {
   const detail::Over row = detail::over("softmax", x, dim.value, keepdim);
-  const auto powers = exp(detail::below_maximum("softmax", x, row));
+  const auto logits = detail::as_logits("softmax", x);
+  const auto powers = exp(logits - detail::extreme_stage<true>("softmax", logits, row));
   const auto rule = [row](const auto& grad, const auto& y) {
     return detail::chained(grad - detail::sum_over("softmax", detail::chained(grad, y), row), y);
   };
-  using T = typename decltype(powers)::value_type;
-  const auto scale = detail::reduce_stage<T>("softmax", detail::ReciprocalOfSum<detail::Compute<T>>{}, powers, row);
+  const auto scale = detail::total_of_powers<detail::ReciprocalOfSum>("softmax", powers, logits, row);
   return detail::with_closed_form("softmax", powers * scale, x, rule);
 }
 
 template <Expression E>
 auto log_softmax(const E& x, detail::Extent dim) {
   const detail::Over row = detail::over("log_softmax", x, dim.value, keepdim);
-  const auto shifted = detail::below_maximum("log_softmax", x, row);
+  const auto logits = detail::as_logits("log_softmax", x);
+  const auto shifted = logits - detail::extreme_stage<true>("log_softmax", logits, row);
   const auto rule = [row](const auto& grad, const auto& y) {
     return grad - detail::chained(detail::sum_over("log_softmax", grad, row), exp(y));
   };
-  const auto value = shifted - log(detail::sum_over("log_softmax", exp(shifted), row));
+  const auto value = shifted - log(detail::total_of_powers<detail::Sum>("log_softmax", exp(shifted), logits, row));
   return detail::with_closed_form("log_softmax", value, x, rule);
 }
 

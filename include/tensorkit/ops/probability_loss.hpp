@@ -54,7 +54,7 @@ struct BinaryCrossEntropy : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V p, V target) const {
-    return {grad * (p - target) / math::maximum((V(1) - p) * p, V(1e-12)),
+    return {grad * (p - target) / math::maximum((V(1) - p) * p, V(tiny_guard)),
             grad * (floored(math::log1p(-p)) - floored(math::log(p)))};
   }
 };

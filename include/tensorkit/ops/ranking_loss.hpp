@@ -84,7 +84,7 @@ auto cosine_embedding_loss(const A& input1, const B& input2, const Y& target, Ra
   using T = typename decltype(products)::value_type;
   const Over row = rows_with_targets(op, input1.shape(), target.shape());
   const auto inverse_length = [&](const auto& x) {
-    return rsqrt(sum_over(op, square(typed_as<T>(op, x)), row) + 1e-12);
+    return rsqrt(sum_over(op, square(typed_as<T>(op, x)), row) + tiny_guard);
   };
   const auto cosine =
       staged(op, sum_over(op, products, row) * inverse_length(input1) * inverse_length(input2)).view(target.shape());

@@ -87,7 +87,6 @@ struct IndexOfExtreme {
   using On = IndexOfExtreme<P, Greatest>;
   using Index = math::Rebind<std::int64_t, V>;
   static constexpr bool takes_several = true;
-  /// The state's `value` is this reducer's result, so a kernel that runs both need only run this one.
   using Implied = Extreme<V, Greatest>;
   static constexpr int value_offset = sizeof(Index);
 

@@ -52,6 +52,10 @@ class Scheduler {
     }
   }
 
+  /// Whether a stage that has a standalone form began a pass, rather than join that of the reduction which it waits
+  /// for.
+  bool wants_standalone() const { return wants_standalone_; }
+
  private:
   enum class State : std::uint8_t { waiting, put_off, done };
   enum class Outcome : std::uint8_t { formed, blocked, graph_changed };
@@ -116,6 +120,7 @@ class Scheduler {
         for (const Member& member : group.members) {
           if (node_at(member.node).stored) state_[member.node] = State::done;
         }
+        wants_standalone_ |= node_at(seed).has_standalone;
         return Outcome::formed;
       }
       state_[writer] = State::put_off;
@@ -289,6 +294,7 @@ class Scheduler {
   FusionJudge judge_;
   InlineVector<State, 32> state_;
   InlineVector<Conflict, 16> conflicts_;
+  bool wants_standalone_ = false;
 };
 
 }  // namespace tensorkit::detail

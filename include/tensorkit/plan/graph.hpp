@@ -47,6 +47,7 @@ struct Node {
   int output = none;
   /// The output overlaps an input, and goes to a temporary first.
   bool diverted = false;
+  bool has_standalone = false;
   Access target;
 
   bool live() const { return readers > 0 || output != none; }
@@ -67,11 +68,14 @@ struct DimMap {
   bool operator==(const DimMap&) const = default;
 };
 
+/// Which form to take of a stage that has a standalone one.
+enum class Forms : bool { usual, standalone };
+
 class Graph {
  public:
   InlineVector<Node, 8> nodes;
 
-  [[gnu::cold]] Graph(const Request* requests, int count) {
+  [[gnu::cold]] Graph(const Request* requests, int count, Forms forms) : forms_(forms) {
     for (int r = 0; r < count; ++r) {
       const Request& request = requests[r];
       if (request.shape->numel() == 0) continue;
@@ -177,11 +181,13 @@ class Graph {
   }
 
   [[gnu::cold]] int add(const StageNode& stage) {
+    if (stage.standalone && forms_ == Forms::standalone) return add(*stage.standalone);
     for (const Seen& seen : seen_) {
       if (seen.stage == &stage) return seen.node;
     }
     Node node = prepare(stage.info, stage.domain, stage.reduced, stage.slots.data(), stage.words.data());
     node.op = stage.op;
+    node.has_standalone = stage.standalone != nullptr;
     node.result_size = stage.result_size;
     node.stored = stage.stored || node.reduced != 0;
     int index = 0;
@@ -325,6 +331,7 @@ class Graph {
     if (node.output != none) node.target.apply(map);
   }
 
+  Forms forms_;
   InlineVector<Input, 16> inputs_;
   InlineVector<Seen, 16> seen_;
 };

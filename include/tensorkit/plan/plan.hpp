@@ -29,13 +29,15 @@ class Plan {
   };
 
   [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionJudge judge, Outputs outputs)
-      : graph_(requests, count) {
+      : graph_(requests, count, Forms::usual) {
     check_targets(op, requests, count);
+    if (schedule(judge, outputs) == Forms::standalone) {
+      graph_ = Graph(requests, count, Forms::standalone);
+      later_.clear();
+      diversions_.truncate(0);
+      schedule(judge, outputs);
+    }
     for (int n = 0; n < graph_.nodes.size(); ++n) offsets_.push_back(none);
-    Scheduler scheduler(graph_, judge, outputs);
-    const auto divert = [&](Node& node) { this->divert(node); };
-    if (!scheduler.next(first_, divert)) return;
-    for (Pass pass; scheduler.next(pass, divert);) later_.push_back(pass);
     for_each_pass([&](const Pass& pass) {
       for (const PassOperand& operand : pass.operands) reserve(operand.temporary);
     });
@@ -89,6 +91,16 @@ class Plan {
         }
       }
     }
+  }
+
+  /// Forms the passes, and returns the forms of stages that would suit them.
+  [[gnu::cold]] Forms schedule(FusionJudge judge, Outputs outputs) {
+    Scheduler scheduler(graph_, judge, outputs);
+    const auto divert = [&](Node& node) { this->divert(node); };
+    if (scheduler.next(first_, divert)) {
+      for (Pass pass; scheduler.next(pass, divert);) later_.push_back(pass);
+    }
+    return scheduler.wants_standalone() ? Forms::standalone : Forms::usual;
   }
 
   [[gnu::cold]] void divert(Node& node) {

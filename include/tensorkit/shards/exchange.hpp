@@ -40,7 +40,7 @@ template <class Reducer>
 inline constexpr int state_words = static_cast<int>((sizeof(StateOf<Reducer>) + 7) / 8);
 
 template <class Reducer>
-concept FindsIndex = requires { typename Reducer::Implied; };
+concept FindsIndex = Implies<Reducer> && requires(StateOf<Reducer> state) { state.index; };
 
 /// A reducer whose result is eight bytes of the state of another, since a tensor holds nothing wider.
 template <class Reducer>

@@ -37,7 +37,7 @@ class FoldPlanner : public MapPlanner {
     View results = kept.dense(blocks_[s].offset, step.info->result_size);
     if (!contains(complete_, s)) {
       results = buffer(kept, step.info->result_size);
-      const View views[] = {results, block_of(s), {.offset = pass_.axes[step.reduced_axis].extent}};
+      const View views[] = {results, blocks_[s], {.offset = pass_.axes[step.reduced_axis].extent}};
       list.append(over_states(s, code_[s].reduce.finish, views, 3));
     }
     if (step.result_size == step.info->result_size) return results;
@@ -54,12 +54,6 @@ class FoldPlanner : public MapPlanner {
   bool crosses_rows_ = false;
 
  private:
-  /// Where a step's states lie.
-  struct Block {
-    int base;
-    std::int64_t offset;
-  };
-
   /// A nest for one of a reducer's loops over its block of states.
   [[gnu::cold]] Nest& over_states(int s, Loop loop, const View* views, int count) {
     const std::int64_t results = box_of(pass_.steps[s].result_axes()).extents.numel();
@@ -69,8 +63,6 @@ class FoldPlanner : public MapPlanner {
     nest.sweep.size = round_up(results, state_group);
     return nest.finish(loop, static_cast<double>(results) / 2, 0);
   }
-
-  View block_of(int s) const { return {.base = blocks_[s].base, .offset = blocks_[s].offset}; }
 
   /// The step among `together` whose states hold those of step `s`, or else `s`.
   [[gnu::cold]] int holder_of(int s, unsigned together) const {
@@ -92,9 +84,8 @@ class FoldPlanner : public MapPlanner {
         continue;
       }
       together |= 1U << other;
-      blocks_[other] = streams
-                           ? Block{states_base, schedule_.state_offset[other]}
-                           : Block{zero_base, address_of(scratch_.take(room * pass_.steps[other].info->state_size))};
+      blocks_[other] = streams ? View{.base = states_base, .offset = schedule_.state_offset[other]}
+                               : View{.offset = address_of(scratch_.take(room * pass_.steps[other].info->state_size))};
       if (!streams && code_[other].reduce.can_complete) complete_ |= 1U << other;
     }
     folded_ |= together;
@@ -113,16 +104,16 @@ class FoldPlanner : public MapPlanner {
     for (int other = s; other < pass_.steps.size(); ++other) {
       if (!contains(together, other)) continue;
       if (const int holder = holder_of(other, together); holder != other) {
-        blocks_[other] = {blocks_[holder].base, blocks_[holder].offset + room * code_[holder].reduce.implied_offset};
+        blocks_[other] = blocks_[holder];
+        blocks_[other].offset += room * code_[holder].reduce.implied_offset;
         if (!contains(complete_, holder)) complete_ &= ~(1U << other);
       } else if (contains(complete_, other)) {
         for (Nest* nest = program_.body.first; nest; nest = nest->next) {
           nest->sweep.completes |= nest->sweep.words == reducer_of(pass_.steps[other]);
         }
       } else {
-        const View block = block_of(other);
         (streams ? program_.begin_stream : program_.body)
-            .prepend(over_states(other, code_[other].reduce.reset, &block, 1));
+            .prepend(over_states(other, code_[other].reduce.reset, &blocks_[other], 1));
       }
     }
   }
@@ -180,7 +171,7 @@ class FoldPlanner : public MapPlanner {
     const Step& step = pass_.steps[s];
     const ReduceLoops& loops = code_[s].reduce;
     const Box kept = box_of(step.result_axes());
-    const View views[] = {values, block_of(s), moved(kept.dense(0, 1), &origin),
+    const View views[] = {values, blocks_[s], moved(kept.dense(0, 1), &origin),
                           step.info->needs_order ? moved(index_along_axis(pass_, step.reduced_axis), &origin) : View{}};
     Nest& nest = Nest::make(scratch_, views, 4);
     nest.add_levels(box, views);
@@ -210,7 +201,8 @@ class FoldPlanner : public MapPlanner {
   /// The steps whose values have been folded, and those whose folds give results at once, without states.
   unsigned folded_ = 0;
   unsigned complete_ = 0;
-  Block blocks_[max_steps] = {};
+  /// Where each step's states lie.
+  View blocks_[max_steps] = {};
 };
 
 }  // namespace tensorkit::detail::cpu

@@ -111,8 +111,10 @@ struct Folding : ScalarFolding<Reducer, V> {
   static constexpr int lane_bytes = takes_index && sizeof(V) < 4 ? 4 : sizeof(V);
   /// Independent states along a row, which hide the latency of each step. A step of several ops needs fewer.
   static constexpr int chains = takes_index ? 1 : TakesMoments<Reducer> ? 2 : 4;
-  /// A reducer that only inherits its pack form may finish in another way.
-  static constexpr bool finishes_packs = std::is_same_v<typename Reducer::template On<V>, Reducer>;
+  /// A reducer that only inherits its pack form may finish in another way. Finishing would lose an implied result,
+  /// unless it is an index's, which is stored with its state.
+  static constexpr bool finishes_packs =
+      std::is_same_v<typename Reducer::template On<V>, Reducer> && (takes_index || !Implies<Reducer>);
 
   template <class Isa>
   using PackOf = Pack<V, Abi<Isa, Isa::register_bytes / lane_bytes>>;
@@ -342,7 +344,7 @@ ReduceLoops reduce_loops() {
       loops.lanes = register_bytes() / Packs::lane_bytes;
       loops.packs_per_tick = TakesMoments<typename Stage::Reducer> ? 1 : Packs::chains;
       loops.can_complete = Packs::finishes_packs;
-      if constexpr (requires { typename Stage::Reducer::Implied; }) {
+      if constexpr (Implies<typename Stage::Reducer>) {
         loops.implied = &ScalarFolding<typename Stage::Reducer::Implied, V>::merge;
         loops.implied_offset = Stage::Reducer::value_offset;
       }

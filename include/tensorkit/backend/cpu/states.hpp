@@ -45,8 +45,8 @@ struct ReduceLoops {
   int packs_per_tick;
   /// Whether `fold_columns` heeds a sweep's `completes`.
   bool can_complete;
-  /// The `merge` of another reducer, if the second field of each state is that one's state, as a minimum's index holds
-  /// the minimum. The first field has `implied_offset` bytes.
+  /// The `merge` of another reducer, if the last field of each state is that one's state, as a minimum's index holds
+  /// the minimum. The fields before it have `implied_offset` bytes.
   Loop implied;
   int implied_offset;
 };

@@ -94,9 +94,6 @@ __device__ __forceinline__ void accumulate_all([[maybe_unused]] const Reducer& r
   }
 }
 
-template <class Reducer>
-concept Implies = requires { typename Reducer::Implied; };
-
 /// Writes the results of a reduction that the step's own implies, stop by stop. For most reducers it is nothing.
 template <class T, class Reducer>
 class ImpliedResults {
