@@ -129,6 +129,12 @@ TEST_CASE("long rows go to clusters where there are any, and otherwise to severa
   CHECK(plan(4'000'000, 8).temporary_bytes < 256 * 4'000'000 / 1000);
 }
 
+TEST_CASE("columns are held in wide runs only if that leaves tiles enough", "[plan]") {
+  const auto account = [](int64_t width) { return tk::explain(formulas::softmax(input({400, width}), 0)).account; };
+  CHECK(account(300'000).find("tiles of [400, 64]") != std::string::npos);
+  CHECK(account(1024).find("tiles of [400, 16]") != std::string::npos);
+}
+
 TEST_CASE("partial results take under 1% of the input, whatever its size", "[plan]") {
   for (const int64_t count : {int64_t{1} << 24, int64_t{1} << 28, int64_t{1} << 33}) {
     for (const int64_t outputs : {1, 3, 150, 4096}) {

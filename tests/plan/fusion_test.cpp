@@ -120,6 +120,17 @@ TEST_CASE("a softmax that is spelled out is one kernel", "[fusion]") {
   }
 }
 
+TEST_CASE("a large softmax down columns is one kernel", "[fusion]") {
+  for (const size_t length : {size_t{101}, long_row() / 64 + 1}) {
+    CAPTURE(length);
+    const size_t count = 9'000'000 / length;
+    const Values values = uneven_rows(count, length);
+    const Tensor<float> x = make<float>(values, {count, length}).transpose(0, 1).contiguous();
+    check_close(in_one_kernel(formulas::softmax(x, 0)).transpose(0, 1), by_rows(values, length, plain_softmax),
+                for_probabilities);
+  }
+}
+
 TEST_CASE("scaling and quantising rows are one kernel each", "[fusion]") {
   const Values values = uneven_rows(rows, columns);
   const auto x = make<float>(values, {rows, columns});

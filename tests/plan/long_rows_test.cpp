@@ -46,32 +46,36 @@ int count_passes(const tk::Explanation& plan) {
   return passes;
 }
 
+template <class T>
 void check_long_rows(size_t count, size_t length, bool is_strided) {
   const Values values = hard_rows(count, length);
   Values logs = values, probabilities = values, totals(count);
   for (size_t r = 0; r < count; ++r) {
     const auto row = values.begin() + static_cast<std::ptrdiff_t>(r * length);
     const double greatest = *std::max_element(row, row + static_cast<std::ptrdiff_t>(length));
-    double total = 0;
+    long double total = 0;
     for (size_t i = r * length; i < (r + 1) * length; ++i) total += std::exp(values[i] - greatest);
+    const auto logarithm = static_cast<double>(std::log(total));
     for (size_t i = r * length; i < (r + 1) * length; ++i) {
-      logs[i] = values[i] - greatest - std::log(total);
+      logs[i] = values[i] - greatest - logarithm;
       probabilities[i] = std::exp(logs[i]);
     }
-    totals[r] = std::isinf(greatest) ? greatest : greatest + std::log(total);
+    totals[r] = std::isinf(greatest) ? greatest : greatest + logarithm;
   }
-  auto x = make<float>(values, {count, length});
+  auto x = make<T>(values, {count, length});
   if (is_strided) x = x.transpose(0, 1).contiguous().transpose(0, 1);
   CHECK(count_passes(tk::explain(tk::softmax(x, 1))) == 2);
-  for (double& value : logs) value = value < std::numeric_limits<float>::lowest() ? -inf : value;
-  check_close(tk::softmax(x, 1), probabilities, {.relative = 2e-6});
-  check_close(tk::log_softmax(x, 1), logs, {.relative = 1e-6});
-  check_close(tk::logsumexp(x, 1), totals, {.relative = 1e-6});
+  for (double& value : logs) value = value < std::numeric_limits<T>::lowest() ? -inf : value;
+  constexpr Tolerance tolerance{.relative = sizeof(T) == 4 ? 2e-6 : 1e-14};
+  check_close(tk::softmax(x, 1), probabilities, tolerance);
+  check_close(tk::log_softmax(x, 1), logs, tolerance);
+  check_close(tk::logsumexp(x, 1), totals, tolerance);
 }
 
 TEST_CASE("a softmax of long rows finds their maximum and total in one pass", "[fusion]") {
-  check_long_rows(12, 1'100'001, false);
-  check_long_rows(19, 70'001, true);  // more than a pack, and no multiple of one
+  check_long_rows<float>(12, 1'100'001, false);
+  check_long_rows<double>(12, 70'001, true);
+  check_long_rows<float>(19, 70'001, true);  // more than a pack, and no multiple of one
 }
 
 }  // namespace

@@ -30,12 +30,15 @@ class LeastTile {
   bool fits = false;
 
   LeastTile(const GpuGeometry& geometry, const GpuProfile& gpu) : geometry_(geometry), gpu_(gpu) {
-    for (const std::int64_t run_bytes : gpu_tuning::run_bytes) {
+    const bool is_large = geometry.pass.broadcasts_back() &&
+                          geometry.extents.numel() >= gpu_tuning::large_pass_elements_each * gpu.multiprocessors;
+    for (const gpu_tuning::Runs runs : gpu_tuning::runs) {
+      if (runs.needs_large_pass && !is_large) continue;
       tile = geometry.extents;
       cluster = 1;
       shared_dim = none;
       for (int d = 0; d < tile.size(); ++d) tile[d] = contains(geometry.whole, d) ? tile[d] : 1;
-      fits = (geometry.whole == 0 || hold_rows(run_bytes)) &&
+      fits = (geometry.whole == 0 || hold_rows(runs)) &&
              SharedLayout::program_bytes(geometry, cluster) <= GpuLaunch::max_program_bytes;
       if (fits) return;
     }
@@ -67,18 +70,18 @@ class LeastTile {
     }
   }
 
-  bool hold_rows(std::int64_t run_bytes) {
+  bool hold_rows(gpu_tuning::Runs runs) {
     const Pass& pass = geometry_.pass;
     for (int o = 0; o < pass.operands.size(); ++o) {
       const OperandGeometry& operand = geometry_.operands[o];
-      if (operand.bytes >= pass.numel() * operand.size) lengthen_runs(operand, run_bytes);
+      if (operand.bytes >= pass.numel() * operand.size) lengthen_runs(operand, runs.bytes);
     }
     if (tile.numel() >= 1 << 22 || std::popcount(sides_of(tile)) > side_count) return false;
     if (!pass.broadcasts_back() || pass.streamed_axis != none) return bytes_for(tile) <= gpu_tuning::ordinary_bytes;
     if (bytes_for(tile) > gpu_.bytes_for_each_of(gpu_.resident_rows)) share_among_cluster();
-    // Short runs are slow to move, and with a cluster to wait for, or no other block to run, reading again is quicker.
+    // Short runs are slow to move, so they need another block to run meanwhile.
     const bool has_short_runs = product_over(tile, ~geometry_.whole) > 1;
-    if (has_short_runs && cluster > 1 && run_bytes < gpu_tuning::run_bytes[0]) return false;
+    if (has_short_runs && cluster > 1 && !runs.may_take_cluster) return false;
     return bytes_for(tile) <= (has_short_runs ? gpu_.bytes_for_each_of(gpu_.resident_rows)
                                               : gpu_.block_bytes - GpuProfile::reserved_bytes);
   }

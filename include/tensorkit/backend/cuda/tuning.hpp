@@ -57,8 +57,19 @@ inline constexpr std::int64_t unsplit_elements = 4096;
 inline constexpr std::int64_t max_tile_elements = 32768;
 /// The most that a block may have without asking, and for a reduction that is held whole but not broadcast back.
 inline constexpr std::int64_t ordinary_bytes = 48 << 10;
-/// Contiguous bytes for rows that are held on chip: the fewest that are wanted, and the fewest that beat a second read.
-inline constexpr std::int64_t run_bytes[] = {64, 32};
+
+/// The contiguous bytes that a tile takes from neighbouring rows, to hold them on chip.
+struct Runs {
+  std::int64_t bytes;
+  /// If not, the next narrower ones, or reading again, are quicker than waiting for a cluster.
+  bool may_take_cluster;
+  /// A smaller pass would be left with too few tiles to fill the card.
+  bool needs_large_pass;
+};
+
+/// From the quickest, to the last that beat a second read.
+inline constexpr Runs runs[] = {{256, false, true}, {128, true, true}, {64, true, false}, {32, false, false}};
+inline constexpr std::int64_t large_pass_elements_each = 65536;  // for each multiprocessor
 
 /// A line goes on over gaps as wide as this, since memory is read in sectors anyway.
 inline constexpr std::int64_t max_gap_bytes = 32;
