@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <iterator>
 #include <limits>
+#include <span>
 #include <string>
 
 #include "support/testing.hpp"
@@ -46,36 +47,57 @@ int count_passes(const tk::Explanation& plan) {
   return passes;
 }
 
+struct PlainSoftmax {
+  Values logs;
+  Values probabilities;
+  Values log_totals;
+
+  PlainSoftmax(const Values& values, size_t length) {
+    for (size_t first = 0; first < values.size(); first += length) {
+      const auto row = std::span(values).subspan(first, length);
+      const double greatest = std::ranges::max(row);
+      long double total = 0;
+      for (const double x : row) total += std::exp(x - greatest);
+      const auto logarithm = static_cast<double>(std::log(total));
+      for (const double x : row) {
+        logs.push_back(x - greatest - logarithm);
+        probabilities.push_back(std::exp(logs.back()));
+      }
+      log_totals.push_back(std::isinf(greatest) ? greatest : greatest + logarithm);
+    }
+  }
+};
+
 template <class T>
 void check_long_rows(size_t count, size_t length, bool is_strided) {
   const Values values = hard_rows(count, length);
-  Values logs = values, probabilities = values, totals(count);
-  for (size_t r = 0; r < count; ++r) {
-    const auto row = values.begin() + static_cast<std::ptrdiff_t>(r * length);
-    const double greatest = *std::max_element(row, row + static_cast<std::ptrdiff_t>(length));
-    long double total = 0;
-    for (size_t i = r * length; i < (r + 1) * length; ++i) total += std::exp(values[i] - greatest);
-    const auto logarithm = static_cast<double>(std::log(total));
-    for (size_t i = r * length; i < (r + 1) * length; ++i) {
-      logs[i] = values[i] - greatest - logarithm;
-      probabilities[i] = std::exp(logs[i]);
-    }
-    totals[r] = std::isinf(greatest) ? greatest : greatest + logarithm;
-  }
+  const PlainSoftmax expected(values, length);
   auto x = make<T>(values, {count, length});
   if (is_strided) x = x.transpose(0, 1).contiguous().transpose(0, 1);
   CHECK(count_passes(tk::explain(tk::softmax(x, 1))) == 2);
-  for (double& value : logs) value = value < std::numeric_limits<T>::lowest() ? -inf : value;
   constexpr Tolerance tolerance{.relative = sizeof(T) == 4 ? 2e-6 : 1e-14};
-  check_close(tk::softmax(x, 1), probabilities, tolerance);
-  check_close(tk::log_softmax(x, 1), logs, tolerance);
-  check_close(tk::logsumexp(x, 1), totals, tolerance);
+  check_close(tk::softmax(x, 1), expected.probabilities, tolerance);
+  check_close(tk::log_softmax(x, 1), expected.logs, tolerance);
+  check_close(tk::logsumexp(x, 1), expected.log_totals, tolerance);
 }
 
 TEST_CASE("a softmax of long rows finds their maximum and total in one pass", "[fusion]") {
   check_long_rows<float>(12, 1'100'001, false);
   check_long_rows<double>(12, 70'001, true);
   check_long_rows<float>(19, 70'001, true);  // more than a pack, and no multiple of one
+}
+
+TEST_CASE("short rows keep their softmax when long ones share the plan, even in place", "[fusion]") {
+  constexpr size_t length = 1'100'001;
+  for (const size_t width : {2U, 37U, 5000U}) {
+    CAPTURE(width);
+    const auto long_row = tk::zeros<float>({1, length}, backend);
+    const Values values = hard_rows(60, width);
+    const auto x = make<float>(values, {60, width});
+    tk::assign(tk::tie(long_row, x), tk::softmax(long_row, 1), tk::softmax(x, 1));
+    check_close(long_row, Values(length, 1.0 / length), {.relative = 2e-6});
+    check_close(x, PlainSoftmax(values, width).probabilities, {.relative = 2e-6});
+  }
 }
 
 }  // namespace
