@@ -1,6 +1,7 @@
 #pragma once
 
-// What the parts of the program export. library.cpp and device.cu are each built twice, once with hidden symbols.
+// What the parts of the program export. library.cpp and device.cu each make two libraries, one with hidden symbols.
+// device.cu is also linked into the program.
 
 #include <tensorkit/tensorkit.hpp>
 
@@ -27,6 +28,7 @@ struct Device {
   tk::Tensor<float> (*evaluate)(const Centred&);
   tk::Tensor<float, tk::Cuda> (*to_gpu)(const tk::Tensor<float>&);
   tk::Tensor<float> (*to_cpu)(const tk::Tensor<float, tk::Cuda>&);
+  tk::Tensor<float, tk::Cuda> (*scan_centred)(const tk::Tensor<float, tk::Cuda>&);
   /// Whether `other` sees a stream guard that is made here.
   bool (*guards)(const Device& other);
   const void* (*current_stream)();
@@ -36,5 +38,5 @@ struct Device {
 
 extern "C" {
 [[gnu::visibility("default")]] extern const linking::Library default_library, hidden_library;
-[[gnu::visibility("default")]] extern const linking::Device linked_device, hidden_device;
+[[gnu::visibility("default")]] extern const linking::Device linked_device, default_device, hidden_device;
 }

@@ -34,10 +34,15 @@ TEST_CASE("tensors, expressions and exceptions cross between shared libraries") 
 #if defined(WITH_CUDA)
 TEST_CASE("files from nvcc and from the C++ compiler work together, with a GPU or without") {
   const auto x = rows();
-  for (const linking::Device* device : {&linked_device, &hidden_device}) {
-    CAPTURE(device == &hidden_device);
+  const auto devices = {&linked_device, &default_device, &hidden_device};
+  for (const linking::Device* device : devices) {
+    CAPTURE(device == &default_device, device == &hidden_device);
     if (tk::Cuda::device_count() > 0) {
       CHECK(device->to_cpu(device->to_gpu(x)[1]).to_vector() == Floats{4, 4, 7});
+      const Floats scanned = device == &linked_device ? Floats{-2, -3, 0, -1, -2, 0} : Floats{2, 2, -6, 1, 1, -2};
+      for (const linking::Device* other : devices) {
+        CHECK(other->to_cpu(device->scan_centred(other->to_gpu(x))).to_vector() == scanned);
+      }
     } else {
       testing::check_thrown([&] { device->to_gpu(x); },
                             "DeviceError: cuda: there is no device 0: the driver, if there is one, reports 0");

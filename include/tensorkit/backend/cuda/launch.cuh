@@ -24,7 +24,12 @@ struct LaunchShape {
 /// A kernel, and whether it was compiled with what hopper.cuh uses, which is asked once for each device.
 class KernelHandle {
  public:
-  explicit constexpr KernelHandle(const void* kernel) : kernel_(kernel) {}
+  /// Hidden, so that it names the runtime of the library that has the kernel, whichever library's code launches it.
+  [[gnu::visibility("hidden")]] explicit constexpr KernelHandle(const void* kernel)
+      : kernel_(kernel),
+        set_attribute_(&cudaFuncSetAttribute),
+        launch_kernel_(&cudaLaunchKernelExC),
+        has_cluster_code_(&has_cluster_code) {}
 
   void launch(int device, const LaunchShape& shape, void* parameter) {
     const bool is_modern = this->is_modern(device);
@@ -33,8 +38,8 @@ class KernelHandle {
     }
     if (shape.shared_bytes > gpu_tuning::ordinary_bytes) {
       // Always the same amount, because other threads may be launching the same kernel.
-      check(cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 device_state(device).profile.block_bytes),
+      check(set_attribute_(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                           device_state(device).profile.block_bytes),
             "reserving shared memory");
     }
     cudaLaunchAttribute attributes[2] = {};
@@ -50,13 +55,13 @@ class KernelHandle {
     config.stream = current_stream();
     config.attrs = attributes;
     config.numAttrs = shape.cluster > 1 ? 2 : is_modern ? 1 : 0;
-    check(cudaLaunchKernelExC(&config, kernel_, &parameter), "launching a kernel");
+    check(launch_kernel_(&config, kernel_, &parameter), "launching a kernel");
   }
 
   bool is_modern(int device) {
     int known = __atomic_load_n(&known_, __ATOMIC_RELAXED);
     if (known >> 1 != device) {
-      known = 2 * device + has_cluster_code(kernel_);
+      known = 2 * device + has_cluster_code_(kernel_);
       __atomic_store_n(&known_, known, __ATOMIC_RELAXED);
     }
     return (known & 1) != 0;
@@ -64,6 +69,9 @@ class KernelHandle {
 
  private:
   const void* kernel_;
+  cudaError_t (*set_attribute_)(const void*, cudaFuncAttribute, int);
+  cudaError_t (*launch_kernel_)(const cudaLaunchConfig_t*, const void*, void**);
+  bool (*has_cluster_code_)(const void*);
   int known_ = -2;  // the latest device, and its answer in the lowest bit
 };
 

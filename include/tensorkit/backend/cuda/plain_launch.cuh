@@ -34,8 +34,10 @@ class DeviceArray {
   std::shared_ptr<Storage> storage_;
 };
 
+/// Hidden, as runtime.cuh explains. Call it from the function that names the kernel.
 template <class... Parameters, class... Arguments>
-void launch_blocks(void (*kernel)(Parameters...), std::int64_t blocks, int threads, const Arguments&... arguments) {
+[[gnu::visibility("hidden")]] void launch_blocks(void (*kernel)(Parameters...), std::int64_t blocks, int threads,
+                                                 const Arguments&... arguments) {
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(static_cast<unsigned>(threads));
@@ -45,7 +47,8 @@ void launch_blocks(void (*kernel)(Parameters...), std::int64_t blocks, int threa
 
 /// At least `count` threads, which tell themselves apart by `thread_number()`.
 template <class... Parameters, class... Arguments>
-void launch_threads(void (*kernel)(Parameters...), std::int64_t count, const Arguments&... arguments) {
+[[gnu::visibility("hidden")]] void launch_threads(void (*kernel)(Parameters...), std::int64_t count,
+                                                  const Arguments&... arguments) {
   launch_blocks(kernel, divide_up(count, gpu_tuning::plain_threads), gpu_tuning::plain_threads, arguments...);
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
 // Checked calls to the CUDA runtime, and what is known of each device.
+//
+// Each shared library may have a static runtime of its own, which knows only that library's kernels and last error. So
+// a function that deals in either is hidden, or the dynamic linker could put another library's copy in its place.
 
 #include <cstdint>
 #include <memory>
@@ -14,14 +17,14 @@
 
 namespace tensorkit::detail {
 
-inline void check(cudaError_t status, const char* action) {
+[[gnu::visibility("hidden")]] inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or a later call would report it again
   fail<DeviceError>("cuda", action, " failed: ", cudaGetErrorString(status));
 }
 
 /// For destructors, which cannot throw, and may run after the runtime has shut down.
-inline bool succeeded(cudaError_t status) {
+[[gnu::visibility("hidden")]] inline bool succeeded(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
   return status == cudaSuccess;
 }
@@ -79,7 +82,7 @@ inline bool is_capturing(cudaStream_t stream) {
 template <int = 0>
 __global__ void probe_kernel() {}
 
-inline bool has_cluster_code(const void* kernel) {
+[[gnu::visibility("hidden")]] inline bool has_cluster_code(const void* kernel) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
   return attributes.ptxVersion >= 90;
@@ -119,7 +122,8 @@ struct DeviceState {
 inline DeviceState& device_state(int device) {
   static DeviceState* const states = new DeviceState[static_cast<std::size_t>(count_devices()) + 1];
   if (device < 0 || device >= count_devices()) DeviceScope{device};  // throws
-  std::call_once(states[device].once, [&] { states[device].set_up(device); });
+  // Not a lambda: std::call_once is always exported, so another library's copy of it would name that one's `states`.
+  std::call_once(states[device].once, &DeviceState::set_up, &states[device], device);
   return states[device];
 }
 
