@@ -6,6 +6,7 @@ Needs mpmath. Each polynomial gets the fewest terms that meet its tolerance.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, TypeAlias
 
 import mpmath as mp
@@ -15,7 +16,6 @@ Real: TypeAlias = Any  # mpmath has no type annotations.
 NODES = 200  # Even, so that no node falls on a removable singularity in the middle of an interval.
 REWEIGHTINGS = 15
 MAX_TERMS = 32
-PIECES = 32  # The floats that one permutation of AVX-512 chooses from.
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Format:
     erf_limit: int
     erfc_limit: float
     erfc_pivot: int
+
+    @property
+    def pieces(self) -> int:
+        """The values that one permutation of AVX-512 chooses from."""
+        return 32 if self.name == "float" else 16
 
 
 FORMATS = (
@@ -111,7 +116,7 @@ def shortest_fit(problem: Problem, precision: int) -> tuple[list[Real], Real]:
     raise ValueError(message)
 
 
-def fit_pieces(function: Callable[[Real], Real], width: float, terms: int, precision: int) -> tuple[list[Real], Real]:
+def fit_pieces(function: Callable[[Real], Real], width: float, terms: int, fmt: Format) -> tuple[list[Real], Real]:
     """Fits function(k * width + r) for each piece k. Returns all pieces' highest coefficients, then the next ones."""
 
     def about(centre: Real) -> Callable[[Real], tuple[Real, Real, Real]]:
@@ -119,12 +124,28 @@ def fit_pieces(function: Callable[[Real], Real], width: float, terms: int, preci
 
     # The first piece has no constant term, so that small arguments keep their digits.
     first = Problem("", "", (0, width / 2), lambda r: (r, function(r) / r, r / function(r)), 2)
-    coefficients, error = fit(first, terms - 1, precision)
+    coefficients, error = fit(first, terms - 1, fmt.precision)
     fits = [([*coefficients, mp.mpf(0)], error)]
-    for k in range(1, PIECES):
-        fits.append(fit(Problem("", "", (-width / 2, width / 2), about(k * width), 2), terms, precision))
+    for k in range(1, fmt.pieces):
+        fits.append(fit(Problem("", "", (-width / 2, width / 2), about(k * width), 2), terms, fmt.precision))
     by_power = zip(*(piece for piece, _ in fits), strict=True)
     return [coefficient for row in by_power for coefficient in row], max(error for _, error in fits)
+
+
+def log_steps(fmt: Format) -> list[Real]:
+    """Returns, for each piece of [1, 2], a short s near log2 of its centre for which 2^-s all but fits the format.
+
+    This is Gal's method of accurate tables: it spares a second table for the low bits of s.
+    """
+    unit = mp.ldexp(1, fmt.exponent_bits - fmt.precision)  # An exponent plus a multiple of this is exact.
+    tolerance = mp.ldexp(1, -fmt.precision - (7 if fmt.name == "float" else 12))
+
+    def step_near(centre: Real) -> Real:
+        start = mp.nint(mp.log(centre, 2) / unit)
+        steps = ((start + sign * distance) * unit for distance in count() for sign in (1, -1))
+        return next(s for s in steps if abs(rounded(2**-s, fmt.precision) * 2**s - 1) < tolerance)
+
+    return [step_near(1 + mp.mpf(k) / (fmt.pieces - 1)) for k in range(fmt.pieces)]
 
 
 def odd(function: Callable[[Real], Real]) -> Callable[[Real], tuple[Real, Real, Real]]:
@@ -142,6 +163,9 @@ def problems(fmt: Format) -> Iterator[Problem]:
 
     def exp(r: Real) -> tuple[Real, Real, Real]:
         return r, (mp.expm1(r) - r) / r**2, r**2 / mp.expm1(r)
+
+    def piece_exp(r: Real) -> tuple[Real, Real, Real]:
+        return r, mp.expm1(r) / r, r / mp.exp(r)
 
     def log(f: Real) -> tuple[Real, Real, Real]:
         return f, (mp.log1p(f) - f) / f**2, f**2 / mp.log1p(f)
@@ -175,6 +199,15 @@ def problems(fmt: Format) -> Iterator[Problem]:
         yield Problem("log", "log(1 + f) = f + f^2 P(f)", (1 / root2 - 1, root2 - 1), log, 0.6)
     else:
         yield Problem("log", "log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2)", (0, ratio), log_ratio)
+        reach = half_ln2 / fmt.pieces
+        yield Problem("piece_exp", "exp(r) = 1 + r P(r), within one piece", (-reach, reach), piece_exp)
+    # Both ends of each piece, times its 2^-s.
+    ends = [
+        min(max(1 + mp.mpf(k + side) / (fmt.pieces - 1), 1), 2) * 2**-s - 1
+        for k, s in enumerate(log_steps(fmt))
+        for side in (-0.5, 0.5)
+    ]
+    yield Problem("piece_log", "log(1 + f) = f + f^2 P(f), within one piece", (min(ends), max(ends)), log)
     yield Problem("pow_log", "log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2)", (0, ratio), pow_log)
     yield Problem("sin", "sin(r) = r + r^3 P(r^2)", (0, quarter_pi), odd(mp.sin), 0.2)
     yield Problem("cos", "cos(r) = 1 + r^2 P(r^2)", (0, quarter_pi), cos, 0.2)
@@ -225,11 +258,24 @@ def array(fmt: Format, name: str, comment: str, values: list[Real], attributes: 
 
 
 def piecewise(fmt: Format) -> Iterator[str]:
-    """Yields the tables of functions that level off. Each has rounded to 1 at the centre of its last piece."""
-    for name, function, width, terms in (("erf", mp.erf, 33 / 256, 5), ("tanh", mp.tanh, 19 / 64, 6)):
-        coefficients, error = fit_pieces(function, width, terms, fmt.precision)
-        formula = f"{name}(k {name}_width + r) = P_k(r), a row of {PIECES} for each power; error {float(error):.2f}"
-        yield from array(fmt, f"{name}_pieces", formula, coefficients, "alignas(64) ")
+    """Yields the tables that have an entry for each piece."""
+
+    def table(name: str, comment: str, values: list[Real]) -> Iterator[str]:
+        return array(fmt, name, comment, [rounded(value, fmt.precision) for value in values], "alignas(64) ")
+
+    steps = log_steps(fmt)
+    yield from table("log_steps", f"A short s near log2(1 + k / {fmt.pieces - 1})", steps)
+    yield from table("log_factors", "2^-s, whose rounding is slight by the choice of s", [2**-s for s in steps])
+    # These functions level off: each has rounded to 1 at the centre of its last piece.
+    if fmt.name == "float":
+        levelling = [("erf", mp.erf, 33 / 256, 5), ("tanh", mp.tanh, 19 / 64, 6)]
+    else:
+        levelling = [("erf", mp.erf, 51 / 128, 13)]
+        yield from table("exp_pieces", f"2^(k / {fmt.pieces})", [mp.root(2**k, fmt.pieces) for k in range(fmt.pieces)])
+    for name, function, width, terms in levelling:
+        coefficients, error = fit_pieces(function, width, terms, fmt)
+        formula = f"{name}(k {name}_width + r) = P_k(r), a row of {fmt.pieces} for each power; error {float(error):.2f}"
+        yield from table(f"{name}_pieces", formula, coefficients)
         yield f"  static constexpr double {name}_width = {width};"
 
 
@@ -251,8 +297,7 @@ def header() -> Iterator[str]:
         for problem in problems(fmt):
             coefficients, error = shortest_fit(problem, fmt.precision)
             yield from array(fmt, problem.name, f"{problem.formula}; error {float(error):.2f}", coefficients)
-        if fmt.name == "float":
-            yield from piecewise(fmt)
+        yield from piecewise(fmt)
         yield "};\n"
     yield "// clang-format on\n"
     yield "}  // namespace tensorkit::math::detail"

@@ -312,6 +312,22 @@ TEST_CASE("erf and tanh of floats level off at exactly 1", "[math]") {
   check(function, arguments, errors);
 }
 
+TEST_CASE("erf of doubles reaches 1 and never passes it", "[math]") {
+  const auto erf = [](const auto& x, const auto&) { return math::erf(x); };
+  const Function function("erf", 0, erf, [](long double x, long double) { return std::erf(x); });
+  Arguments<double> arguments;
+  for (int i = 0; i < 65536; ++i) {
+    arguments.add(5 + i / 32768.0L, 0);
+  }
+  std::vector<double> actual(arguments.x.size());
+  for (std::size_t set = 0; set < instruction_set_count(); ++set) {
+    function.kernel<double>(set)(arguments.x.data(), arguments.y.data(), actual.data(), actual.size());
+    CAPTURE(set);
+    CHECK(std::ranges::max(actual) == 1);
+    CHECK(std::all_of(actual.begin() + 32768, actual.end(), [](double y) { return y == 1; }));  // From x = 6.
+  }
+}
+
 TEST_CASE("the exp of 16-bit expressions keeps its bound", "[math]") {
   const auto rough = [](const auto& x, const auto&) { return math::detail::rough_exp(x); };
   const Function function("rough_exp", 0, rough, [](long double x, long double) { return std::exp(x); });

@@ -100,10 +100,11 @@ Wide<V> exact_product(const V& a, const V& b) {
 
 /// A whole number twice over: as a float, and in the low bits of an integer with `Offset` added.
 /// Converting would cost more, and 64-bit lanes have no instruction for it before AVX-512.
-template <class V, int Offset>
+/// With `Parts` above 1, the integer counts those parts of a unit, and the float is their sum.
+template <class V, int Offset, int Parts = 1>
 struct Whole {
-  /// Floats this large have no fraction, so adding it rounds.
-  static constexpr auto shifter = static_cast<Scalar<V>>((3LL << (fraction_bits<V> - 1)) + Offset);
+  /// Floats this large have no finer fraction, so adding it rounds.
+  static constexpr auto shifter = static_cast<Scalar<V>>((3LL << (fraction_bits<V> - 1)) + Offset) / Parts;
 
   V value;
   Bits<V> bits;
@@ -144,12 +145,16 @@ V scale(const V& x, const Whole<V, Offset>& n) {
 
 /// Whether V's lanes can each pick a polynomial from a table, as quickly as they multiply.
 template <class V>
-concept TakesPieces = requires(V x) { V::Instructions::look_up(nullptr, to_bits(x)); };
+concept TakesPieces = requires(V x, const Scalar<V>* table) { V::Instructions::look_up(table, to_bits(x)); };
 
-/// An odd function that levels off, from 32 short polynomials about the multiples of `width`.
+/// The entries of such a table.
+template <class V>
+inline constexpr int piece_count = 128 / sizeof(Scalar<V>);
+
+/// An odd function that levels off, from short polynomials about the multiples of `width`.
 template <TakesPieces V, std::size_t N>
-V odd_in_pieces(const V& x, const float (&table)[N], double width) {
-  constexpr std::size_t pieces = 32;
+V odd_in_pieces(const V& x, const Scalar<V> (&table)[N], double width) {
+  constexpr std::size_t pieces = piece_count<V>;
   const V a = at_most(abs(x), (pieces - 1) * width);
   const auto k = Whole<V, 0>::nearest_product(a, 1 / width);
   const V r = fma(k.value, -width, a);

@@ -59,6 +59,11 @@ struct Coefficients<float> {
       0x1.98d2b2p-3F, -0x1.0004bp-2F, 0x1.5556f4p-2F, -0x1.fffffap-2F,
   };
 
+  /// log(1 + f) = f + f^2 P(f), within one piece; error 0.04.
+  static constexpr float piece_log[] = {
+      -0x1.ff2a7p-3F, 0x1.55609ap-2F, -0x1.000002p-1F,
+  };
+
   /// log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2); error 0.02.
   static constexpr float pow_log[] = {
       0x1.dfa076p-3F, 0x1.245282p-2F, 0x1.999ap-2F,
@@ -104,6 +109,30 @@ struct Coefficients<float> {
       -0x1.4a03b6p-12F, 0x1.28ebb8p-11F, -0x1.2e27c2p-10F, 0x1.7995b2p-9F,
       -0x1.e4739ap-8F, 0x1.513476p-6F, -0x1.13df94p-4F, 0x1.4a34ccp-2F,
       0x1.b0ee6p-2F,
+  };
+
+  /// A short s near log2(1 + k / 31).
+  alignas(64) static constexpr float log_steps[] = {
+      0x0p+0F, 0x1.774p-5F, 0x1.74fp-4F, 0x1.10dp-3F,
+      0x1.5fe8p-3F, 0x1.b8ap-3F, 0x1.0588p-2F, 0x1.2d54p-2F,
+      0x1.529p-2F, 0x1.780cp-2F, 0x1.9a24p-2F, 0x1.bdf8p-2F,
+      0x1.e308p-2F, 0x1.02a6p-1F, 0x1.1382p-1F, 0x1.2464p-1F,
+      0x1.3382p-1F, 0x1.4384p-1F, 0x1.5264p-1F, 0x1.620ep-1F,
+      0x1.7036p-1F, 0x1.7e4cp-1F, 0x1.8bcp-1F, 0x1.999ep-1F,
+      0x1.a796p-1F, 0x1.b52ep-1F, 0x1.c278p-1F, 0x1.ce88p-1F,
+      0x1.db7p-1F, 0x1.e7dep-1F, 0x1.f32ep-1F, 0x1p+0F,
+  };
+
+  /// 2^-s, whose rounding is slight by the choice of s.
+  alignas(64) static constexpr float log_factors[] = {
+      0x1p+0F, 0x1.efffb8p-1F, 0x1.e0af9ap-1F, 0x1.d2d792p-1F,
+      0x1.c682c4p-1F, 0x1.b910ecp-1F, 0x1.acee14p-1F, 0x1.a1878cp-1F,
+      0x1.972338p-1F, 0x1.8cefe8p-1F, 0x1.83e1a8p-1F, 0x1.7a9672p-1F,
+      0x1.71353cp-1F, 0x1.68be3p-1F, 0x1.609a3cp-1F, 0x1.58a282p-1F,
+      0x1.51a73ep-1F, 0x1.4a6a22p-1F, 0x1.43d3cap-1F, 0x1.3d0852p-1F,
+      0x1.3703b6p-1F, 0x1.3123c8p-1F, 0x1.2ba1f2p-1F, 0x1.260f58p-1F,
+      0x1.208d1ep-1F, 0x1.1b4a1ep-1F, 0x1.163d0ep-1F, 0x1.11bb5p-1F,
+      0x1.0cfd8ep-1F, 0x1.08807ep-1F, 0x1.047b62p-1F, 0x1p-1F,
   };
 
   /// erf(k erf_width + r) = P_k(r), a row of 32 for each power; error 1.02.
@@ -250,6 +279,18 @@ struct Coefficients<double> {
       0x1.24924941df6edp-2, 0x1.999999997ff32p-2, 0x1.5555555555592p-1,
   };
 
+  /// exp(r) = 1 + r P(r), within one piece; error 0.06.
+  static constexpr double piece_exp[] = {
+      0x1.6c15e5b58928fp-10, 0x1.11126f08b5381p-7, 0x1.55555557b3745p-5, 0x1.5555555405a3p-3,
+      0x1.fffffffffffcap-2, 0x1.000000000000ap+0,
+  };
+
+  /// log(1 + f) = f + f^2 P(f), within one piece; error 0.14.
+  static constexpr double piece_log[] = {
+      0x1.c4551b1888884p-4, -0x1.0077f42a9c243p-3, 0x1.249305d72473fp-3, -0x1.55553df614a78p-3,
+      0x1.9999997ed4a0ep-3, -0x1.00000000d62b9p-2, 0x1.5555555555db1p-2, -0x1.fffffffffffcp-2,
+  };
+
   /// log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2); error 0.10.
   static constexpr double pow_log[] = {
       0x1.0e424a3844ba7p-3, 0x1.0f7ff37fcc166p-3, 0x1.3b1eeba770a8ep-3, 0x1.745ce9e54294fp-3,
@@ -312,6 +353,87 @@ struct Coefficients<double> {
       0x1.7add6eb02413cp-9, -0x1.e404fc21da5b1p-8, 0x1.51322ac7d6f52p-6, -0x1.13e001a55754bp-4,
       0x1.4a34cc4a60fa8p-2, 0x1.b0ee6072093cep-2,
   };
+
+  /// A short s near log2(1 + k / 15).
+  alignas(64) static constexpr double log_steps[] = {
+      0x0p+0, 0x1.7d60497ed4p-4, 0x1.71cfdc8dap-3, 0x1.0d58e42bd7p-2,
+      0x1.5d38c82537p-2, 0x1.a8ff9719efp-2, 0x1.f113baeb1cp-2, 0x1.1ae6a82e6ap-1,
+      0x1.3bbc59391b8p-1, 0x1.5b2c3da5d3p-1, 0x1.79538de533p-1, 0x1.964c1212b38p-1,
+      0x1.b22ca68be4p-1, 0x1.cd09a90044p-1, 0x1.e6f5521a278p-1, 0x1p+0,
+  };
+
+  /// 2^-s, whose rounding is slight by the choice of s.
+  alignas(64) static constexpr double log_factors[] = {
+      0x1p+0, 0x1.dffffffe8cedp-1, 0x1.c3c3c3c3a2805p-1, 0x1.aaaaaaaa75214p-1,
+      0x1.9435e50cf49c5p-1, 0x1.7fffffff83a97p-1, 0x1.6db6db6e3aa55p-1, 0x1.5d1745d1d5244p-1,
+      0x1.4de9bd388363fp-1, 0x1.3ffffffe2a74p-1, 0x1.3333333561662p-1, 0x1.2762762724489p-1,
+      0x1.1c71c71b889b8p-1, 0x1.12492493299d2p-1, 0x1.08d3dcb3b454ap-1, 0x1p-1,
+  };
+
+  /// 2^(k / 16).
+  alignas(64) static constexpr double exp_pieces[] = {
+      0x1p+0, 0x1.0b5586cf9890fp+0, 0x1.172b83c7d517bp+0, 0x1.2387a6e756238p+0,
+      0x1.306fe0a31b715p+0, 0x1.3dea64c123422p+0, 0x1.4bfdad5362a27p+0, 0x1.5ab07dd485429p+0,
+      0x1.6a09e667f3bcdp+0, 0x1.7a11473eb0187p+0, 0x1.8ace5422aa0dbp+0, 0x1.9c49182a3f09p+0,
+      0x1.ae89f995ad3adp+0, 0x1.c199bdd85529cp+0, 0x1.d5818dcfba487p+0, 0x1.ea4afa2a490dap+0,
+  };
+
+  /// erf(k erf_width + r) = P_k(r), a row of 16 for each power; error 0.49.
+  alignas(64) static constexpr double erf_pieces[] = {
+      0x1.2646a33276ab5p-12, 0x1.2867f24a2eep-12, -0x1.266ad650d2fc8p-13, -0x1.7e5d7b599b877p-14,
+      0x1.7d5c529e1a9cbp-14, 0x1.533d6fd9298cfp-17, -0x1.7658dec17e54ep-16, -0x1.62c47b8fd0f2bp-19,
+      0x1.525da9f2e9ad6p-18, -0x1.121d3808fd741p-18, 0x1.639c8e5c61e1fp-19, -0x1.6ce410eebf958p-22,
+      -0x1.ee20d1ff237cfp-19, -0x1.60ce27dfb13a5p-20, -0x1.242afd43d6493p-18, 0x1.347a80d42a4c8p-19,
+      -0x1.1d684500b75abp-10, 0x1.947b260d65ac6p-13, 0x1.1d798e7631af1p-11, -0x1.1a268940dc18ap-12,
+      -0x1.4cfe44104d17ep-13, 0x1.a7ddbbb1ef282p-14, 0x1.d94ce1b5721f1p-16, -0x1.0873c35fc9fc3p-16,
+      -0x1.2fa24e46c2602p-18, 0x1.848d352cdcd05p-21, 0x1.c925ec9c66aafp-22, 0x1.310f572e95851p-24,
+      0x1.b1678fcdad8f6p-28, 0x1.784d0b226bb5cp-32, 0x1.81a66ed6b48cep-36, -0x1.b1c4a3f8c2cd8p-38,
+      0x1.acd26ef0e91eep-14, -0x1.020165e4e21bfp-9, 0x1.00b1909ecd8d1p-11, 0x1.ff4582fb50dbcp-11,
+      -0x1.426f5c031102fp-12, -0x1.1d4972a9c6ec7p-12, 0x1.f83142558766ap-15, 0x1.96aa154d37eb2p-15,
+      -0x1.81763b6583a14p-23, -0x1.d66cf1edefb87p-19, -0x1.777b1f9b633a7p-20, -0x1.7c9e0d554323ep-24,
+      0x1.f3700795aa0afp-22, 0x1.6b2227c3e9395p-23, 0x1.2d8c87ed441d1p-21, -0x1.3e69954b65118p-22,
+      0x1.5496542fc41f7p-8, -0x1.66d2adcc98d03p-12, -0x1.f31ce7c7d98b9p-9, 0x1.9b5b6dd156b6cp-12,
+      0x1.8d0a02352bac6p-10, -0x1.e8c5ee59e02b1p-16, -0x1.588e7008b66e5p-12, -0x1.ac9a32726f3ep-15,
+      0x1.bf18acc42a9d5p-16, 0x1.84677b1694af8p-17, 0x1.0f23f5861ae7bp-19, 0x1.ad8366762a27p-23,
+      0x1.a9ee9639e5982p-27, 0x1.14a6cccb3e0bbp-31, 0x1.bcf9c95e812b8p-37, 0x1.0df3ec6a6356ap-40,
+      0x1.3525ec26fbe6ep-18, 0x1.6fd818d018929p-7, 0x1.58286b8749d4ep-11, -0x1.8a284ae2e6015p-8,
+      -0x1.030ec9c47d519p-10, 0x1.a1d0e81b417e5p-10, 0x1.1eeae2d32693ap-11, -0x1.cf4169f3eec7ap-14,
+      -0x1.94b0d0ba1ce9p-14, -0x1.91385d25b95f5p-16, -0x1.ab079e4174937p-19, -0x1.1e03b97cd5a5ap-22,
+      -0x1.448bf3d9e28cdp-25, -0x1.32b9d3d1ee03ep-27, -0x1.df14e9ad985f3p-26, 0x1.f9a9903c4da38p-27,
+      -0x1.b82f107241e41p-6, -0x1.b723add5076a5p-9, 0x1.37187f6c8e8f3p-6, 0x1.961b88fde33fbp-8,
+      -0x1.888356dcc9801p-8, -0x1.c7ec929d37e6dp-9, 0x1.9817670d5e74ep-13, 0x1.4246d1d767c55p-11,
+      0x1.c1dd0993f45p-13, 0x1.41e22f4dffa9cp-15, 0x1.186bd313bb577p-18, 0x1.3d2844b810c01p-22,
+      0x1.e12ccf97bf96bp-27, 0x1.f34e6581b2289p-32, 0x1.687c6915dd289p-37, 0x1.2a0fb8105717dp-43,
+      0x1.4c15c81199d08p-25, -0x1.a0649f343548cp-5, -0x1.5368d78438644p-6, 0x1.3e44cae5c8d16p-6,
+      0x1.02047a0b5c318p-6, 0x1.5317f60bec941p-11, -0x1.95e2121814916p-9, -0x1.853bd04e1ef0dp-10,
+      -0x1.6c3ddc3cee4fbp-12, -0x1.9b832e5cdd8d5p-15, -0x1.2d968a3b928e1p-18, -0x1.28cd2c0dc2274p-22,
+      -0x1.7d4f28cdf02e1p-27, -0x1.3616b6b63e81ap-33, 0x1.692ccda01a6e1p-31, -0x1.819ba7b5816dbp-32,
+      0x1.ce2f212086d6fp-4, 0x1.3a5c9ddfb9229p-5, -0x1.eb0565c0eb489p-5, -0x1.b976eb8c0dce2p-5,
+      -0x1.45477087b1c0ep-8, 0x1.ac0df96260f84p-7, 0x1.085039dafc042p-7, 0x1.38f7d3bdce19p-9,
+      0x1.c0825388b9bcep-12, 0x1.a2e6a47cadf02p-15, 0x1.081065bfaaad6p-18, 0x1.ca67a9b2502fdp-23,
+      0x1.156642136d013p-27, 0x1.d82958ed7504cp-33, 0x1.1c409d35bcbe1p-38, 0x1.eb111995ba5d8p-45,
+      0x1.e1f687cb55bb7p-35, 0x1.5f3a0d0033e9ep-3, 0x1.195fbcd679752p-3, 0x1.f6d990211bc95p-8,
+      -0x1.92c7dbb78bd29p-5, -0x1.1e5b9b5915367p-5, -0x1.9953c910f87d9p-7, -0x1.694bce0598458p-9,
+      -0x1.a51fb4b705d7bp-12, -0x1.4e7fb0bfc40a1p-15, -0x1.70a0929139785p-19, -0x1.1cfdaed966932p-23,
+      -0x1.37eeb1fffb2cap-28, -0x1.ee1c10ff212dcp-34, -0x1.5198918d856fap-37, 0x1.1c169ffd2c37dp-38,
+      -0x1.812746b03b934p-2, -0x1.c08eafc46fd3bp-3, 0x1.b8e5c62376306p-5, 0x1.56d7c3a6ccba6p-3,
+      0x1.efb890e5b6512p-4, 0x1.93ed04e1c2134p-5, 0x1.a7afa54f47871p-7, 0x1.2c57cebe34448p-9,
+      0x1.26bf008666907p-12, 0x1.95f89b5302002p-16, 0x1.8bd13a794f691p-20, 0x1.12c8ef588e375p-24,
+      0x1.10ca201c8ac5ap-29, 0x1.8472cee3ea1dp-35, 0x1.8da58d23d1d25p-41, 0x1.250886563befap-47,
+      0x1.ec0e4263a4a71p-48, -0x1.88cc6ff9fbf17p-2, -0x1.e7eff01c36439p-2, -0x1.4aeca0a772162p-2,
+      -0x1.2274b8683446dp-3, -0x1.5bf8758979599p-5, -0x1.23547f9e3d739p-7, -0x1.593fdff8269a8p-10,
+      -0x1.23c436c4456b3p-13, -0x1.61605f83a3bfep-17, -0x1.33b80c85c9f4bp-21, -0x1.823ab9d31c089p-26,
+      -0x1.5df60d947f13fp-31, -0x1.ca1b7a193eb84p-37, -0x1.5cc185b043cf7p-43, -0x1.907a28aaae958p-46,
+      0x1.20dd750429b6dp+0, 0x1.ecec7870ebcacp-1, 0x1.32281e2fd1a98p-1, 0x1.14da0a961fd08p-2,
+      0x1.6c7e64e7281ccp-4, 0x1.5d55cb54cd576p-6, 0x1.e77448fb66b5ap-9, 0x1.ef25d37f49deap-12,
+      0x1.6e2367dc28332p-15, 0x1.8a2e2697520c7p-19, 0x1.34ecf8a3be4edp-23, 0x1.607e9eaca7363p-28,
+      0x1.24caf2c226463p-33, 0x1.6215c58381379p-39, 0x1.37b835f75c784p-45, 0x1.8f8c3a9c0a254p-52,
+      0x0p+0, 0x1.b522646bbda68p-2, 0x1.7b00578c26037p-1, 0x1.d16f7dbe41cap-1,
+      0x1.f39bc242e43e6p-1, 0x1.fd85621b0876dp-1, 0x1.ffa14948549a7p-1, 0x1.fff582dc48d3p-1,
+      0x1.ffff2436a21dcp-1, 0x1.fffff2bdb904dp-1, 0x1.ffffff6969fb8p-1, 0x1.fffffffb18582p-1,
+      0x1.ffffffffe202dp-1, 0x1.ffffffffff79bp-1, 0x1.fffffffffffe4p-1, 0x1p+0,
+  };
+  static constexpr double erf_width = 0.3984375;
 };
 
 // clang-format on

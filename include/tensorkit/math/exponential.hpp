@@ -2,6 +2,8 @@
 
 // Exponentials of packs: exp(x) = 2^n exp(r), with n whole and |r| at most log(2) / 2.
 
+#include <type_traits>
+
 #include <tensorkit/math/approximation.hpp>
 #include <tensorkit/math/basic.hpp>
 #include <tensorkit/math/scalar.hpp>
@@ -51,6 +53,15 @@ V scaled_exp(const V& x) {
   return scale(reduced_exp(exp_remainder(x, n.value)), n);
 }
 
+/// exp(x), for x within `exp_limit`. A table for the fraction of n halves the polynomial of a double.
+template <TakesPieces V>
+V exp_in_pieces(const V& x) {
+  const auto n = Whole<V, 0, piece_count<V>>::nearest_product(x, log2_e);
+  const V r = exp_remainder(x, n.value);
+  const V power = V::Instructions::look_up(Table<V>::exp_pieces, n.bits);
+  return V::Instructions::scale(fma(polynomial(r, Table<V>::piece_exp), power * r, power), n.value);
+}
+
 /// expm1(x) * 2^Shift, where 2^(n + Shift) is normal. A negative shift puts off overflow.
 template <int Shift, class V>
 V scaled_expm1(const V& x) {
@@ -79,7 +90,11 @@ V unless_tiny(const V& x, const V& result) {
 
 template <FloatingPack V>
 V exp(const V& x) {
-  return detail::scaled_exp<0>(detail::clamp_for_exp(x));
+  if constexpr (detail::TakesPieces<V> && std::is_same_v<Scalar<V>, double>) {
+    return detail::exp_in_pieces(detail::clamp_for_exp(x));
+  } else {
+    return detail::scaled_exp<0>(detail::clamp_for_exp(x));
+  }
 }
 
 namespace detail {

@@ -2,6 +2,8 @@
 
 // Hyperbolic functions of packs and their inverses, in forms that do not cancel near zero.
 
+#include <type_traits>
+
 #include <tensorkit/math/approximation.hpp>
 #include <tensorkit/math/basic.hpp>
 #include <tensorkit/math/exponential.hpp>
@@ -40,7 +42,7 @@ V cosh(const V& x) {
 
 template <FloatingPack V>
 V tanh(const V& x) {
-  if constexpr (detail::TakesPieces<V>) {
+  if constexpr (detail::TakesPieces<V> && std::is_same_v<Scalar<V>, float>) {
     return detail::odd_in_pieces(x, detail::Table<V>::tanh_pieces, detail::Table<V>::tanh_width);
   } else {
     // With t = expm1(2 |x|), the result is t / (t + 2), which rounds to 1 beyond the bound.

@@ -76,12 +76,29 @@ V natural_log(const V& n, const V& f) {
   return fma(n, Table<V>::ln2[0], hidden(f + hidden(fma(n, Table<V>::ln2[1], log_tail(f)))));
 }
 
+/// log(x) for any x, with a fraction from a table in n, so that f is small. The first and last pieces leave n whole:
+/// next to 1, it is zero and f is exact.
+template <TakesPieces V>
+V log_in_pieces(const V& x) {
+  constexpr int last = piece_count<V> - 1;
+  const V significand = V::Instructions::significand(x);
+  const Bits<V> piece = Whole<V, -last>::nearest_product(significand, last).bits;
+  const V n = V::Instructions::exponent(x) + V::Instructions::look_up(Table<V>::log_steps, piece);
+  const V f = fma(significand, V::Instructions::look_up(Table<V>::log_factors, piece), -1);
+  const V tail = fma(f * f, polynomial(f, Table<V>::piece_log), n * Table<V>::ln2[1]);
+  return fma(n, Table<V>::ln2[0], hidden(f + hidden(tail)));
+}
+
 }  // namespace detail
 
 template <FloatingPack V>
 V log(const V& x) {
-  const auto parts = detail::split_for_log(x);
-  return detail::natural_log(parts.n, parts.f);
+  if constexpr (detail::TakesPieces<V>) {
+    return detail::log_in_pieces(x);
+  } else {
+    const auto parts = detail::split_for_log(x);
+    return detail::natural_log(parts.n, parts.f);
+  }
 }
 
 template <FloatingPack V>

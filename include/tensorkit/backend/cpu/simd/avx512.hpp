@@ -149,16 +149,44 @@ struct Instructions<Avx512> {
     return result;
   }
 
-  /// The entries of a table of 32 that the low bits of `index` choose.
-  template <class A>
-  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<float, A> look_up(const float* table,
-                                                                              const Pack<std::uint32_t, A>& index) {
-    Vector<float, 64> low;
-    Vector<float, 64> high;
+  /// `floor(log2(|x|))`, for subnormals, zero and infinity too.
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> exponent(const Pack<T, A>& x) {
+    Pack<T, A> result;
+    if constexpr (sizeof(T) == 4) {
+      asm("vgetexpps %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else {
+      asm("vgetexppd %1, %0" : "=v"(result.data) : "v"(x.data));
+    }
+    return result;
+  }
+
+  /// `x` scaled into [1, 2): 1 for zero and infinity, and NaN below zero.
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> significand(const Pack<T, A>& x) {
+    Pack<T, A> result;
+    if constexpr (sizeof(T) == 4) {
+      asm("vgetmantps $12, %1, %0" : "=v"(result.data) : "v"(x.data));
+    } else {
+      asm("vgetmantpd $12, %1, %0" : "=v"(result.data) : "v"(x.data));
+    }
+    return result;
+  }
+
+  /// The entries of a table of 128 bytes that the low bits of `index` choose.
+  template <class T, class A>
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> look_up(const T* table,
+                                                                          const Pack<Unsigned<sizeof(T)>, A>& index) {
+    Vector<T, 64> low;
+    Vector<T, 64> high;
     read_bytes<64>(low, table);
-    read_bytes<64>(high, table + 16);
-    Pack<float, A> result = reinterpret<float>(index);
-    asm("vpermi2ps %2, %1, %g0" : "+v"(result.data) : "v"(low), "v"(high));
+    read_bytes<64>(high, table + 64 / sizeof(T));
+    Pack<T, A> result = reinterpret<T>(index);
+    if constexpr (sizeof(T) == 4) {
+      asm("vpermi2ps %2, %1, %g0" : "+v"(result.data) : "v"(low), "v"(high));
+    } else {
+      asm("vpermi2pd %2, %1, %g0" : "+v"(result.data) : "v"(low), "v"(high));
+    }
     return result;
   }
 
