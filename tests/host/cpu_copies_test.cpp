@@ -79,6 +79,37 @@ TEST_CASE("large outputs are right at any alignment", "[cpu]") {
   }
 }
 
+/// Computes rows that start at every offset within a cache line, and counts the wrong elements in and between them.
+template <class T>
+int64_t wrong_after_streaming(int64_t length) {
+  constexpr int64_t gap = 3;
+  const int64_t pitch = length + gap;
+  const int64_t rows = (int64_t{33} << 20) / (length * int64_t{sizeof(T)});
+  const auto target = fenced<T>({rows, pitch}, true);
+  const auto columns = fenced<float>({length}, true);
+  const auto limits = fenced<float>({rows, 1}, true);
+  const auto position = tk::arange<int64_t>(length);
+  target.narrow(1, gap, length).assign(tk::cast<T>(tk::where(position % 3 == 0, columns, limits)));
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = -gap; j < length; ++j) {
+      const int64_t at = i * pitch + gap + j;
+      const int64_t expected = (j < 0 ? at : j % 3 == 0 ? j : i) % 101;
+      wrong += static_cast<float>(target.data()[at]) != static_cast<float>(expected) ? 1 : 0;
+    }
+  }
+  return wrong;
+}
+
+TEST_CASE("large results of formulas are right at any alignment", "[cpu]") {
+  for (const int64_t length : {1030, 9000}) {
+    CAPTURE(length);
+    CHECK(wrong_after_streaming<tk::bfloat16>(length) == 0);
+    CHECK(wrong_after_streaming<float>(length) == 0);
+    CHECK(wrong_after_streaming<double>(length) == 0);
+  }
+}
+
 TEST_CASE("long rows are folded straight from memory, up to their ends", "[cpu]") {
   constexpr int64_t rows = 3, pitch = 1'500'007;
   const auto x = fenced<std::int32_t>({rows, pitch}, true);

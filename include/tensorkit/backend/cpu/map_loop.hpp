@@ -135,6 +135,7 @@ struct RunContext : L {
 /// The streams are the slots, which are contiguous or constant along a row, and then the output. The sweep's table has
 /// a PositionTable for each slot, if any needs one. A row is at least one pack. Its tail is a pack that overlaps the
 /// one before, so that position never changes a value; a row that has a tail must therefore not be updated in place.
+/// To write around the cache, the second pack likewise overlaps the first, so that the rest are aligned.
 template <class F>
 struct MapBody {
   using T = typename F::value_type;
@@ -164,6 +165,11 @@ struct MapBody {
     }
   }
 
+  template <class V, class S>
+  static void store(const V& value, S* destination, std::int64_t cached_bits) {
+    value.store(destination, (address_of(destination) & cached_bits) == 0);
+  }
+
   template <int N, class Isa, std::size_t... S, std::size_t... W>
   static void loop(const Sweep& sweep, const std::int64_t* at, TileState& state, std::index_sequence<S...>,
                    std::index_sequence<W...>) {
@@ -173,22 +179,25 @@ struct MapBody {
     const Word words[] = {sweep.words[W]..., {}};
     const std::int64_t last = sweep.length - N;
     const bool narrow = Float16<T> && sweep.narrow;
-    [[maybe_unused]] const bool bypass = sweep.bypass;
+    const int out_log_size = __builtin_ctz(narrow ? sizeof(T) : sizeof(Compute<T>));
+    // A pack goes around the cache if its address has none of these bits.
+    const std::int64_t cached_bits = sweep.bypass ? (N << out_log_size) - 1 : -1;
     std::int64_t wait = state.wait;
     [[maybe_unused]] alignas(Isa::register_bytes) std::byte spare[output + 1][Isa::register_bytes];
     for (std::int64_t r = 0; r < sweep.rows; ++r) {
       const RowSlot slots[] = {open<S, N, Isa>(sweep, at[S] + r * sweep.pitch[S], spare[S])..., {}};
       std::byte* const out = bytes_at(at[output] + r * sweep.pitch[output]);
-      for (std::int64_t next = 0; next < last + N; next += N) {
+      const std::int64_t lag = sweep.bypass ? (address_of(out) & cached_bits) >> out_log_size : 0;
+      for (std::int64_t next = 0, after = N - lag; next < last + N; next = after, after += N) {
         const std::int64_t i = next < last ? next : last;
         state.tick(wait);
         const auto value = F::template evaluate<0, 0>(RunContext<L>{{}, words, &state.fault, slots, i});
         if constexpr (N == 1) {
           reinterpret_cast<T*>(out)[i] = value;
         } else if (narrow) {
-          if constexpr (Float16<T>) value.store(reinterpret_cast<T*>(out) + i, bypass);
+          if constexpr (Float16<T>) store(value, reinterpret_cast<T*>(out) + i, cached_bits);
         } else {
-          value.store(reinterpret_cast<Compute<T>*>(out) + i, bypass);
+          store(value, reinterpret_cast<Compute<T>*>(out) + i, cached_bits);
         }
       }
     }

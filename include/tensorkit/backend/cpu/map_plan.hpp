@@ -106,8 +106,10 @@ class MapPlanner : public TileBuilder {
       stage(view, box.within(box.varies(view) | along), size, cycles, commit);
     }
     const bool bypass = may_bypass(out) && length * out_size >= tuning::min_streamed_run_bytes;
-    const bool is_aligned = bypass && length % lanes == 0 && lanes * out_size >= 16 && starts_lines(out, along);
-    const bool is_direct = row.is_even(out, out_size) && (!bypass || is_aligned) &&
+    const bool can_stream =
+        bypass && lanes * out_size >= 16 &&
+        (length * out_size >= tuning::min_ragged_run_bytes || (length % lanes == 0 && starts_lines(out, along)));
+    const bool is_direct = row.is_even(out, out_size) && (!bypass || can_stream) &&
                            (length % lanes == 0 || length < lanes || !is_updated(out));
     new (views + outline.slots) View(is_direct ? out : commit ? passing_buffer(box, out_size) : box.dense(0, out_size));
 

@@ -55,6 +55,8 @@ inline constexpr std::int64_t min_prefetched_bytes = std::int64_t{2} << 20;
 /// reading each line before it is overwritten.
 inline constexpr std::int64_t min_streamed_pass_bytes = std::int64_t{32} << 20;
 inline constexpr std::int64_t min_streamed_run_bytes = 512;
+/// A formula streams a shorter row only if it is whole cache lines: a partial line at either end costs a stall.
+inline constexpr std::int64_t min_ragged_run_bytes = 2048;
 
 /// Allocations from this size on ask for huge pages, which spares most page faults.
 inline constexpr std::int64_t huge_page_bytes = std::int64_t{2} << 20;
