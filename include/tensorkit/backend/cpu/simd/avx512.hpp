@@ -177,10 +177,11 @@ struct Instructions<Avx512> {
   template <class T, class A>
   [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> look_up(const T* table,
                                                                           const Pack<Unsigned<sizeof(T)>, A>& index) {
+    constexpr std::size_t half_table = 64 / sizeof(T);
     Vector<T, 64> low;
     Vector<T, 64> high;
     read_bytes<64>(low, table);
-    read_bytes<64>(high, table + 64 / sizeof(T));
+    read_bytes<64>(high, table + half_table);
     Pack<T, A> result = reinterpret<T>(index);
     if constexpr (sizeof(T) == 4) {
       asm("vpermi2ps %2, %1, %g0" : "+v"(result.data) : "v"(low), "v"(high));
