@@ -183,10 +183,11 @@ struct Instructions<Avx512> {
     read_bytes<64>(low, table);
     read_bytes<64>(high, table + half_table);
     Pack<T, A> result = reinterpret<T>(index);
+    // "x" keeps to registers 0 to 15: Clang 19 misnames the others when %g widens a narrow pack.
     if constexpr (sizeof(T) == 4) {
-      asm("vpermi2ps %2, %1, %g0" : "+v"(result.data) : "v"(low), "v"(high));
+      asm("vpermi2ps %2, %1, %g0" : "+x"(result.data) : "v"(low), "v"(high));
     } else {
-      asm("vpermi2pd %2, %1, %g0" : "+v"(result.data) : "v"(low), "v"(high));
+      asm("vpermi2pd %2, %1, %g0" : "+x"(result.data) : "v"(low), "v"(high));
     }
     return result;
   }
