@@ -11,6 +11,7 @@
 #include <tensorkit/io/print.hpp>
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
+#include <tensorkit/ops/batch_norm.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/class_loss.hpp>
 #include <tensorkit/ops/classification.hpp>
