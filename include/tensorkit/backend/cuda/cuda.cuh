@@ -10,6 +10,7 @@
 #include <cuda_runtime.h>
 
 #include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/cuda/faults.cuh>
 #include <tensorkit/backend/cuda/flat_kernel.cuh>
 #include <tensorkit/backend/cuda/launch.cuh>
 #include <tensorkit/backend/cuda/launch_plan.hpp>
