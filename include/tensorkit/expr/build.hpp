@@ -114,8 +114,8 @@ auto reshaped(const E& e, const Shape& shape) {
 /// choice made at run time need not show in the type.
 template <class First, class Second>
 auto either(bool condition, const First& first, const Second& second) {
-  using A = decltype(first());
-  using B = decltype(second());
+  using A = std::invoke_result_t<const First&>;
+  using B = std::invoke_result_t<const Second&>;
   constexpr bool from_reductions = Parts<A>::from_reductions && Parts<B>::from_reductions;
   using T = typename A::value_type;
   using Result = LazyOf<Slot<Compute<T>, T, from_reductions>, typename A::backend_type, Union<StagesOf<A>, StagesOf<B>>,

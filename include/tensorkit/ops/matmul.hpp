@@ -46,13 +46,18 @@ void run_product(const void* backend, const Pass& pass) {
 }
 
 template <class S, class B>
-inline constexpr StageInfo product_info{.outline = {.slots = 2, .words = words_of<MatrixProduct>, .has_effects = true},
-                                        .words = words_of<MatrixProduct>,
-                                        .value_size = sizeof(Compute<S>),
-                                        .result_size = sizeof(Compute<S>),
-                                        .declared_size = sizeof(S),
-                                        .result_type = &type_tag<S>,
-                                        .engine = &run_product<S, B>};
+constexpr StageInfo describe_product() {
+  return {.outline = {.slots = 2, .words = words_of<MatrixProduct>, .has_effects = true},
+          .words = words_of<MatrixProduct>,
+          .value_size = sizeof(Compute<S>),
+          .result_size = sizeof(Compute<S>),
+          .declared_size = sizeof(S),
+          .result_type = &type_tag<S>,
+          .engine = &run_product<S, B>};
+}
+
+template <class S, class B>
+inline constexpr StageInfo product_info = describe_product<S, B>();
 
 /// One operand as BLAS reads it: where it lies if it can, and otherwise as a copy.
 struct BlasOperand {

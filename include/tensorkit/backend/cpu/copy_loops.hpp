@@ -117,17 +117,17 @@ inline void copy_rows(const Sweep* sweep, const std::int64_t* at, TileState* til
 template <std::size_t Size, class Lanes>
 void zip(const Lanes& a, const Lanes& b, Lanes& low, Lanes& high) {
   if constexpr (Size == 1) {
-    low = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-    high = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    simd::shuffle<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(low, a, b);
+    simd::shuffle<8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31>(high, a, b);
   } else if constexpr (Size == 2) {
-    low = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
-    high = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+    simd::shuffle<0, 8, 1, 9, 2, 10, 3, 11>(low, a, b);
+    simd::shuffle<4, 12, 5, 13, 6, 14, 7, 15>(high, a, b);
   } else if constexpr (Size == 4) {
-    low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-    high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+    simd::shuffle<0, 4, 1, 5>(low, a, b);
+    simd::shuffle<2, 6, 3, 7>(high, a, b);
   } else {
-    low = __builtin_shufflevector(a, b, 0, 2);
-    high = __builtin_shufflevector(a, b, 1, 3);
+    simd::shuffle<0, 2>(low, a, b);
+    simd::shuffle<1, 3>(high, a, b);
   }
 }
 

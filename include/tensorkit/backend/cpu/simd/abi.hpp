@@ -53,6 +53,18 @@ struct __attribute__((packed, may_alias)) Unaligned {
   V value;
 };
 
+/// Picks the lanes of an integer vector from those of `a` followed by those of `b`. This avoids
+/// `__builtin_shufflevector`, which older versions of nvcc do not know.
+template <int... Lanes, class V>
+void shuffle(V& result, const V& a, const V& b) {
+#if defined(__clang__)
+  constexpr int count = sizeof...(Lanes);
+  result = V{(Lanes < count ? a : b)[Lanes % count]...};
+#else
+  result = __builtin_shuffle(a, b, V{Lanes...});
+#endif
+}
+
 /// 0, 1, 2, ... for the longest pack of T.
 template <class T>
 struct Counting {

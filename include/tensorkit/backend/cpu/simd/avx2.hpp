@@ -169,9 +169,10 @@ struct Instructions<Avx2> {
     } else if constexpr (sizeof(U) > sizeof(T)) {
       return extend_zero<U>(x);
     } else if constexpr (sizeof(U) < sizeof(T) && sizeof(x.data) == 32) {
-      const auto words = __builtin_bit_cast(Vector<std::uint64_t, 32>, x.data);
-      const Vector<std::uint64_t, 16> first = __builtin_shufflevector(words, words, 0, 1);
-      const Vector<std::uint64_t, 16> second = __builtin_shufflevector(words, words, 2, 3);
+      struct Halves {
+        Vector<std::uint64_t, 16> first, second;
+      };
+      const auto [first, second] = __builtin_bit_cast(Halves, x.data);
       return Instructions<Baseline>::resize<U>(Instructions<Baseline>::lower_halves<T, A>(first, second));
     } else {
       return Instructions<Baseline>::resize<U>(x);

@@ -203,26 +203,25 @@ struct Instructions<Baseline> {
   }
 
  private:
-  // The indices are spelled out because nvcc drops pack expansions from this builtin.
   template <class T, class V>
   static void interleave(V& even, const V& odd) {
     if constexpr (sizeof(T) == 1) {
-      even = __builtin_shufflevector(even, odd, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+      shuffle<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(even, even, odd);
     } else if constexpr (sizeof(T) == 2) {
-      even = __builtin_shufflevector(even, odd, 0, 8, 1, 9, 2, 10, 3, 11);
+      shuffle<0, 8, 1, 9, 2, 10, 3, 11>(even, even, odd);
     } else {
-      even = __builtin_shufflevector(even, odd, 0, 4, 1, 5);
+      shuffle<0, 4, 1, 5>(even, even, odd);
     }
   }
 
   template <class T, class V>
   static void even_lanes(V& result, const V& first, const V& second) {
     if constexpr (sizeof(T) == 1) {
-      result = __builtin_shufflevector(first, second, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+      shuffle<0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30>(result, first, second);
     } else if constexpr (sizeof(T) == 2) {
-      result = __builtin_shufflevector(first, second, 0, 2, 4, 6, 8, 10, 12, 14);
+      shuffle<0, 2, 4, 6, 8, 10, 12, 14>(result, first, second);
     } else {
-      result = __builtin_shufflevector(first, second, 0, 2, 4, 6);
+      shuffle<0, 2, 4, 6>(result, first, second);
     }
   }
 };

@@ -113,11 +113,11 @@ struct Pack {
     if constexpr (k == 0) {
       words = words >> (8 * Count * sizeof(T));
     } else if constexpr (sizeof(Register) == 16) {
-      words = __builtin_shufflevector(words, words, 1, 0);
+      simd::shuffle<1, 0>(words, words, words);
     } else if constexpr (sizeof(Register) == 32) {
-      words = __builtin_shufflevector(words, words, k, 1 ^ k, 2 ^ k, 3 ^ k);
+      simd::shuffle<k, 1 ^ k, 2 ^ k, 3 ^ k>(words, words, words);
     } else {
-      words = __builtin_shufflevector(words, words, k, 1 ^ k, 2 ^ k, 3 ^ k, 4 ^ k, 5 ^ k, 6 ^ k, 7 ^ k);
+      simd::shuffle<k, 1 ^ k, 2 ^ k, 3 ^ k, 4 ^ k, 5 ^ k, 6 ^ k, 7 ^ k>(words, words, words);
     }
     Pack result;
     result.data = reinterpret_cast<Register>(words);
