@@ -5,6 +5,13 @@ function(tensorkit_fit_toolchain target)
     # These versions do not know that nvcc has C++20. The cache reaches the targets of a parent project too.
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
     set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
+    # Nor do they know the feature cuda_std_20, so a target that settles for nvcc's default gets the flag itself.
+    set(is_17 $<STREQUAL:$<TARGET_PROPERTY:CUDA_STANDARD>,17>)
+    target_compile_options(${target} INTERFACE
+                           $<BUILD_INTERFACE:$<$<AND:$<COMPILE_LANGUAGE:CUDA>,${is_17}>:-std=c++20>>)
+  else()
+    # Only where the consumer has CUDA enabled: CMake refuses a feature of a language that a folder does not know.
+    target_compile_features(${target} INTERFACE $<BUILD_INTERFACE:$<$<BOOL:$<CUDA_COMPILER_ID>>:cuda_std_20>>)
   endif()
 
   if(CMAKE_CXX_COMPILER_LOADED)

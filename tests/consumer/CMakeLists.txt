@@ -3,6 +3,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 if(WITH_CUDA)
+  set(CMAKE_CUDA_STANDARD 17)  # which the target must raise
   enable_language(CUDA)
 endif()
 
