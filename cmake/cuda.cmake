@@ -22,8 +22,9 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 
 enable_language(CUDA)
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.1)
-  message(FATAL_ERROR "tensorkit needs CUDA 12.1 or later; set TENSORKIT_USE_CUDA=OFF to build for the CPU only")
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4)
+  message(FATAL_ERROR "tensorkit needs CUDA 12.4 or later, and this is ${CMAKE_CUDA_COMPILER_VERSION}: use a newer "
+                      "toolkit, or set TENSORKIT_USE_CUDA=OFF to build for the CPU only")
 endif()
 # A program with the static runtime starts on a machine that has no toolkit or driver, and uses the CPU there.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)

@@ -13,7 +13,7 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  # The hosted runner has g++, CMake and conda. It has no nvcc, so .ci/run checks the CPU back end alone.
+  # The hosted runner has g++, CMake and conda. It has no nvcc, so only the stage oldest_cuda builds for a GPU.
   check:
     runs-on: ubuntu-24.04
     timeout-minutes: 60

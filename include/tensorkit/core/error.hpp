@@ -4,6 +4,13 @@
 #include <string>
 #include <type_traits>
 
+// Every public header includes this file, so an unfit compiler gets one sentence in place of many errors.
+#if defined(__NVCC__) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1204
+#error "tensorkit needs CUDA 12.4 or later: use a newer toolkit, or compile this file for the CPU with g++ or clang++"
+#elif __cplusplus < 202002L
+#error "tensorkit needs C++20: compile with -std=c++20"
+#endif
+
 namespace tensorkit {
 
 /// The base of everything that tensorkit throws.
