@@ -25,9 +25,9 @@ void kmeans(const Backend& backend) {
   const auto centroids = points.narrow(0, 0, clusters).clone();
   const auto labels = tk::empty_like(truth);
 
-  // Expressions read their tensors when they are evaluated, so these serve every step.
-  const auto nearest = tk::argmin(tk::sum(tk::square(points.unsqueeze(1) - centroids), 2), 1);
-  const auto belongs = (labels.unsqueeze(1) == tk::iota(clusters, backend)).unsqueeze(2);
+  // These read the live tensors anew at each evaluation, so they serve every step.
+  const auto nearest = tk::argmin(tk::sum(tk::square(points.unsqueeze(1) - tk::live(centroids)), 2), 1);
+  const auto belongs = (tk::live(labels).unsqueeze(1) == tk::iota(clusters, backend)).unsqueeze(2);
   const auto means = tk::sum(tk::where(belongs, points.unsqueeze(1), 0), 0) / tk::clamp_min(tk::sum(belongs, 0), 1);
 
   std::printf("Finding the nearest centroids on %s:\n%s\n\n", examples::name_of(backend).c_str(),

@@ -80,7 +80,7 @@ endif()
 
 if(TENSORKIT_SANITIZE)
   # The differential test has the ops. These have the sizes and layouts that reach each strategy.
-  tensorkit_make_units(units sanitized cpp 1 plan/layouts_test.cpp plan/graphs_test.cpp plan/properties_test.cpp
+  tensorkit_make_units(units sanitized cpp 1 plan/layouts_test.cpp plan/programs_test.cpp plan/properties_test.cpp
                        ops/scan_test.cpp ops/order_test.cpp)
   tensorkit_add_test_program(tests_sanitized ${units})
   target_link_libraries(tests_sanitized PRIVATE Catch2::Catch2WithMain)

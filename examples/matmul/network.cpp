@@ -45,8 +45,8 @@ void train(const Backend& backend, const examples::Dataset& data) {
   const auto b1 = tk::zeros<float>({hidden}, backend);
   const auto w2 = random_weights(hidden, classes, 2, backend);
   const float first_loss = loss(w1, b1, w2).item();
-  // Lazy, so each step finds the gradients at the weights as they are then.
-  const auto [dw1, db1, dw2] = tk::grad(loss, w1, b1, w2);
+  // Live, so each step finds the gradients at the weights as they are then.
+  const auto [dw1, db1, dw2] = tk::live(tk::grad(loss, w1, b1, w2));
   for (int step = 1; step <= steps; ++step) {
     tk::assign(tk::tie(w1, b1, w2), w1 - rate * (dw1 + decay * w1), b1 - rate * db1, w2 - rate * (dw2 + decay * w2));
     if (step % 100 == 0) std::printf("step %3d  loss %.5f\n", step, loss(w1, b1, w2).item());

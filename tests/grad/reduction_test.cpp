@@ -94,16 +94,6 @@ TEST_CASE("normalisations agree with autograd and finite differences") {
   });
 }
 
-TEST_CASE("batch_norm moves the running statistics in training only") {
-  const auto x = make<double>({1, 10, 3, 20, 5, 60}, {3, 2});
-  const auto mean = make<double>({1, 2}), var = make<double>({2, 4});
-  tk::batch_norm(x, mean, var, std::nullopt, std::nullopt, false, 0.25);
-  check_equal(mean, {1, 2});
-  tk::batch_norm(x, mean, var, std::nullopt, std::nullopt, true, 0.25);
-  check_close(mean, {1.5, 9});
-  check_close(var, {2.5, 178});
-}
-
 TEST_CASE("a row that where did not take adds no gradient, though its reductions are not finite") {
   const auto x = make<double>({-testing::inf, -testing::inf, 3, 4, 0, 0, testing::nan, 1}, {4, 2});
   const auto taken = make<bool>({0, 1, 0, 0}, {4, 1});

@@ -12,7 +12,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include <tensorkit/backend/cuda/schedule.hpp>
-#include <tensorkit/plan/overlap.hpp>
+#include <tensorkit/core/overlap.hpp>
 #include <tensorkit/tensorkit.hpp>
 
 #include "support/fused_formulas.hpp"
@@ -177,6 +177,7 @@ TEST_CASE("a new result may lie at the address of an empty input", "[plan]") {
 struct RandomView {
   Shape shape;
   tk::detail::Access access;
+  std::set<int64_t> reach{0};
 
   explicit RandomView(std::mt19937& random) {
     const auto between = [&](int low, int high) { return low + static_cast<int>(random() % 1024) % (high - low + 1); };
@@ -186,7 +187,13 @@ struct RandomView {
     }
     access.size = static_cast<std::uint8_t>(1 << between(0, 3));
     access.origin = (1024 + between(0, 80)) / access.size;
-    if (between(0, 4) == 0) std::tie(access.reach_low, access.reach_high) = std::tuple{between(-3, 0), between(0, 3)};
+    for (int indexed = between(0, 4) == 0 ? between(1, 2) : 0; indexed > 0; --indexed) {
+      const int64_t stride = between(-6, 6), extent = between(1, 3);
+      access.reach.add(stride, extent);
+      for (const int64_t offset : std::set(reach)) {
+        for (int64_t i = 0; i < extent; ++i) reach.insert(offset + i * stride);
+      }
+    }
   }
 
   std::multiset<int64_t> elements() const {
@@ -202,8 +209,9 @@ struct RandomView {
   std::set<int64_t> bytes() const {
     std::set<int64_t> found;
     for (const int64_t at : elements()) {
-      const int64_t stop = (at + access.reach_high + 1) * access.size;
-      for (int64_t byte = (at + access.reach_low) * access.size; byte < stop; ++byte) found.insert(byte);
+      for (const int64_t offset : reach) {
+        for (int byte = 0; byte < access.size; ++byte) found.insert((at + offset) * access.size + byte);
+      }
     }
     return found;
   }

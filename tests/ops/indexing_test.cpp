@@ -1,7 +1,6 @@
 // Lazy indexing and joining.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <iterator>
@@ -233,90 +232,6 @@ TEST_CASE("indexing refuses shapes that do not fit", "[indexing]") {
   check_thrown([&] { tk::pad(x[0], {1, 1, 1, 1}); }, "ShapeError: pad: 4 amounts are too many for shape [3]");
   check_thrown([&] { tk::cross(x, x, 0); },
                "ShapeError: cross: shapes [2, 3] and [2, 3] need one rank, and extent 3 in dimension 0");
-}
-
-// Random numbers.
-
-using Words = std::array<std::uint32_t, 4>;
-
-Words philox(Words counter, std::uint32_t key0, std::uint32_t key1) {
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t a = std::uint64_t{0xD2511F53} * counter[0], b = std::uint64_t{0xCD9E8D57} * counter[2];
-    counter = {static_cast<std::uint32_t>(b >> 32) ^ counter[1] ^ key0, static_cast<std::uint32_t>(b),
-               static_cast<std::uint32_t>(a >> 32) ^ counter[3] ^ key1, static_cast<std::uint32_t>(a)};
-    key0 += 0x9E3779B9;
-    key1 += 0xBB67AE85;
-  }
-  return counter;
-}
-
-/// Elements from `first` on, with `digits` random bits each.
-Values uniform(int count, std::uint64_t seed, std::uint64_t offset, int digits = 24, std::uint64_t first = 0) {
-  const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
-  Values values;
-  for (std::uint64_t i = first; std::ssize(values) < count; ++i) {
-    const Words words = philox({low(i), low(i >> 32), low(offset), low(offset >> 32)}, low(seed), low(seed >> 32));
-    const std::uint64_t bits = std::uint64_t{words[0]} << 32 | words[1];
-    values.push_back(std::ldexp(static_cast<double>(bits >> (64 - digits)), -digits));
-  }
-  return values;
-}
-
-TEST_CASE("the plain Philox gives Random123's known answers", "[random]") {
-  CHECK(philox({0, 0, 0, 0}, 0, 0) == Words{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
-  CHECK(philox({~0U, ~0U, ~0U, ~0U}, ~0U, ~0U) == Words{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd});
-  CHECK(philox({0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}, 0xa4093822, 0x299f31d0) ==
-        Words{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
-}
-
-TEST_CASE("rand is Philox of the position and the offset", "[random]") {
-  constexpr std::uint64_t seed = 0x299f31d0a4093822, offset = 0x8370734413198a2e, far = std::uint64_t{5} << 32;
-  const tk::RandomOptions options{.seed = seed, .offset = offset};
-  const auto [floats, doubles, halves] =
-      tk::eval(tk::rand<float>({3, 67}, options, backend), tk::rand<double>({67}, options, backend),
-               tk::rand<tk::half>({67}, options, backend));
-  check_equal(floats, uniform(201, seed, offset));
-  check_equal(doubles, uniform(67, seed, offset, 53));
-  check_equal(halves, uniform(67, seed, offset, 11));
-  check_equal(tk::rand<float>({far}, {.seed = 1}, backend).slice(0, -67), uniform(67, 1, 0, 24, far - 67));
-
-  const auto counter = tk::tensor<int64_t>({5}, backend);
-  const auto drawn = tk::rand<float>({67}, {.seed = 1, .offset = counter}, backend);
-  check_equal(drawn, uniform(67, 1, 5));
-  counter.assign(6);
-  check_equal(drawn, uniform(67, 1, 6));
-  CHECK(tk::explain(drawn).kernels == 1);
-  check_thrown([&] { tk::rand<float>({1}, {.offset = counter.expand({2})}, backend); },
-               "ShapeError: rand: the offset must have one element, not shape [2]");
-  check_thrown([&] { tk::rand<float>({1}, {.offset = make<int>({1})}, backend); },
-               "ValueError: rand: the offset cannot be of type int32");
-}
-
-TEST_CASE("randn has the moments of a standard normal", "[random]") {
-  constexpr int count = 200'000;
-  Values moments(4);
-  for (const double x : values_of(tk::randn<float>({count}, {.seed = 3}, backend))) {
-    double power = 1;
-    for (double& moment : moments) moment += (power *= x) / count;
-  }
-  // Within four standard errors. The variances of x, x^2, x^3 and x^4 are 1, 2, 15 and 96.
-  CHECK(std::abs(moments[0]) < 4 * std::sqrt(1.0 / count));
-  CHECK(std::abs(moments[1] - 1) < 4 * std::sqrt(2.0 / count));
-  CHECK(std::abs(moments[2]) < 4 * std::sqrt(15.0 / count));
-  CHECK(std::abs(moments[3] - 3) < 4 * std::sqrt(96.0 / count));
-}
-
-TEST_CASE("dropout keeps the elements whose draw is at least p", "[random]") {
-  const Values values = noise(1000), draws = uniform(1000, 4, 2);
-  const auto x = make(values);
-  Values expected = values;
-  for (std::size_t i = 0; i < values.size(); ++i) expected[i] *= draws[i] >= 0.75 ? 4 : 0;
-  check_equal(tk::dropout(x, 0.75, {.seed = 4, .offset = 2}), expected);
-  check_equal(tk::dropout(x, 0.75, {}, false), values);
-  check_equal(tk::dropout(x, 0), values);
-  check_equal(tk::dropout(x, 1), Values(1000, 0));
-  check_thrown([&] { tk::dropout(x, 1.5); },
-               "ValueError: dropout: the probability must be between 0 and 1, not 1.500000");
 }
 
 }  // namespace

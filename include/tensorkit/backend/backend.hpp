@@ -8,6 +8,8 @@
 #include <string>
 #include <type_traits>
 
+#include <tensorkit/core/write_log.hpp>
+
 namespace tensorkit {
 
 /// Owns a block of a back end's memory, and frees it when destroyed.
@@ -24,7 +26,10 @@ class Storage {
   virtual void note_use() const {}
 
  private:
+  friend detail::WriteLog& write_log_of(const Storage& storage) { return storage.writes_; }
+
   void* data_;
+  mutable detail::WriteLog writes_;
 };
 
 /// What running a pass takes, for `explain`.

@@ -79,7 +79,7 @@ struct Ranking {
   std::int64_t* indices;
 };
 
-/// `values[i]` goes to `target[offsets[i]]`, unless that offset is negative.
+/// `values[i]` goes to `target[offsets[i]]`, unless some offset is negative: then none goes anywhere.
 template <class T, class V>
 struct Scattering {
   T* target;

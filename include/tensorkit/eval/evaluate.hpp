@@ -96,9 +96,10 @@ auto root_for(const char* op, const X& x, const Shape& shape, const B& backend) 
 }
 
 template <class Root>
-Request request_for(const Root& root, const Access& target) {
+Request request_for(const Root& root, const Access& target, const Copier* copier = nullptr, WriteLog* log = nullptr) {
   const FormulaData data = data_of(root);
-  return {&stage_info<MapStage<typename FormulaOf<Root>::Self>>, &data.shape, data.slots, data.words, target};
+  return {
+      &stage_info<MapStage<typename FormulaOf<Root>::Self>>, &data.shape, data.slots, data.words, target, copier, log};
 }
 
 template <class... Roots>
@@ -121,11 +122,14 @@ bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
       using F = typename FormulaOf<Root>::Self;
       const B backend = place_of_results(out.backend());
       FlatMap map;  // NOLINT(*-member-init): zeroing the slots would be a good part of a small evaluation
-      map.out = const_cast<std::remove_const_t<T>*>(out.data());  // NOLINT(*-const-cast): `write` refuses a const T
+      map.out =
+          const_cast<std::remove_const_t<T>*>(Internals::data(out));  // NOLINT(*-const-cast): `write` refuses a const T
       if (e.backend() != backend) return false;
-      if (!describe_flat(map, data_of(e), F::outline.slots, out.shape(), out.strides(), sizeof(T))) return false;
+      if (!describe_flat(op, map, data_of(e), F::outline.slots, out.shape(), out.strides(), sizeof(T))) return false;
       Internals::storage(out)->note_use();
-      return backend_traits<B>::template run_flat<F>(backend, map);
+      if (!backend_traits<B>::template run_flat<F>(backend, map)) return false;
+      note_write(out, map.count);
+      return true;
     };
     if constexpr (Scalar<X>) {
       return run(root_for<std::remove_const_t<T>>(op, x, out.shape(), place_of_results(out.backend())));
@@ -137,6 +141,8 @@ bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
   }
 }
 
+enum class Outputs : bool { fresh, existing };
+
 /// For fresh outputs, the kernels that would copy them from a temporary are not compiled.
 template <Outputs Kind, class... Ts, class B, class... Xs>
 void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, B>&... outs) {
@@ -147,18 +153,18 @@ void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, 
   }
   const B backend = backend_of(outs...);
   (require_same_backend(op, backend, outs.backend()), ...);
-  const Access targets[] = {access_of(op, outs)...};
+  (require_defined(op, outs), ...);
   const auto run_roots = [&]<class... Roots>(const Roots&... roots) {
-    const Access* target = targets;
-    const Request requests[] = {request_for(roots, *target++)...};
-    const PassRunner<B> run = runner_for<B>(StagesOfRoots<Roots...>{});
-    (Internals::storage(outs)->note_use(), ...);
-    if constexpr (Kind == Outputs::fresh) {
-      run_requests<B>(op, backend, requests, sizeof...(Ts), run, nullptr);
-    } else {
-      const Copier<B> copiers[] = {copier_of<Ts, B>...};
-      run_requests<B>(op, backend, requests, sizeof...(Ts), run, copiers);
-    }
+    const auto request = [op]<class T>(const auto& root, const Tensor<T, B>& out) {
+      Internals::storage(out)->note_use();
+      if constexpr (Kind == Outputs::fresh) {
+        return request_for(root, access_of(op, out));
+      } else {
+        return request_for(root, access_of(op, out), &copier_of<T, B>, log_for_writing(out));
+      }
+    };
+    const Request requests[] = {request(roots, outs)...};
+    run_requests<B>(op, backend, requests, sizeof...(Ts), runner_for<B>(StagesOfRoots<Roots...>{}));
   };
   std::apply([&](const Xs&... x) { run_roots(root_for<std::remove_const_t<Ts>>(op, x, outs.shape(), backend)...); },
              xs);
@@ -208,6 +214,26 @@ template <Evaluable First, Evaluable... Rest>
   requires(sizeof...(Rest) > 0 || !Expression<First>)
 auto eval(const First& first, const Rest&... rest) {
   return detail::evaluate_all(std::tuple_cat(detail::operands_in(first), detail::operands_in(rest)...));
+}
+
+/// `e` as a formula that reads its tensors anew at each evaluation, rather than stand for their present values.
+template <Expression E>
+auto live(const E& e) {
+  auto result = detail::lazy("live", e);
+  detail::Binding* const slots = detail::Internals::bound(result).slots;
+  for (int s = 0; s < detail::FormulaOf<E>::outline.slots; ++s) slots[s].version = detail::any_version;
+  return result;
+}
+
+template <Expression Values, Expression Indices>
+auto live(const ValuesAndIndices<Values, Indices>& pair) {
+  return ValuesAndIndices<decltype(live(pair.values)), decltype(live(pair.indices))>{live(pair.values),
+                                                                                     live(pair.indices)};
+}
+
+template <Expression... Es>
+auto live(const std::tuple<Es...>& es) {
+  return std::apply([](const Es&... e) { return std::make_tuple(live(e)...); }, es);
 }
 
 /// Writes each result into its tensor, as if all inputs had been read first.

@@ -62,7 +62,7 @@ Explanation explain_roots(const B& backend, const Roots&... roots) {
     return target;
   };
   const Request requests[] = {request_for(roots, target_for(roots))...};
-  Plan plan("explain", requests, sizeof...(Roots), fusion_judge(backend), Outputs::fresh);
+  Plan plan("explain", requests, sizeof...(Roots), fusion_judge(backend));
   Explanation result;
   result.temporary_bytes = plan.temporary_bytes();
   plan.for_each_pass([&](const Pass& pass) {

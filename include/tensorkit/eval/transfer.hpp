@@ -24,12 +24,13 @@ std::size_t bytes_of(const Tensor<T, B>& tensor) {
 template <class T, class B>
 T* used(const Tensor<T, B>& tensor) {
   Internals::storage(tensor)->note_use();
-  return tensor.data();
+  return Internals::data(tensor);
 }
 
 /// As bits, so that all types of one size share a kernel.
 template <class T, class B>
 Tensor<std::remove_const_t<T>, B> contiguous_copy(const char* op, const Tensor<T, B>& tensor) {
+  require_defined(op, tensor);
   auto result = empty<std::remove_const_t<T>>(tensor.shape(), place_of_results(tensor.backend()));
   copy_bits(op, tensor.backend(), tensor.shape(), {access_of(op, tensor), Internals::storage(tensor)},
             access_of(op, result), copier_of<T, B>);
@@ -76,6 +77,7 @@ void note_copy(const B& backend, const Tensor<T>& host) {
 template <class T, class To, class From>
 void transfer(const Tensor<T, To>& to, const Tensor<const T, From>& from, bool wait) {
   if (to.numel() == 0) return;
+  note_write(to, to.numel());
   Internals::storage(to)->note_use();
   Internals::storage(from)->note_use();
   if constexpr (std::is_same_v<From, Cpu>) {

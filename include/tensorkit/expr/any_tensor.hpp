@@ -48,7 +48,10 @@ namespace detail {
 
 template <class T, class U, class B>
 auto converted_slot(const char* op, const AnyTensor& tensor, const B& backend) {
-  auto leaf = bind_slot<LazyOf<Slot<U>, B>>(Internals::bound(tensor).binding, tensor.shape(), backend);
+  // Options hold a tensor as a handle does, so the op that takes them sees its values as they are now.
+  Binding binding = Internals::bound(tensor).binding;
+  binding.version = write_log_of(*binding.storage()).observe(false);
+  auto leaf = bind_slot<LazyOf<Slot<U>, B>>(std::move(binding), tensor.shape(), backend);
   if constexpr (std::is_same_v<U, T>) {
     return leaf;
   } else {

@@ -25,8 +25,13 @@ namespace tensorkit::detail {
 /// Any expression as a Lazy.
 template <class T, class B>
 [[gnu::noinline]] auto lazy(const char* op, const Tensor<T, B>& tensor) {
-  return bind_slot<LazyOf<Slot<std::remove_const_t<T>>, B>>({access_of(op, tensor), Internals::storage(tensor)},
-                                                            tensor.shape(), place_of_results(tensor.backend()));
+  require_defined(op, tensor);
+  auto result = blank<LazyOf<Slot<std::remove_const_t<T>>, B>>(place_of_results(tensor.backend()));
+  auto& bound = Internals::bound(result);
+  bound.shape = tensor.shape();
+  describe_memory(bound.slots[0], Internals::data(tensor), sizeof(T), tensor.shape(), tensor.strides());
+  bound.slots[0].read_as_now(Internals::storage(tensor));
+  return result;
 }
 
 template <class F, class B, class S, std::uint32_t Tracked, bool FromReductions>
@@ -173,16 +178,21 @@ auto index_along(const Shape& shape, int dim, const B& backend) {
   slot.source = Access::Source::memory;
   slot.size = size;
   slot.origin = static_cast<std::int64_t>(origin);
-  slot.owner = storage;
-  slot.set_strides(own, strides);
-  if (own != shape) slot.apply(expand_map("broadcast", own, shape));
+  slot.read_as_now(storage);
+  slot.strides = strides;
+  bool broadcasts = own.size() != shape.size();
+  for (int d = 0; d < own.size(); ++d) {
+    if (own[d] == 1) slot.strides[d] = 0;
+    broadcasts |= own[d] != shape[d];
+  }
+  if (broadcasts) slot.apply(expand_map("broadcast", own, shape));
 }
 
 template <class E>
 void append_operand(const E& e, const Shape& shape, Binding*& slots, [[maybe_unused]] Word*& words) {
   if constexpr (is_tensor<E>) {
     constexpr std::size_t size = sizeof(typename E::value_type);
-    append_tensor(Internals::storage(e), reinterpret_cast<std::uintptr_t>(e.data()) / size, size, e.shape(),
+    append_tensor(Internals::storage(e), reinterpret_cast<std::uintptr_t>(Internals::data(e)) / size, size, e.shape(),
                   e.strides(), shape, slots);
   } else {
     append_formula(data_of(e), FormulaOf<E>::outline, shape, slots, words);

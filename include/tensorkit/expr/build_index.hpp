@@ -1,6 +1,6 @@
 #pragma once
 
-// Building the nodes of reindex.hpp.
+// Building the nodes that index and check.
 
 #include <cstdint>
 #include <type_traits>
@@ -32,6 +32,12 @@ auto checked_once(const char* op, const I& index, std::int64_t extent, IndexUse 
   return map_stage<true>(op, checked(op, index, extent, use), index.shape());
 }
 
+/// `x` with values of T. Evaluating it, or its gradient, reports any value that fails the requirement.
+template <class T, Requirement R, class E>
+auto checked_values(const char* op, const E& x) {
+  return apply<T>(op, CheckValue<R>{}, computed_as<T>(op, x, x.backend()));
+}
+
 /// `e` with dimension `dim` read at `index`, an int64 expression that broadcasts against the other dimensions.
 template <class E, class I>
 auto reindexed(const char* op, const E& e, int dim, const I& index) {
@@ -45,9 +51,10 @@ auto reindexed(const char* op, const E& e, int dim, const I& index) {
   auto& bound = Internals::bound(source);
   std::int64_t words[F::source_word] = {bound.shape[dim]};
   for (int s = 0; s < F::source_slots; ++s) {
-    Access& slot = bound.slots[s];
+    Binding& slot = bound.slots[s];
     words[1 + s] = std::exchange(slot.strides[dim], 0);
-    (words[1 + s] < 0 ? slot.reach_low : slot.reach_high) += words[1 + s] * greater(bound.shape[dim] - 1, 0);
+    slot.reach.add(words[1 + s], bound.shape[dim]);
+    if (bound.shape[dim] == 0) slot.version = any_version;  // it reads nothing
     slot.addressed = slot.source != Access::Source::position;
   }
   bound.shape[dim] = 1;

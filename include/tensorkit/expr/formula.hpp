@@ -150,6 +150,11 @@ template <class... Done, int S, int W, class Node, class... Nodes>
 struct Place<Placement<Done...>, S, W, Node, Nodes...>
     : Place<Placement<Done..., Placed<Node, S, W>>, S + Node::outline.slots, W + Node::outline.words, Nodes...> {};
 
+/// A functor that passes its one operand on, and reports a value that is not valid. `reporter(fault)` gives the functor
+/// that does so, which also takes the lanes that are active.
+template <class Op>
+concept ChecksValues = requires { Op::reporter(nullptr); };
+
 /// A functor of other nodes. Its state comes before their words.
 template <class T, class Op, class... Nodes>
 struct Apply {
@@ -160,6 +165,7 @@ struct Apply {
   using Children = typename Place<Placement<>, 0, words_of<Op>, Nodes...>::type;
   static constexpr Outline outline = (Outline{.words = words_of<Op>,
                                               .widest = sizeof(Compute<T>),
+                                              .checks_indices = ChecksValues<Op>,
                                               .one_at_a_time = requires { Op::one_at_a_time; },
                                               .has_effects = requires { Op::has_effects; }} +
                                       ... + Nodes::outline);
@@ -172,8 +178,14 @@ struct Apply {
  private:
   template <int S, int W, class Context, class... Child>
   __attribute__((host, device)) static auto evaluate(const Context& context, Placement<Child...>) {
-    return Context::apply(object_at<Op>(context.words + W),
-                          Child::type::template evaluate<S + Child::slot, W + Child::word>(context)...);
+    if constexpr (ChecksValues<Op>) {
+      return Context::apply(Op::reporter(context.fault),
+                            Child::type::template evaluate<S + Child::slot, W + Child::word>(context)...,
+                            context.active());
+    } else {
+      return Context::apply(object_at<Op>(context.words + W),
+                            Child::type::template evaluate<S + Child::slot, W + Child::word>(context)...);
+    }
   }
 };
 

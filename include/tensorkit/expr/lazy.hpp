@@ -57,8 +57,9 @@ auto reshaped(const E& e, const Shape& shape);
 
 }  // namespace detail
 
-/// A formula over tensors that has not been computed yet. It shares ownership of those tensors, and reads them when it
-/// is evaluated. Hold one with `auto` or the concept Expression: its template arguments are not part of the interface.
+/// A formula over tensors that has not been computed yet. It shares ownership of those tensors, and stands for the
+/// values that they had when it was built. Hold one with `auto` or the concept Expression: its template arguments are
+/// not part of the interface.
 ///
 /// `Stages` has the type of every stage that its slots may lead to.
 template <class F, class B, class Stages = detail::TypeSet<>, std::uint32_t Tracked = 0, bool FromReductions = false>
@@ -147,7 +148,13 @@ struct Internals {
 
   template <class T>
   static const auto& storage(const T& tensor) {
-    return tensor.storage_;
+    return *tensor.storage_;
+  }
+
+  /// The first element. Unlike `data()`, this does not tell the memory that others may reach it by address.
+  template <class T>
+  static auto* data(const T& tensor) {
+    return tensor.data_;
   }
 };
 

@@ -95,8 +95,7 @@ auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims)
 /// element. The plan takes it if the two would otherwise read their input in separate passes.
 template <class A, class B>
 auto with_standalone(const A& reduction, const B& standalone) {
-  // The node is not const itself, and nothing else has it yet.
-  const_cast<StageNode*>(data_of(reduction).slots->stage())->standalone =
+  new_stage_of(*data_of(reduction).slots).standalone =
       std::static_pointer_cast<const StageNode>(data_of(standalone).slots->owner);
   return either(true, [&] { return reduction; }, [&] { return standalone; });
 }

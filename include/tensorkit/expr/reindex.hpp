@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/core/error.hpp>
+#include <tensorkit/expr/fault.hpp>
 #include <tensorkit/expr/formula.hpp>
 #include <tensorkit/math/math.hpp>
 
@@ -16,48 +16,6 @@
 #endif
 
 namespace tensorkit::detail {
-
-/// Names the op in a report that a kernel makes, where a string cannot go.
-enum class IndexUse : std::uint8_t {
-  gather,
-  index_select,
-  extreme_backward,
-  scatter,
-  one_hot,
-  nll_loss,
-  cross_entropy,
-  multi_margin_loss
-};
-
-struct IndexBound {
-  std::int64_t extent;
-  std::int64_t use;  // an IndexUse, widened so that the struct has no padding
-};
-
-/// A bad index that a kernel met. It is written with one store, so racing reports do not mix.
-struct alignas(16) IndexFault {
-  std::int64_t index = 0;
-  std::int64_t code = 0;  // 0, or the extent and the use
-
-  __attribute__((host, device)) static IndexFault of(std::int64_t bad_index, IndexBound bound) {
-    return {bad_index, bound.extent * 8 + bound.use + 1};
-  }
-
-  void throw_if_set() const {
-    if (code == 0) return;
-    constexpr const char* ops[] = {"gather",
-                                   "index_select",
-                                   "min_backward or max_backward",
-                                   "scatter, scatter_add or index_add",
-                                   "one_hot",
-                                   "nll_loss",
-                                   "cross_entropy",
-                                   "multi_margin_loss"};
-    const std::int64_t use = (code - 1) % 8;
-    fail<IndexError>(ops[use], use < static_cast<int>(IndexUse::one_hot) ? "index " : "class ", index,
-                     " is out of range for size ", (code - 1) / 8);
-  }
-};
 
 struct ReportOutside {
   IndexBound bound;

@@ -11,9 +11,10 @@
 #include <vector>
 
 #include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/access.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/core/view_map.hpp>
+#include <tensorkit/core/write_log.hpp>
 #include <tensorkit/expr/formula.hpp>
 
 #pragma GCC diagnostic push
@@ -85,6 +86,9 @@ struct ReduceStage {
 
 struct Pass;
 
+/// Runs a pass on the back end that `backend` points to.
+using PassRunner = void (*)(const void* backend, const Pass& pass);
+
 /// What the planner knows of a stage type. Within one shared library, its address identifies the type.
 struct StageInfo {
   Outline outline;
@@ -98,9 +102,15 @@ struct StageInfo {
   bool reads_one_slot = false;           // the formula computes nothing
   bool needs_order = false;              // the reducer sees indices, so reduced dimensions keep their order
   /// Set if another library computes the stage, in a pass of its own and into row-major memory.
-  void (*engine)(const void* backend, const Pass& pass) = nullptr;
+  PassRunner engine = nullptr;
 
   bool is_copy() const { return reads_one_slot && state_size == 0; }
+};
+
+/// How to move an output that had to go to a temporary.
+struct Copier {
+  const StageInfo* info;
+  PassRunner run;
 };
 
 template <class T>
@@ -131,39 +141,13 @@ constexpr StageInfo describe_stage() {
 template <class Stage>
 inline constexpr StageInfo stage_info = describe_stage<Stage>();
 
-/// Where a slot's elements are, over the domain of its formula. All counts are in elements.
-struct Access {
-  enum class Source : std::uint8_t { memory, position, stage };
-
-  Source source = Source::position;
-  std::uint8_t size = 8;
-  /// The slot is under a Reindex, which fetches for itself from `reach_low` to `reach_high` around each element.
-  bool addressed = false;
-  /// The first element: its address, its value, or its offset in the stage's row-major result.
-  std::int64_t origin = 0;
-  /// 0 for dimensions of extent 1, so that equal views compare equal.
-  Shape strides;
-  std::int64_t reach_low = 0;
-  std::int64_t reach_high = 0;
-
-  bool operator==(const Access&) const = default;
-
-  [[gnu::noinline]] void set_strides(const Shape& shape, const Shape& new_strides) {
-    strides = new_strides;
-    for (int d = 0; d < shape.size(); ++d) strides[d] = shape[d] == 1 ? 0 : strides[d];
-  }
-
-  [[gnu::noinline]] void apply(const ViewMap& map) {
-    origin += map.offset(strides);
-    set_strides(map.shape, map.strides_from(strides));
-  }
-};
-
 struct StageNode;
 
 /// An access, and a share in what it reads.
 struct Binding : Access {
   std::shared_ptr<const void> owner;
+  /// The version of the memory that the slot stands for. On a stage, `any_version` applies to all that the stage reads.
+  Version version = 0;
 
   // Expressions copy many of these. Out of line, that takes far less time to compile.
   [[gnu::noinline]] Binding() {}  // NOLINT(modernize-use-equals-default)
@@ -177,9 +161,16 @@ struct Binding : Access {
 
   const Storage* storage() const { return static_cast<const Storage*>(owner.get()); }
   const StageNode* stage() const { return static_cast<const StageNode*>(owner.get()); }
+
+  /// Makes the slot stand for the values that `memory` holds now. `memory` is the one pointer that its tensors share.
+  void read_as_now(const std::shared_ptr<const Storage>& memory) {
+    version = write_log_of(*memory).observe(memory.use_count() == 1);
+    owner = memory;
+  }
 };
 
 class Pullback;
+struct Update;
 
 struct StageNode {
   const StageInfo* info = nullptr;
@@ -190,8 +181,12 @@ struct StageNode {
   int result_size = 0;
   /// Keep the result in memory. Otherwise a map is computed within each pass that needs it.
   bool stored = false;
+  /// The value is part of a random draw that only a new call can renew.
+  bool is_fresh_draw = false;
   std::vector<Binding> slots;
   std::vector<Word> words;
+  /// What an evaluation that holds this stage writes besides its outputs.
+  std::vector<std::shared_ptr<const Update>> updates;
   /// Set if the result depends on a variable that is being differentiated.
   std::shared_ptr<const Pullback> pullback;
   /// May be set for a reduction that waits for another: a stage of the same value that does not.
@@ -208,6 +203,11 @@ struct StageNode {
   binding.set_strides(shape, row_major_strides(shape));
   binding.owner = std::move(node);
   return binding;
+}
+
+/// A stage that has just been built, and that nothing else has seen, to finish setting it up.
+inline StageNode& new_stage_of(const Binding& slot) {
+  return *const_cast<StageNode*>(slot.stage());  // NOLINT(*-const-cast): no node is itself const
 }
 
 /// What an expression holds, whatever its formula.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <tensorkit/core/element.hpp>
+#include <tensorkit/expr/fault.hpp>
 #include <tensorkit/expr/formula.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/expr/reindex.hpp>
@@ -159,6 +160,15 @@ struct Trace<Apply<T, Op, Nodes...>, S, W, Wanted, Context, true>
     : AppliedTrace<T, Op, S, W, Wanted, Context, typename Apply<T, Op, Nodes...>::Children,
                    std::index_sequence_for<Nodes...>> {
   __attribute__((host, device)) explicit Trace(const Context& context) : Trace::AppliedTrace(context) {}
+};
+
+/// A check passes its operand and the gradient on, and reports for the gradient as it would for the value.
+template <class T, Requirement R, class Node, int S, int W, std::uint32_t Wanted, class Context>
+struct Trace<Apply<T, CheckValue<R>, Node>, S, W, Wanted, Context, true> : Trace<Node, S, W, Wanted, Context, true> {
+  __attribute__((host, device)) explicit Trace(const Context& context)
+      : Trace<Node, S, W, Wanted, Context, true>(context) {
+    Context::apply(CheckValue<R>::reporter(context.fault), this->value, context.active());
+  }
 };
 
 template <class Source, class Index, int S, int W, std::uint32_t Wanted, class Context>

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
@@ -13,6 +14,7 @@
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/grad/pullback.hpp>
 #include <tensorkit/grad/sweep.hpp>
+#include <tensorkit/plan/survey.hpp>
 
 namespace tensorkit {
 namespace detail {
@@ -43,13 +45,20 @@ auto pull_back(const char* op, const Y& y, const G& cotangent, const Variables&.
   }
   using Stages = Union<StagesOf<std::remove_const_t<decltype(root)>>, StagesOf<std::remove_const_t<decltype(seed)>>,
                        typename PlumbingOf<Compute<T>>::Stages>;
+  const std::vector<std::shared_ptr<const Update>> updates = updates_held_by(data_of(root).slots[0], y.shape());
   const auto gradient_of = [&]<class X>(const X& x) {
     using U = typename X::value_type;
     const auto zero = map_stage<false>(op, constant<Compute<U>>(0, backend), {}).expand(x.shape());
-    using Result =
-        ResultOf<U, typename X::backend_type, Union<Stages, StagesOf<std::remove_const_t<decltype(zero)>>>, false>;
+    using Own = Union<StagesOf<std::remove_const_t<decltype(zero)>>, TypeSet<typename PlumbingOf<Compute<U>>::Copy>>;
+    using Result = ResultOf<U, typename X::backend_type, Union<Stages, Own>, false>;
     const Binding* total = sweep.cotangent_of(data_of(x).slots[0].stage());
-    return bind_slot<Result>(total ? *total : data_of(zero).slots[0], x.shape(), backend);
+    Binding gradient = total ? *total : data_of(zero).slots[0];
+    // A gradient stands for a call of the function, even if it needs only a part of that.
+    if (!updates.empty()) {
+      gradient = sweep.stage(PlumbingOf<Compute<U>>::infos.copy, x.shape(), {gradient});
+      new_stage_of(gradient).updates = updates;
+    }
+    return bind_slot<Result>(gradient, x.shape(), backend);
   };
   return std::make_tuple(gradient_of(variables)...);
 }
@@ -80,6 +89,15 @@ auto with_variables(const char* op, Function& f, const Then& then, const Xs&... 
   return call(variable(op, xs)...);
 }
 
+template <class Function, class... Xs>
+auto value_and_gradients(const char* op, Function& f, const Xs&... xs) {
+  const auto then = [op](const auto& y, const auto&... variables) {
+    require_one_value(op, y);
+    return std::tuple_cat(std::make_tuple(detached(y)), pull_back(op, y, 1, variables...));
+  };
+  return with_variables(op, f, then, xs...);
+}
+
 }  // namespace detail
 
 /// The gradient of `f(xs...)`, which must be one value: a lazy expression, or a tuple of them for several variables.
@@ -103,14 +121,16 @@ auto vjp(Function&& f, const G& cotangent, const Xs&... xs) {
   return detail::with_variables("vjp", f, then, xs...);
 }
 
-/// A tuple of tensors: the one value of `f(xs...)`, and its gradient for each variable, all from one plan.
+/// A tuple of expressions from one call of `f`: its one value, and its gradient for each variable.
+template <class Function, Expression... Xs>
+auto lazy_value_and_grad(Function&& f, const Xs&... xs) {
+  return detail::value_and_gradients("lazy_value_and_grad", f, xs...);
+}
+
+/// The same as tensors, all from one plan.
 template <class Function, Expression... Xs>
 auto value_and_grad(Function&& f, const Xs&... xs) {
-  const auto then = [](const auto& y, const auto&... variables) {
-    detail::require_one_value("value_and_grad", y);
-    return eval(detail::detached(y), detail::pull_back("value_and_grad", y, 1, variables...));
-  };
-  return detail::with_variables("value_and_grad", f, then, xs...);
+  return eval(detail::value_and_gradients("value_and_grad", f, xs...));
 }
 
 }  // namespace tensorkit

@@ -168,9 +168,10 @@ class ReverseSweep {
     entries_.push_back({stage, {}});
   }
 
-  /// The address of a stage's result, for each element of `domain`.
+  /// The address of a stage's result, for each element of `domain`, any of which may read all of it.
   static Binding start_of(Binding result, const Shape& domain) {
     result.addressed = true;
+    result.reach.add(1, result.stage()->result_shape().numel());
     result.strides = domain;
     for (int d = 0; d < domain.size(); ++d) result.strides[d] = 0;
     return result;

@@ -2,13 +2,19 @@
 
 // Batch normalisation, and its running statistics.
 
+#include <atomic>
+#include <cstdint>
+#include <memory>
 #include <optional>
 
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/core/overlap.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/eval/evaluate.hpp>
 #include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/fingerprint.hpp>
 #include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/expr/update.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/exponential.hpp>
@@ -16,10 +22,40 @@
 #include <tensorkit/ops/reduction.hpp>
 
 namespace tensorkit {
+namespace detail {
+
+inline std::uint64_t next_update_order() {
+  static std::atomic<std::uint64_t> made{0};
+  return made++;
+}
+
+/// `e` as a stage. If `moves`, evaluating it also moves `running` towards `batch`.
+template <class E, class T, class B, class Batch>
+auto moving(const char* op, const E& e, bool moves, const Tensor<T, B>& running, const Batch& batch, double momentum) {
+  using V = Compute<T>;
+  const Shape& shape = running.shape();
+  const auto old_values = map_stage<true>(op, typed_as<V>(op, live(running)), shape);
+  const auto new_values =
+      map_stage<true>(op, lerp(old_values, typed_as<V>(op, detached(batch)).view(shape), momentum), shape);
+  using Store = MapStage<typename FormulaOf<decltype(typed_as<T>(op, new_values))>::Self>;
+  using Stages = Union<StagesOf<std::remove_const_t<decltype(new_values)>>, TypeSet<Store>>;
+  auto holder = staged(op, e);
+  using Holder = Parts<decltype(holder)>;
+  if (moves) {
+    new_stage_of(*data_of(holder).slots)
+        .updates.push_back(std::make_shared<Update>(Update{next_update_order(), *data_of(lazy(op, running)).slots,
+                                                           shape, *data_of(new_values).slots, &stage_info<Store>,
+                                                           &copier_of<T, B>, fingerprint_for(Stages{})}));
+  }
+  return retyped<LazyOf<typename Holder::Formula, B, Union<typename Holder::Stages, Stages>, Holder::tracked,
+                        Holder::from_reductions>>(holder);
+}
+
+}  // namespace detail
 
 /// `x` is [samples, channels, ...]. It is normalised by its own statistics if `training`, and otherwise by the running
-/// ones. In training this call itself moves the running statistics, if given, towards those of `x`; only the result is
-/// lazy.
+/// ones. In training, each evaluation that holds the result or its gradient moves the running statistics, if given,
+/// once towards those of `x`.
 template <Expression E, OptionalExpression M, OptionalExpression V, OptionalExpression W = std::nullopt_t,
           OptionalExpression B = std::nullopt_t>
 auto batch_norm(const E& x, const M& running_mean, const V& running_var, const W& weight = std::nullopt,
@@ -44,19 +80,23 @@ auto batch_norm(const E& x, const M& running_mean, const V& running_var, const W
     };
     auto given_mean = running("running_mean", running_mean);
     auto given_var = running("running_var", running_var);
-    auto result = normalized(either(training, own_mean, [&] { return given_mean; }),
-                             either(training, own_var, [&] { return given_var; }));
+    const auto mean = either(training, own_mean, [&] { return given_mean; });
+    const auto variance = either(training, own_var, [&] { return given_var; });
     if constexpr (is_writable<M> && is_writable<V>) {
-      const Over whole{batch.dims, false};
-      if (training) {
-        assign(tensorkit::tie(running_mean, running_var),
-               lerp(running_mean, mean_over(op, detached(x), whole), momentum),
-               lerp(running_var, variance_over(op, detached(x), whole, 1, false), momentum));
-      }
-    } else if (training) {
-      fail<ValueError>(op, "training needs running statistics that are writable tensors, or std::nullopt");
+      static_assert(Floating<typename M::value_type> && Floating<typename V::value_type>,
+                    "the running statistics of batch_norm must be floating");
+      const bool moves = training && x.numel() > 0;
+      if (moves && may_overlap(access_of(op, running_mean), channels, access_of(op, running_var), channels))
+        fail<ValueError>(op, "running_mean and running_var overlap");
+      const auto count = static_cast<double>(batch.count(x.shape()));
+      const auto unbiased = detached(variance) * (count / (count - 1));
+      const auto with_mean = moving(op, mean, moves, running_mean, mean, momentum);
+      return normalized(with_mean, moving(op, variance, moves, running_var, unbiased, momentum));
+    } else {
+      if (training)
+        fail<ValueError>(op, "training needs running statistics that are writable tensors, or std::nullopt");
+      return normalized(mean, variance);
     }
-    return result;
   } else {
     if (!training) fail<ValueError>(op, "without running statistics, training must be true");
     return normalized(own_mean(), own_var());

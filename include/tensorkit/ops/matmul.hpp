@@ -75,7 +75,7 @@ struct BlasOperand {
     matrices = Matrices::of(x.shape, slot.strides).value_or(Matrices{});  // none only if it is empty
     Shape batch_strides;
     for (int d = x.shape.size() - result.size(); d < x.shape.size(); ++d) {
-      if (d >= 0) slot.reach_high += slot.strides[d] * greater(x.shape[d] - 1, 0);
+      if (d >= 0) slot.reach.add(slot.strides[d], x.shape[d]);
       batch_strides.push_back(d >= 0 ? slot.strides[d] : 0);
     }
     slot.strides = batch_strides;

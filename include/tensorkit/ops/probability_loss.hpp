@@ -5,6 +5,7 @@
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/expr/any_tensor.hpp>
 #include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/build_index.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/expr/reduce.hpp>
 #include <tensorkit/math/math.hpp>
@@ -84,12 +85,15 @@ struct LogisticLoss : FloatingOp {
 
 }  // namespace detail
 
-/// -(target * log(input) + (1 - target) * log(1 - input)), with each logarithm at least -100. An input outside [0, 1]
-/// gives NaN.
+/// -(target * log(input) + (1 - target) * log(1 - input)), with each logarithm at least -100. An input or target
+/// outside [0, 1] is a ValueError, which is reported as a bad index is.
 template <Expression X, Expression Y>
 auto binary_cross_entropy(const X& input, const Y& target, const WeightedLossOptions& options = {}) {
   constexpr const char* op = "binary_cross_entropy";
-  const auto losses = detail::paired(op, detail::BinaryCrossEntropy{}, input, target);
+  using T = detail::AtLeastFloating<detail::Common<X, Y>>;
+  const auto losses = detail::paired(op, detail::BinaryCrossEntropy{},
+                                     detail::checked_values<T, detail::Requirement::input_probability>(op, input),
+                                     detail::checked_values<T, detail::Requirement::target_probability>(op, target));
   return detail::reduce_loss(op, detail::weighted(op, losses, options.weight), options.reduction);
 }
 

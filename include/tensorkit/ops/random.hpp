@@ -1,12 +1,14 @@
 #pragma once
 
-// Random numbers without state. Element i is Philox4x32-10 (Salmon et al., SC 2011) of the counter (i, offset) under
-// the key `seed`, so it is the same on every back end, and every offset gives an independent stream.
+// Random numbers. Element i of a draw is Philox4x32-10 (Salmon et al., SC 2011) of the counter (i, offset) under a key,
+// so it is the same on every back end. The key is the caller's seed, or else the next one of a generator.
 
+#include <atomic>
 #include <concepts>
 #include <cstdint>
 #include <limits>
 #include <numbers>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -25,8 +27,8 @@
 
 namespace tensorkit {
 
-/// A number, or a one-element int64 or uint64 tensor. That is read on evaluation, so a replayed CUDA graph that adds
-/// to it draws fresh numbers.
+/// A number, or a one-element int64 or uint64 tensor, so that a replayed CUDA graph that adds to it draws fresh
+/// numbers.
 struct RandomOffset {
   RandomOffset() = default;
   RandomOffset(std::integral auto offset) : number(static_cast<std::uint64_t>(offset)) {}
@@ -39,12 +41,12 @@ struct RandomOffset {
   AnyTensor tensor;
 };
 
-/// Any integer, so that `{.seed = s}` takes an `int`.
+/// Any integer, so that `{.seed = s}` takes an `int`; or none.
 struct RandomSeed {
   RandomSeed() = default;
   RandomSeed(std::integral auto seed) : number(static_cast<std::uint64_t>(seed)) {}
 
-  std::uint64_t number = 0;
+  std::optional<std::uint64_t> number;
 };
 
 struct RandomOptions {
@@ -53,6 +55,33 @@ struct RandomOptions {
 };
 
 namespace detail {
+
+/// Each op has its own range of counters, so equal seeds still give independent numbers. A new op goes last.
+enum class RandomOp : std::uint8_t { randn, rand, dropout };
+
+/// Where the keys of draws without a seed come from.
+struct Generator {
+  std::atomic<std::uint64_t> seed{0};
+  std::atomic<std::uint64_t> draws{0};
+
+  /// Exported, so that shared libraries which hide their symbols do not repeat each other's numbers.
+  [[gnu::visibility("default"), gnu::abi_tag("v1")]] static Generator& instance() {
+    static Generator generator;
+    return generator;
+  }
+};
+
+/// What the functors of all distributions hold.
+struct RandomKey : PointwiseOp {
+  /// Two calls of one function differ only in their streams, which a fingerprint therefore leaves out.
+  static constexpr int fingerprinted_words = 1;
+
+  std::uint64_t seed = 0;
+  std::uint64_t stream = 0;
+
+  /// The odd factor keeps the streams of nearby seeds apart.
+  __attribute__((host, device)) std::uint64_t key() const { return seed + stream * 0xD1B54A32D192ED03U; }
+};
 
 template <class U>
 struct RandomBits {
@@ -91,31 +120,27 @@ __attribute__((host, device)) auto unit_interval(U bits) {
 }
 
 template <class T>
-struct Uniform : PointwiseOp {
-  std::uint64_t seed;
-
+struct Uniform : RandomKey {
   template <class U>
   __attribute__((host, device)) auto operator()(U index, U offset) const {
-    return unit_interval<T>(philox(index, offset, seed).first);
+    return unit_interval<T>(philox(index, offset, key()).first);
   }
 };
 
 /// Box and Muller's transform.
 template <class T>
-struct Normal : PointwiseOp {
-  std::uint64_t seed;
-
+struct Normal : RandomKey {
   template <class U>
   __attribute__((host, device)) auto operator()(U index, U offset) const {
     using V = math::Rebind<Compute<T>, U>;
-    const RandomBits<U> bits = philox(index, offset, seed);
+    const RandomBits<U> bits = philox(index, offset, key());
     const V radius = math::sqrt(V(-2) * math::log(V(1) - unit_interval<Compute<T>>(bits.first)));
     return math::multiply(radius, math::cos(V(2 * std::numbers::pi) * unit_interval<Compute<T>>(bits.second)));
   }
 };
 
 template <class T, class Distribution, class B>
-auto drawn(const char* op, const Shape& shape, const RandomOptions& options, const B& given) {
+auto drawn(const char* op, RandomOp kind, const Shape& shape, const RandomOptions& options, const B& given) {
   check_shape(op, shape);
   const B backend = place_of_results(given);
   if (options.offset.tensor.shape().numel() != 1) {
@@ -123,32 +148,53 @@ auto drawn(const char* op, const Shape& shape, const RandomOptions& options, con
   }
   const auto offset = slot_or<std::int64_t, std::int64_t, std::uint64_t>(
       op, "the offset", options.offset.tensor, static_cast<std::int64_t>(options.offset.number), backend);
-  return apply<T>(op, Distribution{{}, options.seed.number},
-                  computed_as<std::uint64_t>(op, positions(shape, row_major_strides(shape), 0, backend), backend),
+  Distribution distribution;
+  // The counter's top byte tells the ops apart, and draws with a seed from those without.
+  std::int64_t range = 2 * static_cast<std::int64_t>(kind);
+  if (options.seed.number) {
+    distribution.seed = *options.seed.number;
+  } else {
+    distribution.seed = Generator::instance().seed;
+    distribution.stream = Generator::instance().draws++;
+    range += 1;
+    if (!options.offset.tensor.defined()) new_stage_of(*data_of(offset).slots).is_fresh_draw = true;
+  }
+  const auto counters = positions(shape, row_major_strides(shape), range << 56, backend);
+  return apply<T>(op, distribution, computed_as<std::uint64_t>(op, counters, backend),
                   computed_as<std::uint64_t>(op, offset.view({}), backend));
 }
 
 }  // namespace detail
 
+/// Restarts the generator that random ops without a seed draw from, on all back ends. It starts as if seeded with 0.
+inline void manual_seed(std::integral auto seed) {
+  detail::Generator::instance().seed = static_cast<std::uint64_t>(seed);
+  detail::Generator::instance().draws = 0;
+}
+
 /// Uniform in [0, 1), lazily.
 template <Floating T = float, Backend B = Cpu>
 auto rand(const Shape& shape, const RandomOptions& options = {}, const B& backend = {}) {
-  return detail::drawn<T, detail::Uniform<T>>("rand", shape, options, backend);
+  return detail::drawn<T, detail::Uniform<T>>("rand", detail::RandomOp::rand, shape, options, backend);
 }
 
 /// Standard normal, lazily. Back ends draw the same bits, but may round their logarithm and cosine differently.
 template <Floating T = float, Backend B = Cpu>
 auto randn(const Shape& shape, const RandomOptions& options = {}, const B& backend = {}) {
-  return detail::drawn<T, detail::Normal<T>>("randn", shape, options, backend);
+  return detail::drawn<T, detail::Normal<T>>("randn", detail::RandomOp::randn, shape, options, backend);
 }
 
-/// Zeroes each element with probability `p` and scales the rest by 1 / (1 - p). Equal options give equal masks.
+/// Zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
 template <Expression E>
 auto dropout(const E& x, double p = 0.5, const RandomOptions& options = {}, bool training = true) {
   if (!(p >= 0 && p <= 1)) detail::fail<ValueError>("dropout", "the probability must be between 0 and 1, not ", p);
   const double rate = training ? p : 0;
-  const auto kept = detail::drawn<float, detail::Uniform<float>>("dropout", x.shape(), options, x.backend()) >= rate;
-  return where(kept, x * (rate < 1 ? 1 / (1 - rate) : 0), 0);
+  // A mask that is certain takes nothing from the generator, and so may be captured in a graph.
+  const bool is_certain = rate == 0 || rate == 1;
+  const auto draws = detail::drawn<float, detail::Uniform<float>>(
+      "dropout", detail::RandomOp::dropout, x.shape(), is_certain ? RandomOptions{0, options.offset} : options,
+      x.backend());
+  return where(draws >= rate, x * (rate < 1 ? 1 / (1 - rate) : 0), 0);
 }
 
 }  // namespace tensorkit

@@ -9,6 +9,7 @@
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/expr/any_tensor.hpp>
 #include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/build_index.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
@@ -180,7 +181,7 @@ auto gaussian_nll_loss(const X& input, const Y& target, const V& var, GaussianOp
   } else if (static_cast<double>(var) < 0) {
     fail<ValueError>(op, "the variance must be at least 0, not ", static_cast<double>(var));
   }
-  const auto v = pointwise(op, FloorVariance{}, given, options.eps);
+  const auto v = pointwise(op, FloorVariance{}, checked_values<T, Requirement::variance>(op, given), options.eps);
   const auto error = pointwise_in<T>(op, Subtract{}, input, target);
   const double constant_term = options.full ? std::log(2 * std::numbers::pi) : 0;
   return reduce_loss(op, 0.5 * (log(v) + square(error) / v + constant_term), options.reduction);

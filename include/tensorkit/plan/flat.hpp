@@ -8,6 +8,7 @@
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/expr/formula.hpp>
 #include <tensorkit/expr/stage.hpp>
+#include <tensorkit/plan/survey.hpp>
 
 namespace tensorkit::detail {
 
@@ -29,18 +30,30 @@ constexpr bool may_be_flat(const Outline& outline) {
 }
 
 /// Fills in `map`, whose `out` is set, and tells the inputs' memory of their use. False if the layouts need a plan.
-[[gnu::noinline]] inline bool describe_flat(FlatMap& map, const FormulaData& data, int slot_count, const Shape& shape,
-                                            const Shape& strides, std::int64_t out_size) {
-  map.count = shape.numel();
+[[gnu::noinline]] inline bool describe_flat(const char* op, FlatMap& map, const FormulaData& data, int slot_count,
+                                            const Shape& shape, const Shape& strides, std::int64_t out_size) {
+  if (data.shape.size() != shape.size()) return false;
+  // One loop checks all the layouts, since this is a good part of a small evaluation.
+  std::int64_t count = 1;
+  for (int d = shape.size() - 1; d >= 0; count *= shape[d--]) {
+    if (data.shape[d] != shape[d]) return false;
+    if (shape[d] == 1) continue;
+    if (strides[d] != count) return false;
+    for (int s = 0; s < slot_count; ++s) {
+      if (data.slots[s].strides[d] != count) return false;
+    }
+  }
+  if (count == 0) return false;
+  map.count = count;
   map.words = data.words;
-  if (map.count == 0 || data.shape != shape || !is_row_major(shape, strides)) return false;
   const auto out = reinterpret_cast<std::int64_t>(map.out);
   for (int s = 0; s < slot_count; ++s) {
     const Binding& slot = data.slots[s];
-    if (slot.source != Access::Source::memory || !is_row_major(shape, slot.strides)) return false;
+    if (slot.source != Access::Source::memory) return false;
     const std::int64_t first = slot.origin * slot.size;
-    const bool is_apart = first >= out + map.count * out_size || out >= first + map.count * slot.size;
+    const bool is_apart = first >= out + count * out_size || out >= first + count * slot.size;
     if (!is_apart && (first != out || slot.size != out_size)) return false;
+    require_unchanged(op, slot, shape);
     map.slots[s] = reinterpret_cast<const void*>(first);
     slot.storage()->note_use();
   }

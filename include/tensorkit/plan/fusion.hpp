@@ -1,17 +1,17 @@
 #pragma once
 
 // Chooses which stages share a pass, and in what order the passes run, so that no output is written before everything
-// that overlaps it has been read.
+// that overlaps it has been read, and none that is also read before every index has been checked.
 
 #include <cstdint>
 #include <optional>
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/overlap.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/graph.hpp>
 #include <tensorkit/plan/lowering.hpp>
-#include <tensorkit/plan/overlap.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail {
@@ -22,14 +22,12 @@ struct FusionJudge {
   bool (*can_fuse)(const void* backend, const Pass& pass);
 };
 
-/// Fresh memory overlaps no input, even an empty one whose address happens to lie in it.
-enum class Outputs : bool { fresh, existing };
-
 class Scheduler {
  public:
-  [[gnu::cold]] Scheduler(Graph& graph, FusionJudge judge, Outputs outputs) : graph_(graph), judge_(judge) {
+  [[gnu::cold]] Scheduler(Graph& graph, FusionJudge judge, const Request* requests) : graph_(graph), judge_(judge) {
     for (const Node& node : graph.nodes) state_.push_back(node.live() ? State::waiting : State::done);
-    if (outputs == Outputs::existing) find_conflicts();
+    find_conflicts(requests);
+    if (!conflicts_.empty()) put_checks_first();
   }
 
   /// Fills in the next pass, or returns false if none is left. `divert(node)` is called for an output that cannot be
@@ -60,7 +58,7 @@ class Scheduler {
   enum class State : std::uint8_t { waiting, put_off, done };
   enum class Outcome : std::uint8_t { formed, blocked, graph_changed };
 
-  /// An output that overlaps an input.
+  /// An output that overlaps an input. Without an input, one that must wait for the reader's checks.
   struct Conflict {
     int writer;
     int reader;
@@ -70,10 +68,11 @@ class Scheduler {
   const Node& node_at(int n) const { return graph_.nodes[n]; }
   bool is_due(int n) const { return state_[n] == State::waiting && node_at(n).stored; }
 
-  [[gnu::cold]] void find_conflicts() {
+  [[gnu::cold]] void find_conflicts(const Request* requests) {
     for (int w = 0; w < graph_.nodes.size(); ++w) {
       const Node& writer = node_at(w);
-      for (int r = 0; r < graph_.nodes.size() && writer.output != none; ++r) {
+      if (writer.output == none || !requests[writer.output].copier) continue;
+      for (int r = 0; r < graph_.nodes.size(); ++r) {
         for (const Input& input : graph_.inputs(node_at(r))) {
           if (node_at(r).live() && input.source == Access::Source::memory &&
               may_overlap(writer.target, writer.result_shape(), input, node_at(r).domain)) {
@@ -81,6 +80,26 @@ class Scheduler {
           }
         }
       }
+    }
+  }
+
+  /// Makes each output that is also read wait for the stages that check, so that a failed update loses nothing.
+  [[gnu::cold]] void put_checks_first() {
+    const int overlaps = conflicts_.size();
+    for (int c = 0; c < overlaps; ++c) {
+      const int w = conflicts_[c].writer;
+      if (c > 0 && conflicts_[c - 1].writer == w) continue;
+      Node& writer = graph_.nodes[w];
+      for (int n = 0; n < graph_.nodes.size(); ++n) {
+        Node& checker = graph_.nodes[n];
+        if (!checker.live() || !checker.info->outline.checks_indices) continue;
+        writer.guarded = true;
+        // Storing a few checked indices is cheaper than diverting the output.
+        checker.stored |= checker.result_bytes() < writer.result_bytes();
+        conflicts_.push_back({w, n, nullptr});
+      }
+      // Another library cannot be told to skip its work, so it writes to a temporary.
+      if (writer.guarded && writer.info->engine) conflicts_.push_back({w, w, nullptr});
     }
   }
 
@@ -281,7 +300,8 @@ class Scheduler {
       if (w == none) continue;
       if (runs_later(group, conflict.reader)) return conflict.writer;
       for (const Member& member : group.members) {
-        if (member.node == conflict.reader &&
+        if (member.node != conflict.reader) continue;
+        if (!conflict.input ||
             !same_elements(node_at(conflict.writer).target, group.members[w].dims, *conflict.input, member.dims)) {
           return conflict.writer;
         }

@@ -24,6 +24,10 @@ struct Request {
   const Binding* slots;
   const Word* words;
   Access target;
+  /// Null if the target is new memory, which overlaps no input, even an empty one whose address happens to lie in it.
+  const Copier* copier = nullptr;
+  /// Null if no expression could see the write.
+  WriteLog* log = nullptr;
 };
 
 struct Input : Access {
@@ -47,11 +51,15 @@ struct Node {
   int output = none;
   /// The output overlaps an input, and goes to a temporary first.
   bool diverted = false;
+  /// The output is also read, so it may be written only once every check of the evaluation has passed.
+  bool guarded = false;
   bool has_standalone = false;
   Access target;
 
   bool live() const { return readers > 0 || output != none; }
   Shape result_shape() const { return reduced_shape(domain, reduced, true); }
+
+  std::int64_t result_bytes() const { return result_shape().numel() * result_size; }
 
   /// Row-major, and 0 along reduced dimensions.
   Shape result_strides() const {
@@ -229,8 +237,7 @@ class Graph {
       return;
     }
     direct.addressed = input.addressed;
-    direct.reach_low = input.reach_low;
-    direct.reach_high = input.reach_high;
+    direct.reach = input.reach;
     input = direct;
   }
 

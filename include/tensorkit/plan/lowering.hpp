@@ -126,6 +126,7 @@ class Lowering {
         step.target = pass_.operands.push_back(result_of(m, Place::memory));
       }
       pass_.steps.push_back(step);
+      pass_.is_guarded |= node.guarded && !node.diverted;
       words += node.info->words;
     }
     return pass_.steps.size() <= max_steps && pass_.operands.size() <= max_operands &&

@@ -6,6 +6,7 @@
 
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
+#include <tensorkit/expr/fault.hpp>
 #include <tensorkit/expr/stage.hpp>
 #include <tensorkit/plan/graph.hpp>
 
@@ -84,6 +85,11 @@ struct Pass {
   InlineVector<Step, 6> steps;
   /// The operand of each slot of each step.
   InlineVector<std::uint8_t, max_slots> slots;
+  /// The pass writes an output that a failed check must leave as it was. It checks nothing itself.
+  bool is_guarded = false;
+  /// For a back end that learns of failed checks late, if the plan guards an output: a record in the back end's memory.
+  /// Checks report there, and a guarded pass that finds it set hands the report on and does nothing else.
+  IndexFault* fault = nullptr;
 
   const PassOperand& operand(const Step& step, int slot) const { return operands[slots[step.first_slot + slot]]; }
 

@@ -9,10 +9,10 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/overlap.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/fusion.hpp>
 #include <tensorkit/plan/graph.hpp>
-#include <tensorkit/plan/overlap.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail {
@@ -28,14 +28,14 @@ class Plan {
     Access to;
   };
 
-  [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionJudge judge, Outputs outputs)
+  [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionJudge judge)
       : graph_(requests, count, Forms::usual) {
     check_targets(op, requests, count);
-    if (schedule(judge, outputs) == Forms::standalone) {
+    if (schedule(judge, requests) == Forms::standalone) {
       graph_ = Graph(requests, count, Forms::standalone);
       later_.clear();
       diversions_.truncate(0);
-      schedule(judge, outputs);
+      schedule(judge, requests);
     }
     for (int n = 0; n < graph_.nodes.size(); ++n) offsets_.push_back(none);
     for_each_pass([&](const Pass& pass) {
@@ -50,6 +50,13 @@ class Plan {
   }
 
   const InlineVector<Diversion, 1>& diversions() const { return diversions_; }
+
+  /// Whether an output, or with `none` any output, is written only if no check fails.
+  bool guards(int output = none) const {
+    bool found = false;
+    for (const Node& node : graph_.nodes) found |= node.guarded && (output == none || node.output == output);
+    return found;
+  }
 
   /// The size of the one block that holds all temporaries.
   std::size_t temporary_bytes() const { return static_cast<std::size_t>(bytes_); }
@@ -94,8 +101,8 @@ class Plan {
   }
 
   /// Forms the passes, and returns the forms of stages that would suit them.
-  [[gnu::cold]] Forms schedule(FusionJudge judge, Outputs outputs) {
-    Scheduler scheduler(graph_, judge, outputs);
+  [[gnu::cold]] Forms schedule(FusionJudge judge, const Request* requests) {
+    Scheduler scheduler(graph_, judge, requests);
     const auto divert = [&](Node& node) { this->divert(node); };
     if (scheduler.next(first_, divert)) {
       for (Pass pass; scheduler.next(pass, divert);) later_.push_back(pass);
@@ -115,7 +122,7 @@ class Plan {
     if (node == none || offsets_[node] != none) return;
     constexpr std::int64_t alignment = 64;
     offsets_[node] = round_up(bytes_, alignment);
-    bytes_ = offsets_[node] + graph_.nodes[node].result_shape().numel() * graph_.nodes[node].result_size;
+    bytes_ = offsets_[node] + graph_.nodes[node].result_bytes();
   }
 
   Graph graph_;

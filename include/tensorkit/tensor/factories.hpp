@@ -240,8 +240,9 @@ Tensor<T, B> from_blob(T* data, const Shape& shape, const Shape& strides, const 
   const auto lent = std::make_shared<detail::LentStorage<T, Deleter>>(data, std::move(deleter));
   std::shared_ptr<Storage> storage = lent;
   if constexpr (!std::is_same_v<Deleter, detail::KeepMemory>) storage = detail::borrowed(backend, storage);
+  Tensor<T, B> result = detail::foreign_tensor(std::move(storage), data, shape, strides, backend);
   lent->take_ownership();
-  return detail::Internals::make<Tensor<T, B>>(std::move(storage), data, shape, strides, backend);
+  return result;
 }
 
 // B has no default, or the strides `{1}` could also be taken for a Cpu.

@@ -25,6 +25,15 @@ class Tensor;
 
 namespace detail {
 
+/// All tensors of one allocation share one pointer to it, and each expression has its own. So that pointer's count says
+/// whether any expression could see a write.
+using SharedStorage = std::shared_ptr<const std::shared_ptr<const Storage>>;
+
+[[gnu::noinline]] inline SharedStorage share(std::shared_ptr<Storage> storage, ByteRange bytes) {
+  write_log_of(*storage).cover(bytes);
+  return std::make_shared<const std::shared_ptr<const Storage>>(std::move(storage));
+}
+
 // Defined in eval/, which needs Tensor to be complete.
 template <class T, class B, class E>
 Tensor<T, B> evaluate_as(const E& e);
@@ -96,7 +105,10 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
   bool is_contiguous() const { return detail::is_row_major(shape_, strides_); }
 
   /// The first element, in the back end's memory.
-  T* data() const { return data_; }
+  T* data() const {
+    if (defined()) write_log_of(**storage_).expose();
+    return data_;
+  }
 
   /// An element on the CPU, unchecked.
   template <std::integral... I>
@@ -180,7 +192,7 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
   friend struct detail::Internals;
   friend ExpressionMembers<Tensor>;
 
-  Tensor(std::shared_ptr<const Storage> storage, T* data, const Shape& shape, const Shape& strides, const B& backend)
+  Tensor(detail::SharedStorage storage, T* data, const Shape& shape, const Shape& strides, const B& backend)
       : storage_(std::move(storage)), data_(data), shape_(shape), strides_(strides), backend_(backend) {}
 
   void require_defined(const char* op) const {
@@ -192,7 +204,7 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
     return Tensor(storage_, data_ + map.offset(strides_), map.shape, map.strides_from(strides_), backend_);
   }
 
-  std::shared_ptr<const Storage> storage_;
+  detail::SharedStorage storage_;
   T* data_ = nullptr;
   Shape shape_{0};
   Shape strides_{1};
@@ -207,11 +219,12 @@ Tensor(const E&) -> Tensor<typename E::value_type, typename E::backend_type>;
 template <Element T, Backend B = Cpu>
 [[gnu::noinline]] Tensor<T, B> empty(const Shape& shape, const B& backend = {}) {
   detail::check_shape("empty", shape);
-  std::shared_ptr<const Storage> storage =
-      backend_traits<B>::allocate(backend, static_cast<std::size_t>(shape.numel()) * sizeof(T));
+  const std::int64_t bytes = shape.numel() * std::int64_t{sizeof(T)};
+  std::shared_ptr<Storage> storage = backend_traits<B>::allocate(backend, static_cast<std::size_t>(bytes));
   T* data = static_cast<T*>(storage->data());
-  return detail::Internals::make<Tensor<T, B>>(std::move(storage), data, shape, detail::row_major_strides(shape),
-                                               backend);
+  const auto first = reinterpret_cast<std::int64_t>(data);
+  return detail::Internals::make<Tensor<T, B>>(detail::share(std::move(storage), {first, first + bytes}), data, shape,
+                                               detail::row_major_strides(shape), backend);
 }
 
 namespace detail {
@@ -221,15 +234,47 @@ void require_defined(const char* op, const Tensor<T, B>& tensor) {
   if (!tensor.defined()) fail<ValueError>(op, "a tensor is not defined");
 }
 
+[[gnu::noinline]] inline void describe_memory(Access& access, const void* data, std::uint8_t size, const Shape& shape,
+                                              const Shape& strides) {
+  access.source = Access::Source::memory;
+  access.size = size;
+  access.origin = reinterpret_cast<std::int64_t>(data) >> __builtin_ctz(size);
+  access.set_strides(shape, strides);
+}
+
 template <class T, class B>
 [[gnu::noinline]] Access access_of(const char* op, const Tensor<T, B>& tensor) {
   require_defined(op, tensor);
   Access access;
-  access.source = Access::Source::memory;
-  access.size = sizeof(T);
-  access.origin = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(tensor.data()) / sizeof(T));
-  access.set_strides(tensor.shape(), tensor.strides());
+  describe_memory(access, Internals::data(tensor), sizeof(T), tensor.shape(), tensor.strides());
   return access;
+}
+
+/// The first tensor of memory that was allocated elsewhere, and that other tensors may show too.
+template <class T, class B>
+Tensor<T, B> foreign_tensor(std::shared_ptr<Storage> storage, T* data, const Shape& shape, const Shape& strides,
+                            const B& backend) {
+  Access view;
+  describe_memory(view, data, sizeof(T), shape, strides);
+  SharedStorage shared = share(std::move(storage), shape.numel() > 0 ? bytes_spanned(view, shape) : ByteRange{});
+  write_log_of(**shared).expose();
+  return Internals::make<Tensor<T, B>>(std::move(shared), data, shape, strides, backend);
+}
+
+/// The log that a write to `tensor` must go to, or null if no expression could see that write.
+template <class T, class B>
+WriteLog* log_for_writing(const Tensor<T, B>& tensor) {
+  const auto& storage = Internals::storage(tensor);
+  WriteLog& log = write_log_of(*storage);
+  return storage.use_count() > 1 || log.has_aliases() ? &log : nullptr;
+}
+
+/// For a write without a plan, of `count` elements of a contiguous tensor.
+template <class T, class B>
+void note_write(const Tensor<T, B>& tensor, std::int64_t count) {
+  WriteLog* const log = log_for_writing(tensor);
+  const auto first = reinterpret_cast<std::int64_t>(Internals::data(tensor));
+  if (log) log->record({first, first + count * std::int64_t{sizeof(T)}});
 }
 
 }  // namespace detail

@@ -98,6 +98,14 @@ struct PackLanes {
     return index;
   }
 
+  template <Requirement R, class T>
+  static auto apply(const ReportInvalid<R>& report, const Value<T>& x, const Value<bool>& active) {
+    if ((active && report.is_invalid(x)).any()) {
+      for (int lane = 0; lane < A::lanes; ++lane) report(x[lane], active[lane]);
+    }
+    return x;
+  }
+
   static Value<bool> active() { return true; }
 };
 

@@ -47,17 +47,19 @@ KernelHandle* merge_kernel_of() {
   gpu.has_bulk_copies &= kernel->is_modern(device);
   const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, types);
   if (plan->blocks == 0) return;
-  IndexFault* fault = nullptr;
-  for (const Step& step : pass.steps) {
-    if (step.info->outline.checks_indices) fault = FaultTable::instance().for_current_stream(device);
-  }
+  bool reports = pass.is_guarded;
+  for (const Step& step : pass.steps) reports |= step.info->outline.checks_indices;
+  IndexFault* const of_stream = reports ? FaultTable::instance().for_current_stream(device) : nullptr;
+  const Guard guard{pass.is_guarded ? pass.fault : nullptr, of_stream};
   const std::shared_ptr<Storage> storage =
       plan->partial_bytes > 0 ? allocate_on_device(device, plan->partial_bytes) : nullptr;
   const auto partials = reinterpret_cast<std::intptr_t>(storage ? storage->data() : nullptr);
   GpuLaunch launch;
-  plan->fill(launch, pass, partials, fault);
+  plan->fill(launch, pass, partials, pass.fault ? pass.fault : of_stream);
+  launch.guard = guard;
   kernel->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &launch);
   plan->for_each_merge(pass, partials, [&](const Step& step, GpuMerge& merge, std::int64_t blocks) {
+    merge.guard = guard;
     merge_kernels[types.stages.index_of(step)]->launch(device, {blocks, gpu_tuning::merge_threads}, &merge);
   });
 }
@@ -104,6 +106,18 @@ struct backend_traits<Cuda> {
       if (status != cudaErrorNotReady) detail::check(status, "earlier work on the stream");
     }
     detail::FaultTable::instance().throw_pending(gpu.device);
+  }
+
+  static bool is_capturing(const Cuda& gpu) {
+    const detail::DeviceScope scope(gpu.device);
+    return detail::is_capturing(current_stream());
+  }
+
+  static std::shared_ptr<Storage> new_fault_record(const Cuda& gpu) {
+    const detail::DeviceScope scope(gpu.device);
+    std::shared_ptr<Storage> record = allocate(gpu, sizeof(detail::IndexFault));
+    detail::check(cudaMemsetAsync(record->data(), 0, sizeof(detail::IndexFault), current_stream()), "clearing memory");
+    return record;
   }
 
   static bool can_fuse(const Cuda& gpu, const detail::Pass& pass) {

@@ -50,7 +50,7 @@ class FaultTable {
       if (found == faults_.end()) continue;
       volatile IndexFault* fault = found->second;
       if (fault->code == 0) continue;
-      if (first.code == 0) first = {fault->index, fault->code};
+      if (first.code == 0) first = {fault->culprit, fault->code};
       fault->code = 0;
     }
     first.throw_if_set();

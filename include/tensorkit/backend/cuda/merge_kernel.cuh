@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(gpu_tuning::merge_threads) merge_kernel(const 
   const std::int64_t result =
       (std::int64_t{blockIdx.x} * gpu_tuning::merge_threads + threadIdx.x) >> (__ffs(merge.lanes) - 1);
   wait_for_earlier_kernels();
-  if (result >= merge.results) return;
+  if (result >= merge.results || merge.guard.stops(false)) return;
 
   const State* partials = reinterpret_cast<const State*>(merge.partials) + result * merge.splits;
   State state = reducer.identity();

@@ -211,11 +211,27 @@ struct alignas(16) GpuProgram {
   __attribute__((host, device)) GpuOperand& operand(int o) { return table<GpuOperand>(sizeof(GpuProgram))[o]; }
 };
 
+/// Stops a kernel from writing if an earlier kernel of its evaluation has reported a failed check.
+struct Guard {
+  /// In device memory, which every block can afford to read. Null if the kernel is not guarded.
+  const IndexFault* found;
+  /// The stream's record, which the host reads.
+  IndexFault* reported;
+
+  /// The same for all threads of the grid, once earlier kernels have finished.
+  __attribute__((host, device)) bool stops(bool is_first_thread) const {
+    if (!found || found->code == 0) return false;
+    if (is_first_thread) *reported = *found;
+    return true;
+  }
+};
+
 /// The kernel's parameter. A block first copies the program to shared memory: the constant cache is too small for it.
 struct GpuLaunch {
   static constexpr int max_program_bytes = 10240;
 
   int program_bytes;
+  Guard guard;
   Word words[max_words + 1];
   alignas(16) std::byte program[max_program_bytes];
 };
@@ -233,6 +249,7 @@ struct GpuMerge {
   int splits;
   int lanes;  // for each result: 1, a warp or a block
   int size;
+  Guard guard;
   Word reducer[17];
 };
 

@@ -65,15 +65,18 @@ struct SharedSum<V> {
 enum class ScatterStep : std::uint8_t { claim, store, measure, add, finish };
 
 /// `owners` has, for each element of the target, 1 plus the last value that goes to it. That one's thread writes it.
+/// One more entry is set by a bad index, and then nothing is written, so that `x.assign(scatter(x, ...))` loses
+/// nothing.
 template <class T, class V>
 __global__ void scatter_kernel(ScatterStep step, Scattering<T, V> job, AtomicWord* owners, SharedSum<V>* sums) {
   const std::int64_t i = thread_number();
-  const std::int64_t offset = i < job.count ? job.offsets[i] : -1;
-  if (offset < 0) return;
+  if (i >= job.count) return;
+  const std::int64_t offset = job.offsets[i];
   if (step == ScatterStep::claim) {
-    atomicMax(owners + offset, static_cast<AtomicWord>(i + 1));
+    atomicMax(owners + (offset < 0 ? job.target_size : offset), static_cast<AtomicWord>(i + 1));
     return;
   }
+  if (owners[job.target_size] != 0) return;
   const auto owner = static_cast<std::int64_t>(owners[offset] - 1);
   if (step == ScatterStep::store) {
     if (owner == i) job.target[offset] = static_cast<T>(job.values[i]);
@@ -93,7 +96,7 @@ __global__ void scatter_kernel(ScatterStep step, Scattering<T, V> job, AtomicWor
 template <class T, class V>
 void run_scatter(int device, const Scattering<T, V>& job, bool adds) {
   const DeviceScope scope(device);
-  const DeviceArray<AtomicWord> owners(device, job.target_size);
+  const DeviceArray<AtomicWord> owners(device, job.target_size + 1);
   const DeviceArray<SharedSum<V>> sums(device, adds ? lesser(job.count, job.target_size) : 0);
   owners.clear();
   sums.clear();

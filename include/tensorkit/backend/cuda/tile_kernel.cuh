@@ -145,6 +145,7 @@ __global__ void __launch_bounds__(gpu_tuning::max_threads,
     locate_tile(round);
     __syncthreads();
     wait_for_earlier_kernels();
+    if (launch.guard.stops(blockIdx.x == 0 && threadIdx.x == 0)) return;
 #pragma unroll 1
     for (int l = 0; l < program.load_count; ++l) start_load(program.table<GpuLoad>(program.loads_at)[l]);
     if (program.has_bulk_loads) end_bulk_copies(bulk_barrier());

@@ -3,10 +3,11 @@
 // Whether views share memory, judged by address. Interleaved slices of one tensor, whose ranges overlap, do not.
 
 #include <cstdint>
+#include <initializer_list>
 #include <utility>
 
+#include <tensorkit/core/access.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/expr/stage.hpp>
 
 namespace tensorkit::detail {
 
@@ -45,7 +46,7 @@ class BoundedSum {
     std::int64_t factor;
     std::int64_t limit;
   };
-  static constexpr int max_terms = 2 * max_rank + 4;
+  static constexpr int max_terms = 2 * (max_rank + 3);
 
   [[gnu::cold]] bool search(int i, std::int64_t value) {
     if (value < 0 || value > span_[i]) return false;
@@ -72,7 +73,9 @@ class BoundedSum {
   BoundedSum difference;
   const auto add_view = [&](const Access& view, const Shape& shape, std::int64_t sign) {
     for (int d = 0; d < shape.size(); ++d) difference.add(sign * view.strides[d] * view.size, 0, shape[d] - 1);
-    difference.add(sign, view.reach_low * view.size, (view.reach_high + 1) * view.size - 1);
+    for (const Reach::Term& term : {view.reach.inner, view.reach.outer})
+      difference.add(sign * term.stride * view.size, 0, term.last);
+    difference.add(sign, view.reach.low * view.size, (view.reach.low + 1) * view.size - 1);
   };
   add_view(a, a_shape, 1);
   add_view(b, b_shape, -1);

@@ -1,0 +1,117 @@
+#pragma once
+
+// How a kernel reports a bad index or value. It cannot throw, so it fills in a record that the host reads.
+
+#include <cstdint>
+#include <cstdio>
+
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/math/math.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
+
+namespace tensorkit::detail {
+
+/// Names the op in a report that a kernel makes, where a string cannot go.
+enum class IndexUse : std::uint8_t {
+  gather,
+  index_select,
+  extreme_backward,
+  scatter,
+  one_hot,
+  nll_loss,
+  cross_entropy,
+  multi_margin_loss
+};
+
+/// What an op asks of the values of an operand.
+enum class Requirement : std::uint8_t { input_probability, target_probability, variance };
+
+struct IndexBound {
+  std::int64_t extent;
+  std::int64_t use;  // an IndexUse, widened so that the struct has no padding
+};
+
+/// A bad index or value that a kernel met. It is written with one store, so racing reports do not mix.
+struct alignas(16) IndexFault {
+  /// The index, or the bits of the value as a double.
+  std::int64_t culprit = 0;
+  /// 0 if there is none. A positive code holds an index's bound, and a negative one a Requirement.
+  std::int64_t code = 0;
+
+  __attribute__((host, device)) static IndexFault of(std::int64_t index, IndexBound bound) {
+    return {index, bound.extent * 8 + bound.use + 1};
+  }
+
+  __attribute__((host, device)) static IndexFault of(double value, Requirement requirement) {
+    return {math::bit_cast<std::int64_t>(value), -1 - static_cast<std::int64_t>(requirement)};
+  }
+
+  void throw_if_set() const {
+    if (code > 0) throw_bad_index();
+    if (code < 0) throw_bad_value();
+  }
+
+ private:
+  void throw_bad_index() const {
+    constexpr const char* ops[] = {"gather",
+                                   "index_select",
+                                   "min_backward or max_backward",
+                                   "scatter, scatter_add or index_add",
+                                   "one_hot",
+                                   "nll_loss",
+                                   "cross_entropy",
+                                   "multi_margin_loss"};
+    const std::int64_t use = (code - 1) % 8;
+    fail<IndexError>(ops[use], use < static_cast<int>(IndexUse::one_hot) ? "index " : "class ", culprit,
+                     " is out of range for size ", (code - 1) / 8);
+  }
+
+  void throw_bad_value() const {
+    constexpr const char* ops[] = {"binary_cross_entropy", "binary_cross_entropy", "gaussian_nll_loss"};
+    constexpr const char* rules[] = {"the input must be between 0 and 1", "the target must be between 0 and 1",
+                                     "the variance must be at least 0"};
+    // Six decimals would show the commonest culprits, such as 1.0000001 and -1e-9, as valid.
+    char digits[32] = {};
+    std::snprintf(digits, sizeof(digits), "%.9g", math::bit_cast<double>(culprit));
+    fail<ValueError>(ops[-1 - code], rules[-1 - code], ", not ", static_cast<const char*>(digits));
+  }
+};
+
+template <Requirement R>
+struct ReportInvalid {
+  IndexFault* fault;
+
+  /// As in PyTorch, NaN is no probability, but passes as a variance.
+  template <class V>
+  __attribute__((host, device)) static auto is_invalid(const V& x) {
+    if constexpr (R == Requirement::variance) {
+      return x < V(0);
+    } else {
+      return !(x >= V(0) && x <= V(1));
+    }
+  }
+
+  template <class T>
+  __attribute__((host, device)) T operator()(T x, bool active) const {
+    if (active && is_invalid(x)) *fault = IndexFault::of(static_cast<double>(x), R);
+    return x;
+  }
+};
+
+/// Stands in a formula for a ReportInvalid, which needs the record of the kernel that runs it.
+template <Requirement R>
+struct CheckValue {
+  __attribute__((host, device)) static ReportInvalid<R> reporter(IndexFault* fault) { return {fault}; }
+};
+
+}  // namespace tensorkit::detail
+
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
+#pragma GCC diagnostic pop

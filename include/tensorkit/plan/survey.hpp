@@ -1,0 +1,75 @@
+#pragma once
+
+// A look at all the stages of an evaluation before it is planned: whether the tensors that they read still have the
+// values that the expression stands for, and what side effects they hold.
+
+#include <memory>
+#include <vector>
+
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/write_log.hpp>
+#include <tensorkit/expr/stage.hpp>
+#include <tensorkit/expr/update.hpp>
+
+namespace tensorkit::detail {
+
+/// Refuses a slot in memory, over `domain`, that has been written since it was bound.
+inline void require_unchanged(const char* op, const Binding& slot, const Shape& domain) {
+  if (write_log_of(*slot.storage()).has_changed(slot.version, slot, domain)) {
+    fail<ValueError>(op,
+                     "the expression reads a tensor that has been written since the expression was built: evaluate it "
+                     "before the write, write in one tied assign, or say tk::live(e) to read the new values");
+  }
+}
+
+class Survey {
+ public:
+  /// Each once, though several may stand for one and the same write.
+  std::vector<std::shared_ptr<const Update>> updates;
+  bool has_fresh_draw = false;
+
+  /// Takes in a formula's slots and the stages behind them. If `is_live`, their tensors may have been written.
+  [[gnu::noinline]] void add(const char* op, const Shape& domain, const Binding* slots, int count,
+                             bool is_live = false) {
+    for (const Binding* slot = slots; slot != slots + count; ++slot) {
+      if (slot->source == Access::Source::memory && !is_live) require_unchanged(op, *slot, domain);
+      if (slot->source == Access::Source::stage && domain.numel() > 0) {
+        add(op, *slot->stage(), is_live || slot->version == any_version);
+      }
+    }
+  }
+
+ private:
+  struct Seen {
+    const StageNode* stage;
+    bool is_live;
+  };
+
+  void add(const char* op, const StageNode& stage, bool is_live) {
+    for (const Seen& seen : seen_) {
+      if (seen.stage == &stage && (is_live || !seen.is_live)) return;
+    }
+    seen_.push_back({&stage, is_live});
+    has_fresh_draw |= stage.is_fresh_draw;
+    add(op, stage.domain, stage.slots.data(), stage.info->outline.slots, is_live);
+    for (const std::shared_ptr<const Update>& update : stage.updates) {
+      add(op, *update->new_values.stage(), is_live);
+      bool is_new = true;
+      for (const auto& known : updates) is_new &= known != update;
+      if (is_new) updates.push_back(update);
+    }
+  }
+
+  InlineVector<Seen, 32> seen_;
+};
+
+[[gnu::cold]] inline std::vector<std::shared_ptr<const Update>> updates_held_by(const Binding& slot,
+                                                                                const Shape& shape) {
+  Survey survey;
+  survey.add("", shape, &slot, 1, true);
+  return std::move(survey.updates);
+}
+
+}  // namespace tensorkit::detail
