@@ -4,39 +4,67 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <utility>
 
 #if defined(__linux__)
 #include <sys/mman.h>
 #endif
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/cpu/block_cache.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
 
 namespace tensorkit::detail {
 
-inline void* allocate_host(std::size_t bytes) {
-  const auto wanted = static_cast<std::int64_t>(bytes);
-  const bool huge = wanted >= 2 * cpu::tuning::huge_page_bytes;
-  const std::int64_t alignment = huge ? cpu::tuning::huge_page_bytes : cpu::tuning::cache_line_bytes;
-  void* data = nullptr;
-  if (posix_memalign(&data, static_cast<std::size_t>(alignment), bytes == 0 ? 1 : bytes) != 0) {
-    fail<DeviceError>("cpu", "out of memory while allocating ", bytes, " bytes");
-  }
-#if defined(__linux__)
-  if (huge) madvise(data, bytes, MADV_HUGEPAGE);  // only a hint, so failure does not matter
-#endif
-  return data;
-}
-
+/// Aligns within a plain block. glibc's own aligned allocation trims each block, so that a freed one is too small for
+/// the next request of the same size, and the heap of a loop that keeps small tensors grows without end.
 class HostStorage : public Storage {
  public:
-  explicit HostStorage(std::size_t bytes) : Storage(allocate_host(bytes)) {}
-  ~HostStorage() override { std::free(data()); }
+  explicit HostStorage(std::size_t bytes) : HostStorage(bytes, allocate(bytes)) {}
+
+  ~HostStorage() override {
+    tell_sanitizer(0);
+    cpu::block_cache.free(block_);
+  }
+
+ private:
+  static bool is_huge(std::size_t bytes) { return bytes >= 2 * cpu::tuning::huge_page_bytes; }
+
+  static std::size_t alignment(std::size_t bytes) {
+    return is_huge(bytes) ? cpu::tuning::huge_page_bytes : cpu::tuning::cache_line_bytes;
+  }
+
+  static cpu::HostBlock allocate(std::size_t bytes) {
+    const cpu::HostBlock block = cpu::block_cache.allocate(bytes + alignment(bytes));
+    if (!block.start) fail<DeviceError>("cpu", "out of memory while allocating ", bytes, " bytes");
+    return block;
+  }
+
+  HostStorage(std::size_t bytes, cpu::HostBlock block)
+      : Storage(static_cast<std::byte*>(block.start) +
+                (-reinterpret_cast<std::uintptr_t>(block.start) & (alignment(bytes) - 1))),
+        block_(block) {
+    tell_sanitizer(bytes);
+#if defined(__linux__)
+    if (is_huge(bytes)) madvise(data(), bytes, MADV_HUGEPAGE);  // only a hint, so failure does not matter
+#endif
+  }
+
+  /// AddressSanitizer would otherwise allow any access to the padding, or to a cached block.
+  void tell_sanitizer([[maybe_unused]] std::size_t usable_bytes) const {
+#if defined(__SANITIZE_ADDRESS__)
+    __asan_poison_memory_region(block_.start, block_.bytes);
+    __asan_unpoison_memory_region(data(), usable_bytes);
+#endif
+  }
+
+  cpu::HostBlock block_;
 };
 
 /// Hands out buffers from this thread's stack of blocks, and takes them back when it goes out of scope. The blocks are

@@ -58,8 +58,15 @@ inline constexpr std::int64_t min_streamed_run_bytes = 512;
 /// A formula streams a shorter row only if it is whole cache lines: a partial line at either end costs a stall.
 inline constexpr std::int64_t min_ragged_run_bytes = 2048;
 
-/// Allocations from this size on ask for huge pages, which spares most page faults.
+/// Allocations from twice this size on ask for huge pages, which spares most page faults.
 inline constexpr std::int64_t huge_page_bytes = std::int64_t{2} << 20;
+/// Freed blocks between these sizes are kept for reuse, up to a count and a total. Both sizes are powers of two.
+inline constexpr std::int64_t min_cached_block_bytes = std::int64_t{32} << 10;
+inline constexpr std::int64_t max_cached_block_bytes = std::int64_t{8} << 20;
+inline constexpr std::int64_t max_cached_blocks = 128;
+inline constexpr std::int64_t max_cached_bytes = std::int64_t{128} << 20;
+/// What the cache may hold of other sizes while new blocks are being allocated.
+inline constexpr std::int64_t spare_cached_bytes = std::int64_t{16} << 20;
 
 /// Whether even a single loop over long runs gains from prefetching in software. Intel's prefetcher stops at each page;
 /// AMD's does not, and is disturbed by help.
