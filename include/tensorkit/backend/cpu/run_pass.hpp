@@ -15,6 +15,7 @@
 #include <tensorkit/backend/cpu/memory.hpp>
 #include <tensorkit/backend/cpu/nest.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
+#include <tensorkit/backend/cpu/tasks.hpp>
 #include <tensorkit/backend/cpu/tile_program.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/plan/pass.hpp>

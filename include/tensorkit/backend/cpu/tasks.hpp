@@ -1,10 +1,25 @@
 #pragma once
 
+// The CPU's threads, which are OpenMP's. Whatever starts a parallel region includes this file.
+
 #include <cstdint>
+
+#if defined(_OPENMP)
+#include <omp.h>
+#include <pthread.h>
+#endif
 
 #include <tensorkit/backend/cpu/tuning.hpp>
 
 namespace tensorkit::detail::cpu {
+
+#if defined(_OPENMP)
+inline void stop_idle_threads() { omp_pause_resource_all(omp_pause_soft); }
+
+/// The child of a fork has none of its parent's threads, but GCC's OpenMP would wait for them. So they are stopped
+/// before each fork, and both processes start new ones when they need them.
+inline const bool survives_fork = pthread_atfork(&stop_idle_threads, nullptr, nullptr) == 0;
+#endif
 
 /// Calls `task(t)` for each t below `count`, on several threads if there are enough `elements`. It must not throw.
 template <class Task>
