@@ -16,26 +16,24 @@
 
 #include <tensorkit/eval/transfer.hpp>
 #include <tensorkit/io/array_info.hpp>
-#include <tensorkit/io/file.hpp>
+#include <tensorkit/io/input_file.hpp>
 #include <tensorkit/io/mapped_file.hpp>
+#include <tensorkit/io/output_file.hpp>
 #include <tensorkit/io/safetensors_header.hpp>
 #include <tensorkit/io/stored_values.hpp>
 #include <tensorkit/tensorkit.hpp>
 
 namespace tensorkit {
 
-/// A safetensors file, mapped into memory. Opening it checks the whole header and reads no values; any fault is a
-/// FileError. Several threads may read from one at once.
+/// An open safetensors file. Opening it checks the whole header and reads no values; any fault is a FileError, as is
+/// reading from a file that has since been changed in place. Several threads may read from one at once.
 class SafetensorsFile {
  public:
-  explicit SafetensorsFile(const detail::FilePath& path) : path_(path.string()) {
-    detail::InputFile file({.op = op, .path = path_});
-    const std::size_t length = detail::read_safetensors_length(file);
-    mapping_ = std::make_shared<const detail::MappedFile>(file);
-    const unsigned char* const text = mapping_->data() + file.position();
-    header_ = detail::SafetensorsHeaderParser(file.context()).parse({reinterpret_cast<const char*>(text), length});
-    detail::check_safetensors_offsets(header_, file.remaining() - length, file.context());
-    data_ = text + length;
+  explicit SafetensorsFile(const detail::FilePath& path) : file_({.op = op, .path = path.string()}) {
+    const std::size_t length = detail::read_safetensors_length(file_);
+    header_ = detail::SafetensorsHeaderParser(file_.context()).parse(file_.read_string(length, "the header"));
+    detail::check_safetensors_offsets(header_, file_.remaining(), file_.context());
+    mapping_ = std::make_shared<const detail::MappedFile>(file_);
   }
 
   /// In alphabetical order.
@@ -55,32 +53,31 @@ class SafetensorsFile {
     return {found.type ? found.type->name() : found.dtype, found.shape};
   }
 
-  /// A new contiguous tensor on `backend`. Values of another type convert as in `load_npy`; those of T go from the
-  /// mapping straight to the back end.
+  /// A new contiguous tensor on `backend`. Values of another type convert as in `load_npy`.
   template <Element T, Backend B = Cpu>
   Tensor<T, B> load(std::string_view name, const B& backend = {}) const {
-    const auto [array, bytes] = find(name);
-    if (can_take_bytes<T>(array, bytes)) {
-      const Tensor<T, B> result = empty<T>(array.shape, backend);
-      if (result.numel() > 0) backend_traits<B>::upload(backend, result.data(), bytes, array.bytes());
-      return result;
-    }
-    const Tensor<T> converted = empty<T>(array.shape);
-    detail::MappedReader reader(bytes, context_of(name));
-    detail::read_stored_values(reader, array, converted.data());
-    return converted.to(backend);
+    // Not from the mapping, which would raise SIGBUS if another program shortened the file.
+    auto [array, reader] = find(name);
+    const Tensor<T> values = empty<T>(array.shape);
+    detail::read_stored_values(reader, array, values.data());
+    reader.require_unchanged();
+    return values.to(backend);
   }
 
-  /// The mapped values themselves, which must be of type T. The tensor keeps the mapping alive. They are copied only if
-  /// C++ cannot read them in place: at an offset that is not aligned for T, or as bools other than 0 and 1.
+  /// The file's own memory, mapped, which must hold values of type T. The tensor keeps the mapping alive, and no other
+  /// program may change the file in place meanwhile. The values are copied only if C++ cannot read them where they are:
+  /// at an offset that is not aligned for T, or as bools other than 0 and 1.
   template <Element T>
   Tensor<const T> view(std::string_view name) const {
-    const auto [array, bytes] = find(name);
+    const auto [array, reader] = find(name);
     if (array.type != detail::stored_type_of<T>()) {
-      context_of(name).fail("it holds " + array.type.name() + ", not " + detail::type_name<T>() +
+      reader.context().fail("it holds " + array.type.name() + ", not " + detail::type_name<T>() +
                             "; load converts, and view does not");
     }
-    if (reinterpret_cast<std::uintptr_t>(bytes) % sizeof(T) != 0 || !can_take_bytes<T>(array, bytes)) {
+    reader.forbid_saving_in_place();
+    const unsigned char* const bytes = mapping_->data() + reader.position();
+    if (reader.position() % sizeof(T) != 0 ||
+        (std::is_same_v<T, bool> && std::any_of(bytes, bytes + array.bytes(), [](int byte) { return byte > 1; }))) {
       return load<T>(name);
     }
     return from_blob(reinterpret_cast<const T*>(bytes), array.shape, Cpu{}, [mapping = mapping_](const T*) {});
@@ -90,7 +87,7 @@ class SafetensorsFile {
   static constexpr const char* op = "SafetensorsFile";
 
   detail::FileContext context_of(std::string_view name) const {
-    return {.op = op, .path = path_, .part = "tensor " + detail::quoted_name(name) + ": "};
+    return {.op = op, .path = file_.context().path, .part = "tensor " + detail::quoted_name(name) + ": "};
   }
 
   const detail::SafetensorsEntry& entry(std::string_view name) const {
@@ -103,22 +100,19 @@ class SafetensorsFile {
     return found->second;
   }
 
-  std::pair<detail::StoredArray, const unsigned char*> find(std::string_view name) const {
+  /// How a tensor is stored, and a reader at its first value.
+  std::pair<detail::StoredArray, detail::InputFile> find(std::string_view name) const {
     const detail::SafetensorsEntry& found = entry(name);
-    if (!found.type) context_of(name).fail("the type '" + detail::printable(found.dtype) + "' is not supported");
-    return {{.type = *found.type, .shape = found.shape}, data_ + found.begin};
+    const detail::InputFile reader = file_.reader_at(file_.position() + found.begin, context_of(name));
+    if (!found.type) reader.context().fail("the type '" + detail::printable(found.dtype) + "' is not supported");
+    reader.require_unchanged();
+    return {{.type = *found.type, .shape = found.shape}, reader};
   }
 
-  template <class T>
-  static bool can_take_bytes(const detail::StoredArray& array, const unsigned char* bytes) {
-    if (array.type != detail::stored_type_of<T>()) return false;
-    return !std::is_same_v<T, bool> || std::all_of(bytes, bytes + array.bytes(), [](int byte) { return byte <= 1; });
-  }
-
-  std::string path_;
-  std::shared_ptr<const detail::MappedFile> mapping_;
+  /// Stays at the end of the header.
+  detail::InputFile file_;
   detail::SafetensorsHeader header_;
-  const unsigned char* data_ = nullptr;
+  std::shared_ptr<const detail::MappedFile> mapping_;
 };
 
 /// An item for `save_safetensors`: a name, and a tensor or an expression of any type on any back end.
@@ -145,7 +139,7 @@ class NamedTensor {
 };
 
 /// Writes a safetensors file, bringing one tensor at a time to the host. If that fails, any earlier file of that name
-/// stays as it was; and if it succeeds, a SafetensorsFile that has the earlier one open keeps the earlier values.
+/// stays as it was. Views of the earlier file keep their values.
 inline void save_safetensors(const detail::FilePath& path, const std::vector<NamedTensor>& tensors,
                              const std::map<std::string, std::string>& metadata = {}) {
   constexpr const char* op = NamedTensor::op;

@@ -1,19 +1,15 @@
 #pragma once
 
-#include <atomic>
+// What reading and writing files share: paths, messages and descriptors.
+
 #include <cerrno>
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <tensorkit/core/error.hpp>
@@ -38,13 +34,27 @@ class FilePath {
   std::string text_;
 };
 
-/// Text from a damaged file, made safe to show on a terminal.
-inline std::string printable(std::string_view text, std::size_t longest = 32) {
-  std::string result(text.substr(0, longest));
-  for (char& c : result) {
-    if (c < ' ' || c > '~') c = '?';
+/// The length of the UTF-8 character that `text` starts with, or 0 for a control character or a stray byte.
+inline std::size_t printable_length(std::string_view text) {
+  const auto byte = [&](std::size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
+  if (byte(0) < 0x80) return byte(0) >= ' ' && byte(0) <= '~' ? 1 : 0;
+  if (byte(0) < 0xC2 || byte(0) > 0xF4 || (byte(0) == 0xC2 && byte(1) < 0xA0)) return 0;
+  const std::size_t length = byte(0) < 0xE0 ? 2 : byte(0) < 0xF0 ? 3 : 4;
+  for (std::size_t i = 1; i < length; ++i) {
+    if ((byte(i) & 0xC0) != 0x80) return 0;
   }
-  return result;
+  return length;
+}
+
+/// Text from a file that may be damaged, made safe to show on a terminal, and cut short after `longest` characters.
+inline std::string printable(std::string_view text, std::size_t longest = 32) {
+  std::string result;
+  for (; !text.empty() && longest > 0; --longest) {
+    const std::size_t length = printable_length(text);
+    result += length == 0 ? "?" : text.substr(0, length);
+    text.remove_prefix(length == 0 ? 1 : length);
+  }
+  return text.empty() ? result : result + "...";
 }
 
 /// Who is using which file, which every message about that file starts with.
@@ -64,118 +74,27 @@ struct FileContext {
   }
 };
 
-struct CloseFile {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-using FileHandle = std::unique_ptr<std::FILE, CloseFile>;
+/// Some systems refuse to read or write 2 GiB in one call.
+constexpr std::size_t one_transfer(std::size_t bytes) { return bytes < (1U << 30) ? bytes : 1U << 30; }
 
-/// A regular file, read in order. Knowing its size lets a parser check a header's claims before it allocates.
-class InputFile {
+/// Owns a file descriptor. It is false if the call that should have given one failed.
+class Descriptor {
  public:
-  explicit InputFile(FileContext context) : context_(std::move(context)) {
-    // Asked before opening, which would block on a pipe.
-    struct stat status{};
-    if (::stat(context_.path.c_str(), &status) != 0) context_.fail_with_errno("open it");
-    if (!S_ISREG(status.st_mode)) context_.fail(S_ISDIR(status.st_mode) ? "it is a folder" : "not a regular file");
-    file_.reset(std::fopen(context_.path.c_str(), "rb"));
-    if (!file_ || ::fstat(::fileno(file_.get()), &status) != 0) context_.fail_with_errno("open it");
-    size_ = static_cast<std::uint64_t>(status.st_size);
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
   }
 
-  const FileContext& context() const { return context_; }
-  int descriptor() const { return ::fileno(file_.get()); }
-  std::uint64_t position() const { return position_; }
-  std::uint64_t remaining() const { return size_ - position_; }
-
-  /// Fails unless the next `bytes` bytes, which hold `what`, are there.
-  void require(std::uint64_t bytes, const std::string& what) const {
-    if (bytes <= remaining()) return;
-    context_.fail("truncated: " + what + " needs " + std::to_string(bytes) + " bytes, but only " +
-                  std::to_string(remaining()) + " are left");
-  }
-
-  void read(void* destination, std::size_t bytes) {
-    if (bytes != 0 && std::fread(destination, 1, bytes, file_.get()) != bytes) {
-      if (std::ferror(file_.get()) != 0) context_.fail_with_errno("read it");
-      context_.fail("truncated while it was being read");
-    }
-    position_ += bytes;
-  }
-
-  std::string read_string(std::size_t bytes, const std::string& what) {
-    require(bytes, what);
-    std::string text(bytes, '\0');
-    read(text.data(), bytes);
-    return text;
-  }
-
-  void seek(std::uint64_t position) {
-    if (::fseeko(file_.get(), static_cast<off_t>(position), SEEK_SET) != 0) context_.fail_with_errno("read it");
-    position_ = position;
-  }
+  explicit operator bool() const { return number_ >= 0; }
+  int get() const { return number_; }
 
  private:
-  FileContext context_;
-  FileHandle file_;
-  std::uint64_t size_ = 0;
-  std::uint64_t position_ = 0;
-};
-
-/// Writes beside the destination and takes its place on commit(), so that a failure leaves the old file whole.
-/// A device or a pipe cannot be replaced, and is written directly.
-class OutputFile {
- public:
-  explicit OutputFile(FileContext context) : context_(std::move(context)), destination_(context_.path) {
-    struct stat status{};
-    const bool exists = ::stat(destination_.c_str(), &status) == 0;
-    if (exists && !S_ISREG(status.st_mode)) {
-      file_.reset(std::fopen(destination_.c_str(), "wb"));
-      if (!file_) context_.fail_with_errno("write to it");
-      return;
-    }
-    if (exists) {
-      // Renaming would get around a read-only file's protection, and replace a link instead of its target.
-      if (::access(destination_.c_str(), W_OK) != 0) context_.fail_with_errno("write to it");
-      const std::unique_ptr<char, void (*)(void*)> target(::realpath(destination_.c_str(), nullptr), std::free);
-      if (target) destination_ = target.get();
-    }
-    create_temporary();
-    if (exists) ::fchmod(::fileno(file_.get()), status.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO));
-  }
-
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-
-  ~OutputFile() {
-    if (!temporary_.empty()) std::remove(temporary_.c_str());
-  }
-
-  void write(const void* source, std::size_t bytes) {
-    if (bytes != 0 && std::fwrite(source, 1, bytes, file_.get()) != bytes) context_.fail_with_errno("write to it");
-  }
-
-  void commit() {
-    if (std::fclose(file_.release()) != 0) context_.fail_with_errno("write to it");
-    if (temporary_.empty()) return;
-    if (std::rename(temporary_.c_str(), destination_.c_str()) != 0) context_.fail_with_errno("replace it");
-    temporary_.clear();
-  }
-
- private:
-  void create_temporary() {
-    static std::atomic<unsigned> counter{0};
-    const std::string folder = destination_.substr(0, destination_.rfind('/') + 1);
-    do {
-      temporary_ = folder + ".tensorkit-" + std::to_string(::getpid()) + "-" + std::to_string(counter++) + ".tmp";
-      file_.reset(std::fopen(temporary_.c_str(), "wbx"));
-    } while (!file_ && errno == EEXIST);
-    if (!file_) context_.fail_with_errno("create it");
-  }
-
-  FileContext context_;
-  std::string destination_;
-  std::string temporary_;
-  FileHandle file_;
+  int number_;
 };
 
 }  // namespace tensorkit::detail

@@ -7,7 +7,7 @@
 #include <tensorkit/eval/evaluate.hpp>
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/io/array_info.hpp>
-#include <tensorkit/io/file.hpp>
+#include <tensorkit/io/input_file.hpp>
 #include <tensorkit/io/npy_header.hpp>
 #include <tensorkit/io/stored_values.hpp>
 #include <tensorkit/tensor/factories.hpp>
@@ -34,6 +34,7 @@ Tensor<T> load_npy(const detail::FilePath& path) {
   const detail::StoredArray header = detail::read_npy_header(file);
   Tensor<T> result = empty<T>(header.shape);
   detail::read_stored_values(file, header, result.data());
+  file.require_unchanged();
   return result;
 }
 

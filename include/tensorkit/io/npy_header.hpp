@@ -14,11 +14,11 @@
 
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/io/array_info.hpp>
-#include <tensorkit/io/file.hpp>
+#include <tensorkit/io/file_format.hpp>
+#include <tensorkit/io/input_file.hpp>
+#include <tensorkit/io/output_file.hpp>
 
 namespace tensorkit::detail {
-
-inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
 class NpyHeaderParser {
  public:
@@ -162,8 +162,10 @@ inline StoredArray read_npy_header(InputFile& file) {
   if (file.remaining() == 0) context.fail("the file is empty");
   const std::string magic =
       file.read_string(file.remaining() < npy_magic.size() ? file.remaining() : npy_magic.size(), "the magic string");
-  if (magic.starts_with("PK")) context.fail("it is a zip archive, such as an .npz file; extract the .npy file from it");
-  if (!npy_magic.starts_with(magic)) context.fail("not a .npy file: it does not start with NumPy's magic string");
+  if (!npy_magic.starts_with(magic)) {
+    refuse_other_format(file);
+    context.fail("not a .npy file: it does not start with NumPy's magic string");
+  }
 
   const std::string version = file.read_string(2, "the version");
   const auto major_version = static_cast<unsigned char>(version[0]);

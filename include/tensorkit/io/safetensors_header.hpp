@@ -20,7 +20,8 @@
 
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/io/array_info.hpp>
-#include <tensorkit/io/file.hpp>
+#include <tensorkit/io/file_format.hpp>
+#include <tensorkit/io/input_file.hpp>
 
 namespace tensorkit::detail {
 
@@ -241,15 +242,10 @@ class SafetensorsHeaderParser {
 inline std::size_t read_safetensors_length(InputFile& file) {
   const FileContext& context = file.context();
   if (file.remaining() == 0) context.fail("the file is empty");
+  if (!starts_as_safetensors(first_bytes(file))) refuse_other_format(file);
   const std::string start = file.read_string(8, "the header's length");
   std::uint64_t length = 0;
   for (std::size_t i = start.size(); i-- > 0;) length = length << 8 | static_cast<unsigned char>(start[i]);
-  if (length > file.remaining()) {
-    // What people have in hand when they think that they have a model.
-    if (start.starts_with("PK\x03\x04")) context.fail("it is a zip archive, such as torch.save writes");
-    if (start.starts_with("\x93NUMPY")) context.fail("it is a .npy file: use load_npy");
-    if (start == "version ") context.fail("it looks like a Git LFS pointer: fetch the file itself with git lfs pull");
-  }
   if (length > longest_safetensors_header) {
     context.fail("not a safetensors file: its header claims " + std::to_string(length) + " bytes");
   }

@@ -16,6 +16,7 @@
 #include <tensorkit/core/half.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/io/array_info.hpp>
+#include <tensorkit/io/input_file.hpp>
 
 namespace tensorkit::detail {
 
@@ -26,11 +27,10 @@ union WideValue {
   double real;
 };
 
-/// Reads the values in the file's order. A Source has `read` and `context`, as InputFile does.
-template <class Source>
+/// Reads the values in the file's order.
 class ValueReader {
  public:
-  ValueReader(Source& file, const StoredArray& header) : file_(file), header_(header) {}
+  ValueReader(InputFile& file, const StoredArray& header) : file_(file), header_(header) {}
 
   /// Reads values of the file's own type, in this machine's byte order.
   void read_raw(void* destination, std::size_t count) {
@@ -108,7 +108,7 @@ class ValueReader {
                                                       : std::to_chars(text, last, static_cast<float>(value.real)).ptr};
   }
 
-  Source& file_;
+  InputFile& file_;
   const StoredArray& header_;
   std::vector<unsigned char> bytes_;
   std::vector<WideValue> values_;
@@ -168,9 +168,9 @@ bool convert_stored_value(Wide value, T& result) {
 }
 
 /// Reads all the values that `header` describes into row-major `destination`.
-template <class T, class Source>
-void read_stored_values(Source& file, const StoredArray& header, T* destination) {
-  ValueReader<Source> reader(file, header);
+template <class T>
+void read_stored_values(InputFile& file, const StoredArray& header, T* destination) {
+  ValueReader reader(file, header);
   auto remaining = static_cast<std::size_t>(header.shape.numel());
   if (header.type == stored_type_of<T>() && !header.fortran_order) {
     reader.read_raw(destination, remaining);
