@@ -87,7 +87,7 @@ B dlpack_backend(const char* op, DLDevice device) {
   }
   if constexpr (std::is_same_v<B, Cpu>) {
     if (!is_host) fail<ValueError>(op, "the tensor is on cuda:", device.device_id, ", but Cpu was asked for");
-    return {.pinned = device.device_type == kDLCUDAHost};
+    return {};  // never pinned, which would make copies asynchronous without the importer asking for that
   } else {
     if (!is_cuda) fail<ValueError>(op, "the tensor is on the CPU, but Cuda was asked for");
     return {.device = device.device_id};
@@ -124,9 +124,11 @@ struct DLPackExport {
 template <class T, class B, class Holder>
 DLManagedTensorVersioned* export_dlpack(const Tensor<T, B>& tensor, DLDevice device, Holder holder) {
   auto* const exported = new DLPackExport<Holder>{.holder = std::move(holder)};
+  // A stride that is never used may be zero or negative, which consumers take for a broadcast or refuse.
+  const Shape plain = row_major_strides(tensor.shape());
   for (int d = 0; d < tensor.dim(); ++d) {
     exported->shape[d] = tensor.shape()[d];
-    exported->strides[d] = tensor.strides()[d];
+    exported->strides[d] = tensor.shape()[d] == 1 || tensor.numel() == 0 ? plain[d] : tensor.strides()[d];
   }
   exported->managed = {
       .version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION},

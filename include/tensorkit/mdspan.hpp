@@ -6,10 +6,12 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 #include <utility>
 
 #include <tensorkit/tensorkit.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
 
 namespace tensorkit {
 
@@ -22,17 +24,53 @@ concept StridedMdspan =
 
 namespace detail {
 
-/// The standard's array or its counterpart in libcu++, whichever a layout_stride takes.
-template <class Mapping>
-using StridesOf = std::remove_cvref_t<decltype(std::declval<const Mapping&>().strides())>;
+/// What a layout_stride is converted from. Its constructor from plain strides is stricter: each must step over the
+/// whole of the next smaller dimension, which those of every other column of a matrix of odd width do not.
+struct UniqueStrides {
+  template <class Extents>
+  struct mapping {  // NOLINT(readability-identifier-naming): the standard's name
+    using extents_type = Extents;
+    using index_type = typename Extents::index_type;
+    using layout_type = UniqueStrides;
 
-/// Strides that are never used are made row-major, since a layout_stride wants all to be positive.
+    Extents sizes;
+    index_type steps[max_rank];
+
+    static constexpr bool is_always_unique() { return true; }
+    static constexpr bool is_always_strided() { return true; }
+    static constexpr bool is_always_exhaustive() { return false; }
+
+    __attribute__((host, device)) constexpr const Extents& extents() const { return sizes; }
+    __attribute__((host, device)) constexpr index_type stride(std::size_t d) const { return steps[d]; }
+
+    template <class... Indices>
+    __attribute__((host, device)) constexpr index_type operator()(Indices... indices) const {
+      [[maybe_unused]] std::size_t d = 0;
+      index_type offset = 0;
+      ((offset += static_cast<index_type>(static_cast<index_type>(indices) * steps[d++])), ...);
+      return offset;
+    }
+
+    __attribute__((host, device)) constexpr index_type required_span_size() const {
+      index_type size = 1;
+      for (std::size_t d = 0; d != Extents::rank(); ++d) {
+        if (sizes.extent(d) == 0) return 0;
+        size += static_cast<index_type>((sizes.extent(d) - 1) * steps[d]);
+      }
+      return size;
+    }
+  };
+};
+
+/// Strides that are never used are replaced, since a layout_stride wants all to be positive and none to fall within the
+/// steps of another dimension.
 template <class Index>
 Shape mdspan_strides(const Shape& shape, const Shape& given) {
   Shape strides = row_major_strides(shape);
+  const bool is_plain = shape.numel() == 0 || is_row_major(shape, given);
   std::int64_t last = 0;
   for (int d = 0; d < shape.size(); ++d) {
-    if (shape[d] > 1 && shape.numel() > 0) strides[d] = given[d];
+    if (!is_plain) strides[d] = shape[d] > 1 ? given[d] : 1;
     last += greater(shape[d] - 1, 0) * strides[d];
     if (!std::in_range<Index>(shape[d]) || (strides[d] > 0 && !std::in_range<Index>(greater(strides[d], last + 1)))) {
       fail<ShapeError>("to_mdspan", "shape ", shape, " with strides ", given, " is too large for the index type");
@@ -95,7 +133,7 @@ M to_mdspan(const Tensor<T, B>& tensor) {
     if constexpr (std::constructible_from<Mapping, Extents>) {
       return Mapping(extents);
     } else {
-      return Mapping(extents, detail::StridesOf<Mapping>{static_cast<Index>(strides[D])...});
+      return Mapping(detail::UniqueStrides::mapping<Extents>{extents, {static_cast<Index>(strides[D])...}});
     }
   }(std::make_index_sequence<rank>{});
   if constexpr (rank > 0) {
@@ -110,3 +148,5 @@ M to_mdspan(const Tensor<T, B>& tensor) {
 }
 
 }  // namespace tensorkit
+
+#pragma GCC diagnostic pop

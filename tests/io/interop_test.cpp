@@ -9,11 +9,15 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <experimental/mdspan>
+#if __has_include(<cuda/std/mdspan>)
+#include <cuda/std/mdspan>
+#endif
 
 #include <tensorkit/dlpack.hpp>
 #include <tensorkit/mdspan.hpp>
 #include <tensorkit/span.hpp>
 
+#include "support/mdspan_views.hpp"
 #include "support/thrown.hpp"
 
 namespace interop_test {
@@ -57,7 +61,7 @@ TEST_CASE("from_dlpack views the producer's memory, and calls its deleter after 
   CHECK(tk::from_dlpack<float>(&legacy).shape() == tk::Shape{2, 1, 3});
   producer.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
   source.device.device_type = kDLCUDAHost;
-  CHECK(tk::from_dlpack<const float>(&producer.managed).backend().pinned);
+  CHECK(!tk::from_dlpack<const float>(&producer.managed).backend().pinned);
 }
 
 TEST_CASE("from_dlpack refuses what it cannot view, and leaves it with the caller", "[interop]") {
@@ -106,6 +110,17 @@ TEST_CASE("to_dlpack describes a view, and keeps its memory until the deleter is
   CHECK_THROWS_AS(tk::to_dlpack(x), tk::ValueError);
 }
 
+TEST_CASE("strides that are never used do not reach DLPack or a span", "[interop]") {
+  float values[3] = {};
+  for (const tk::Shape& shape : {tk::Shape{1, 3, 1}, tk::Shape{2, 3, 0}}) {
+    const auto x = tk::from_blob(values, shape, tk::Shape{-7, 1, 0});
+    DLManagedTensorVersioned* const exported = tk::to_dlpack(x);
+    CHECK(tk::Shape(std::span(exported->dl_tensor.strides, 3)) == tk::Shape{3, 1, 1});
+    exported->deleter(exported);
+    CHECK(std::ssize(tk::to_span(x)) == shape.numel());
+  }
+}
+
 TEST_CASE("spans and tensors view each other", "[interop]") {
   Floats values{1, 2, 3, 4, 5, 6};
   const auto x = tk::from_span(std::span(values), {2, 3});
@@ -138,6 +153,22 @@ TEST_CASE("mdspans and tensors view each other", "[interop]") {
   CHECK(tk::to_mdspan<View<md::layout_left, md::extents<int, 3, 2>>>(x.transpose(0, 1))[std::array{0, 1}] == 4);
   CHECK(tk::to_mdspan<View<md::layout_stride>>(x.narrow(1, 0, 0)).extent(0) == 2);
 }
+
+TEST_CASE("to_mdspan takes any view whose elements are distinct", "[interop]") {
+  CHECK(testing::misplaced_in_mdspans<View<md::layout_stride, md::dextents<int, 3>>>() == 0);
+  CHECK(tk::to_mdspan<View<md::layout_stride, md::extents<int>>>(tk::empty<float>({})).size() == 1);
+  const auto view =
+      tk::to_mdspan<View<md::layout_stride, md::dextents<int, 3>>>(tk::empty<float>({3, 1, 4}).transpose(0, 2));
+  CHECK(view.mapping().strides() == std::array{1, 1, 4});
+}
+
+#if __has_include(<cuda/std/mdspan>)
+// The build turns on the assertions of this implementation, which abort on strides that it does not allow.
+TEST_CASE("to_mdspan meets the preconditions of libcu++", "[interop]") {
+  namespace cu = cuda::std;
+  CHECK(testing::misplaced_in_mdspans<cu::mdspan<float, cu::dextents<int, 3>, cu::layout_stride>>() == 0);
+}
+#endif
 
 TEST_CASE("to_mdspan refuses a type that cannot describe the tensor", "[interop]") {
   const auto x = tk::empty<float>({2, 300});
