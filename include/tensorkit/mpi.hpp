@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include <mpi.h>
 
@@ -53,6 +54,7 @@ class MpiShards : detail::ShardsBase {
     if (communicator == MPI_COMM_NULL) detail::fail<ValueError>("MpiShards", "the communicator is null");
     detail::check_mpi(MPI_Comm_rank(communicator, &rank_), "asking for the rank");
     detail::check_mpi(MPI_Comm_size(communicator, &size_), "asking for the number of ranks");
+    reports_.resize(static_cast<std::size_t>(size_));
   }
 
   std::int64_t dim() const { return dim_; }
@@ -65,21 +67,26 @@ class MpiShards : detail::ShardsBase {
   template <class B>
   void require_reachable(const char* /*op*/, const B& /*backend*/) const {}
 
-  void gather_from_hosts(const void* own, void* all, int bytes) const {
-    detail::check_mpi(MPI_Allgather(own, bytes, MPI_BYTE, all, bytes, MPI_BYTE, communicator_), "gathering reports");
+  const std::vector<detail::RankReport>& gather_reports(const detail::RankReport& own) const {
+    constexpr int bytes = sizeof(own);
+    detail::check_mpi(MPI_Allgather(&own, bytes, MPI_BYTE, reports_.data(), bytes, MPI_BYTE, communicator_),
+                      "gathering reports");
+    return reports_;
   }
 
   template <class B>
-  void gather_rows(const Tensor<std::int64_t, B>& rows) const {
-    const Tensor<std::int64_t> host = rows.to(Cpu{});
-    detail::gather_rows_on_host(communicator_, host);
-    if (host.data() != rows.data()) copy(rows, host);
+  Tensor<std::int64_t> within_reach(const Tensor<std::int64_t, B>& rows) const {
+    return rows.to(Cpu{});
   }
+
+  void gather_rows(const Tensor<std::int64_t>& rows) const { detail::gather_rows_on_host(communicator_, rows); }
 
   MPI_Comm communicator_;
   std::int64_t dim_;
   int rank_ = 0;
   int size_ = 1;
+  /// Made beforehand, so that a rank that is out of memory can still say so.
+  mutable std::vector<detail::RankReport> reports_;
 };
 
 }  // namespace tensorkit

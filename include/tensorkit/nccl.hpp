@@ -4,7 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <thread>
 #include <type_traits>
+#include <vector>
 
 #include <nccl.h>
 
@@ -32,7 +34,8 @@ class NcclShards : detail::ShardsBase {
     detail::check(ncclCommUserRank(communicator, &rank_), "asking for the rank");
     detail::check(ncclCommCount(communicator, &size_), "asking for the number of ranks");
     detail::check(ncclCommCuDevice(communicator, &gpu_.device), "asking for the device");
-    reports_ = empty<std::uint8_t>({size_, sizeof(detail::RankReport)}, gpu_);
+    reports_.resize(static_cast<std::size_t>(size_));
+    reports_on_gpu_ = empty<std::uint8_t>({size_, sizeof(detail::RankReport)}, gpu_);
     synchronize(gpu_);
   }
 
@@ -49,16 +52,19 @@ class NcclShards : detail::ShardsBase {
     detail::require_same_backend(op, gpu_, backend);
   }
 
-  void gather_from_hosts(const void* own, void* all, int bytes) const {
+  const std::vector<detail::RankReport>& gather_reports(const detail::RankReport& own) const {
     const detail::DeviceScope scope(gpu_.device);
     if (detail::is_capturing(current_stream()))
       detail::fail<ValueError>("NcclShards", "a sharded op waits, so a graph cannot capture it");
-    backend_traits<Cuda>::upload(gpu_, detail::used(reports_[rank_]), own, static_cast<std::size_t>(bytes));
-    gather_rows(reports_);
-    backend_traits<Cuda>::download(gpu_, all, reports_.data(), detail::bytes_of(reports_));
-    // Not `synchronize`, which may throw an earlier bad index on this rank alone.
-    detail::check(cudaStreamSynchronize(current_stream()), "waiting for the other ranks");
+    wait();  // or the upload could block behind an earlier collective
+    backend_traits<Cuda>::upload(gpu_, detail::used(reports_on_gpu_[rank_]), &own, sizeof(own));
+    gather_rows(reports_on_gpu_);
+    backend_traits<Cuda>::download(gpu_, reports_.data(), reports_on_gpu_.data(), detail::bytes_of(reports_on_gpu_));
+    wait();
+    return reports_;
   }
+
+  static Tensor<std::int64_t, Cuda> within_reach(const Tensor<std::int64_t, Cuda>& rows) { return rows; }
 
   template <class T>
   void gather_rows(const Tensor<T, Cuda>& rows) const {
@@ -66,6 +72,23 @@ class NcclShards : detail::ShardsBase {
     detail::check(ncclAllGather(rows[rank_].data(), detail::used(rows), detail::bytes_of(rows[rank_]), ncclUint8,
                                 communicator_, current_stream()),
                   "gathering");
+    wait();
+  }
+
+  /// Waits for the current stream. After a network fault a collective never ends, so this polls the communicator too.
+  /// Unlike `synchronize`, it does not throw an earlier bad index, which only this rank would know of.
+  void wait() const {
+    while (true) {
+      const cudaError_t status = cudaStreamQuery(current_stream());
+      ncclResult_t fault = ncclSuccess;
+      detail::check(ncclCommGetAsyncError(communicator_, &fault), "asking for errors");
+      if (fault != ncclSuccess) {
+        detail::fail<DeviceError>("NCCL", "the communicator failed: ", ncclGetErrorString(fault),
+                                  "; end its work with ncclCommAbort");
+      }
+      if (status != cudaErrorNotReady) return detail::check(status, "waiting for the other ranks");
+      std::this_thread::yield();
+    }
   }
 
   ncclComm_t communicator_;
@@ -73,8 +96,9 @@ class NcclShards : detail::ShardsBase {
   int rank_ = 0;
   int size_ = 1;
   Cuda gpu_;
-  /// Made beforehand, so that a rank that is out of memory can still say so.
-  Tensor<std::uint8_t, Cuda> reports_;
+  /// Both are made beforehand, so that a rank that is out of memory can still say so.
+  mutable std::vector<detail::RankReport> reports_;
+  Tensor<std::uint8_t, Cuda> reports_on_gpu_;
 };
 
 }  // namespace tensorkit

@@ -1,15 +1,28 @@
 // NCCL allows one rank on each GPU. So that one card still sees several shards, threads stand in for ranks too.
 
+#include <atomic>
 #include <barrier>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string>
 #include <thread>
 #include <vector>
 
 #include <tensorkit/nccl.hpp>
 
 #include "linked/shard_checks.hpp"
+
+namespace {
+std::atomic<ncclResult_t> network_fault = ncclSuccess;
+}  // namespace
+
+/// Takes the place of NCCL's own, since one machine has no network to break.
+// NOLINTNEXTLINE(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*communicator*/, ncclResult_t* fault) {
+  *fault = network_fault;
+  return ncclSuccess;
+}
 
 namespace {
 
@@ -26,6 +39,7 @@ struct ThreadShards : tk::detail::ShardsBase {
   Meeting& meeting;
   int own;
   int split;
+  mutable std::vector<tk::detail::RankReport> reports = std::vector<tk::detail::RankReport>(thread_count);
 
   std::int64_t dim() const { return split; }
   int rank() const { return own; }
@@ -39,11 +53,17 @@ struct ThreadShards : tk::detail::ShardsBase {
     meeting.barrier.arrive_and_wait();
   }
 
-  void gather_rows(const Tensor<std::int64_t>& rows) const {
+  const std::vector<tk::detail::RankReport>& gather_reports(const tk::detail::RankReport& report) const {
+    gather_from_hosts(&report, reports.data(), sizeof(report));
+    return reports;
+  }
+
+  /// On the host, as under MPI.
+  static tk::Tensor<std::int64_t> within_reach(const Tensor<std::int64_t>& rows) { return rows.to(tk::Cpu{}); }
+
+  void gather_rows(const tk::Tensor<std::int64_t>& rows) const {
     const std::vector<std::int64_t> row = rows[own].to_vector();
-    const auto all = tk::empty<std::int64_t>(rows.shape());
-    gather_from_hosts(row.data(), all.data(), row.size() * sizeof(std::int64_t));
-    tk::copy(rows, all);
+    gather_from_hosts(row.data(), rows.data(), row.size() * sizeof(std::int64_t));
   }
 };
 
@@ -54,6 +74,27 @@ TEST_CASE("sharded ops over NCCL give the results for the whole tensor", "[shard
   checks.run([&](int dim) { return tk::NcclShards(communicator, dim); });
   checks.assert_all();
   CHECK(ncclCommDestroy(communicator) == ncclSuccess);
+}
+
+TEST_CASE("a network fault raises while the stream is stuck", "[shards]") {
+  ncclComm_t communicator = nullptr;
+  REQUIRE(ncclCommInitAll(&communicator, 1, &backend.device) == ncclSuccess);
+  const tk::NcclShards shards(communicator);
+  const auto x = make<float>({1, 2, 3});
+  CHECK(tk::mean(shards, x).item() == 2);
+
+  std::atomic<bool> is_stuck = true;
+  const auto stick = [](void* flag) {
+    network_fault = ncclRemoteError;
+    while (*static_cast<std::atomic<bool>*>(flag)) std::this_thread::yield();
+  };
+  REQUIRE(cudaLaunchHostFunc(tk::current_stream(), stick, &is_stuck) == cudaSuccess);
+  const std::string error = thrown_by([&] { tk::mean(shards, x); });
+  is_stuck = false;
+  tk::synchronize(backend);
+  network_fault = ncclSuccess;
+  CHECK(error.starts_with("DeviceError: NCCL: the communicator failed"));
+  CHECK(ncclCommAbort(communicator) == ncclSuccess);
 }
 
 TEST_CASE("the states of several shards are combined on the GPU", "[shards]") {

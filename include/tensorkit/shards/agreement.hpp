@@ -1,13 +1,16 @@
 #pragma once
 
-// Keeps the ranks of a sharded op in step. Before data is exchanged they exchange a record of fixed size, so that a
-// disagreement or one rank's failure is an exception on all, and never a wait for a rank that has left.
+// Keeps the ranks of a sharded op in step, so that a disagreement or one rank's failure is an exception on all, and
+// never a wait for a rank that has left. They gather reports of a fixed size at the start, just before any data, and at
+// the end. So wherever a rank throws, the others' next collective is a gather of reports, and it sends its failure to
+// that.
 
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <exception>
+#include <new>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -17,6 +20,17 @@
 
 namespace tensorkit {
 namespace detail {
+
+enum class Failure : std::uint8_t { nothing, shape, index, value, device, other };
+
+struct RankReport {
+  /// Must be the same on all ranks. After a failure it is the message.
+  char call[239];
+  Failure failure;
+  Shape shape;
+
+  void set_call(const char* text) { std::snprintf(call, sizeof(call), "%s", text); }
+};
 
 struct ShardsBase {};
 
@@ -28,9 +42,16 @@ struct Collectives {
     shards.require_reachable(op, backend);
   }
 
+  /// Each rank's report, valid until the next call. This must not allocate, since a rank may be out of memory.
   template <class S>
-  static void gather_from_hosts(const S& shards, const void* own, void* all, int bytes) {
-    shards.gather_from_hosts(own, all, bytes);
+  static const std::vector<RankReport>& gather_reports(const S& shards, const RankReport& own) {
+    return shards.gather_reports(own);
+  }
+
+  /// The tensor, or a copy of it in memory that the communicator can read.
+  template <class S, class Rows>
+  static auto within_reach(const S& shards, const Rows& rows) {
+    return shards.within_reach(rows);
   }
 
   /// Fills a contiguous tensor, of which each rank has written its own row.
@@ -48,23 +69,31 @@ concept Shards = std::is_base_of_v<detail::ShardsBase, S>;
 
 namespace detail {
 
-enum class Failure : std::uint8_t { nothing, shape, index, value, device, other };
-
-struct RankReport {
-  /// Must be the same on all ranks. After a failure it is the message.
-  char call[239];
-  Failure failure;
-  Shape shape;
-
-  void set_call(const std::string& text) { std::snprintf(call, sizeof(call), "%s", text.c_str()); }
-};
-
-inline Failure failure_of(const std::exception& error) {
-  return dynamic_cast<const ShapeError*>(&error)    ? Failure::shape
-         : dynamic_cast<const IndexError*>(&error)  ? Failure::index
-         : dynamic_cast<const ValueError*>(&error)  ? Failure::value
-         : dynamic_cast<const DeviceError*>(&error) ? Failure::device
-                                                    : Failure::other;
+/// Describes the exception that is being handled.
+inline RankReport report_of_exception() {
+  const auto report = [](Failure failure, const char* message) {
+    RankReport result{};
+    result.failure = failure;
+    result.set_call(message);
+    return result;
+  };
+  try {
+    throw;
+  } catch (const ShapeError& error) {
+    return report(Failure::shape, error.what());
+  } catch (const IndexError& error) {
+    return report(Failure::index, error.what());
+  } catch (const ValueError& error) {
+    return report(Failure::value, error.what());
+  } catch (const DeviceError& error) {
+    return report(Failure::device, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(Failure::device, "out of memory");
+  } catch (const std::exception& error) {
+    return report(Failure::other, error.what());
+  } catch (...) {
+    return report(Failure::other, "an exception that is not a std::exception");
+  }
 }
 
 /// Throws an error of the same class as another rank's.
@@ -79,25 +108,45 @@ inline Failure failure_of(const std::exception& error) {
   }
 }
 
-/// Runs `work(report)`, and gives each rank's report if none of them threw.
-template <class S, class Work>
-std::vector<RankReport> together(const char* op, const S& shards, const Work& work) {
-  RankReport own{};
-  std::exception_ptr thrown;
+/// Carries an error past `in_step` that must not be sent: it came from another rank, or from the communicator itself.
+struct NotToBeSent {
+  std::exception_ptr error;
+};
+
+template <class Collective>
+decltype(auto) communicate(const Collective& collective) {
   try {
-    work(own);
-  } catch (const std::exception& error) {
-    thrown = std::current_exception();
-    own.failure = failure_of(error);
-    own.set_call(error.what());
+    return collective();
+  } catch (...) {
+    throw NotToBeSent{std::current_exception()};  // NOLINT(bugprone-std-exception-baseclass): never leaves the library
   }
-  std::vector<RankReport> reports(static_cast<std::size_t>(shards.size()));
-  Collectives::gather_from_hosts(shards, &own, reports.data(), sizeof(own));
-  if (thrown) std::rethrow_exception(thrown);
-  for (std::size_t r = 0; r < reports.size(); ++r) {
-    if (reports[r].failure != Failure::nothing) fail_as(op, r, reports[r]);
+}
+
+/// Gives each rank's report, unless one has failed.
+template <class S>
+const std::vector<RankReport>& meet(const char* op, const S& shards, const RankReport& own = {}) {
+  return communicate([&]() -> const std::vector<RankReport>& {
+    const std::vector<RankReport>& reports = Collectives::gather_reports(shards, own);
+    for (std::size_t r = 0; r < reports.size(); ++r) {
+      if (reports[r].failure != Failure::nothing) fail_as(op, r, reports[r]);
+    }
+    return reports;
+  });
+}
+
+/// Runs the whole of a sharded op. It returns on every rank, or throws on every rank.
+template <class S, class Body>
+auto in_step(const char* op, const S& shards, const Body& body) {
+  try {
+    auto result = body();
+    meet(op, shards);
+    return result;
+  } catch (const NotToBeSent& carried) {
+    std::rethrow_exception(carried.error);
+  } catch (...) {
+    Collectives::gather_reports(shards, report_of_exception());
+    throw;
   }
-  return reports;
 }
 
 /// The whole tensor's shape, and where this rank's shard begins along the split dimension.

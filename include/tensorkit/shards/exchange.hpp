@@ -110,19 +110,16 @@ inline std::string describe_call(const char* op, const char* type, int split, Ov
 template <class S, class E>
 AgreedReduction agree_on(const char* op, const S& shards, const E& e, const Dims& dims, KeepDim keep,
                          const std::string& options = "") {
-  Over reduced;
-  int split = 0;
-  const auto reports = together(op, shards, [&](RankReport& report) {
-    report.shape = lazy(op, e).shape();
-    Collectives::require_reachable(op, shards, e.backend());
-    split = existing_dim(op, shards.dim(), e.dim());
-    reduced = over(op, e, dims, keep);
-    if (!contains(reduced.dims, split)) {
-      fail<ValueError>(op, "the tensor is split along dimension ", split, ", which is not among those to reduce");
-    }
-    report.set_call(describe_call(op, type_name<typename E::value_type>(), split, reduced) + options);
-  });
-  return {whole_of(op, reports, shards.rank(), split), reduced};
+  RankReport report{};
+  report.shape = lazy(op, e).shape();
+  Collectives::require_reachable(op, shards, e.backend());
+  const int split = existing_dim(op, shards.dim(), e.dim());
+  const Over reduced = over(op, e, dims, keep);
+  if (!contains(reduced.dims, split)) {
+    fail<ValueError>(op, "the tensor is split along dimension ", split, ", which is not among those to reduce");
+  }
+  report.set_call((describe_call(op, type_name<typename E::value_type>(), split, reduced) + options).c_str());
+  return {whole_of(op, meet(op, shards, report), shards.rank(), split), reduced};
 }
 
 /// A tensor of T, the same on every rank. Each word of the state takes a pass of its own: equal plans give equal
@@ -136,20 +133,19 @@ auto reduce_shards(const char* op, const S& shards, const Reducer& reducer, cons
   const B backend = place_of_results(e.backend());
   const Shape shape = reduced_shape(e.shape(), agreed.dims.dims, agreed.dims.keep);
   const std::int64_t results = shape.numel();
-  Tensor<std::int64_t, B> states;
-  Tensor<T, B> result;
-  together(op, shards, [&](RankReport& /*report*/) {
-    states = empty<std::int64_t>({shards.size(), state_words<Reducer>, results}, backend);
-    result = empty<T>(shape, backend);
-    for (int w = 0; w < state_words<Reducer>; ++w) {
-      const Worded worded{StateWord<Reducer>{reducer, GlobalIndex(e.shape(), agreed.whole, agreed.dims.dims), w}};
-      const auto word = eval(reduce_stage<std::int64_t>(op, worded, e, agreed.dims));
-      states[shards.rank()][w].assign(word.view({results}));
-    }
-    synchronize(backend);  // so that a bad index in a kernel is everyone's error
-  });
+  const auto states = empty<std::int64_t>({shards.size(), state_words<Reducer>, results}, backend);
+  auto result = empty<T>(shape, backend);
+  for (int w = 0; w < state_words<Reducer>; ++w) {
+    const Worded worded{StateWord<Reducer>{reducer, GlobalIndex(e.shape(), agreed.whole, agreed.dims.dims), w}};
+    const auto word = eval(reduce_stage<std::int64_t>(op, worded, e, agreed.dims));
+    states[shards.rank()][w].assign(word.view({results}));
+  }
+  synchronize(backend);  // so that a bad index in a kernel is everyone's error
   if (results == 0) return result;
-  Collectives::gather_rows(shards, states);
+  const auto sent = Collectives::within_reach(shards, states);
+  meet(op, shards);
+  communicate([&] { Collectives::gather_rows(shards, sent); });
+  if (sent.data() != states.data()) copy(states, sent);
   const auto addresses = positions(shape, row_major_strides(shape), access_of(op, states).origin, backend);
   result.assign(apply<T>(op, CombineRanks<Reducer>{reducer, shards.size(), results, agreed.count()}, addresses));
   return result;

@@ -37,9 +37,11 @@ auto variance_of_shards(const char* op, const S& shards, const E& e, const Dims&
 /// `Reducer` is Extreme or IndexOfExtreme.
 template <class T, template <class, bool> class Reducer, bool Greatest, class S, class E>
 auto chosen_from_shards(const char* op, const S& shards, const E& e, const Dims& dims, KeepDim keep) {
-  const auto agreed = agree_on(op, shards, e, dims, keep);
-  require_elements(op, agreed.whole.shape, agreed.dims);
-  return reduce_shards<T>(op, shards, Reducer<Compute<typename E::value_type>, Greatest>{}, e, agreed);
+  return in_step(op, shards, [&] {
+    const auto agreed = agree_on(op, shards, e, dims, keep);
+    require_elements(op, agreed.whole.shape, agreed.dims);
+    return reduce_shards<T>(op, shards, Reducer<Compute<typename E::value_type>, Greatest>{}, e, agreed);
+  });
 }
 
 template <bool Greatest, class S, class E>
@@ -66,23 +68,20 @@ auto class_loss_of_shards(const char* op, IndexUse use, const S& shards, const X
   const Reduction reduction = std::exchange(options.reduction, Reduction::none);
   const auto agreed =
       agree_on(op, shards, input, all_dims, dropdim, reduction == Reduction::mean ? " with a mean" : "");
+  if (reduction > Reduction::sum) fail<ValueError>(op, "the reduction over shards must be mean or sum");
+  const int dim = class_dim(op, input.shape());
+  if (dim == agreed.whole.dim) fail<ValueError>(op, "the input must not be split along its classes, dimension ", dim);
   // With the input's dimensions, so that they stand for a shard of it.
-  Tensor<V, typename X::backend_type> losses;
+  const Tensor<V, typename X::backend_type> losses = typed_as<V>(op, row_losses(options)).unsqueeze(dim);
   Tensor<V, typename X::backend_type> weights;
-  together(op, shards, [&](RankReport& /*report*/) {
-    if (reduction > Reduction::sum) fail<ValueError>(op, "the reduction over shards must be mean or sum");
-    const int dim = class_dim(op, input.shape());
-    if (dim == agreed.whole.dim) fail<ValueError>(op, "the input must not be split along its classes, dimension ", dim);
-    losses = typed_as<V>(op, row_losses(options)).unsqueeze(dim);
-    if constexpr (Floating<typename Target::value_type>) {
-      weights = ones_like(losses);
-    } else {
-      const auto x = lazy(op, input);
-      weights =
-          typed_as<V>(op, row_targets(op, use, x, target, class_weights(op, x, options.weight), options.ignore_index)
-                              .weight.expand(losses.shape()));
-    }
-  });
+  if constexpr (Floating<typename Target::value_type>) {
+    weights = ones_like(losses);
+  } else {
+    const auto x = lazy(op, input);
+    weights =
+        typed_as<V>(op, row_targets(op, use, x, target, class_weights(op, x, options.weight), options.ignore_index)
+                            .weight.expand(losses.shape()));
+  }
   const auto total = sum_of_shards<V>(op, shards, losses, agreed);
   if (reduction == Reduction::sum) return eval(typed_as<T>(op, total));
   return eval(typed_as<T>(op, total / sum_of_shards<V>(op, shards, weights, agreed)));
@@ -92,29 +91,37 @@ auto class_loss_of_shards(const char* op, IndexUse use, const S& shards, const X
 
 template <Shards S, Expression E>
 auto sum(const S& shards, const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
-  return detail::sum_of_shards<detail::Summed<typename E::value_type>>("sum", shards, e,
-                                                                       detail::agree_on("sum", shards, e, dims, keep));
+  return detail::in_step("sum", shards, [&] {
+    return detail::sum_of_shards<detail::Summed<typename E::value_type>>(
+        "sum", shards, e, detail::agree_on("sum", shards, e, dims, keep));
+  });
 }
 
 template <Shards S, Expression E>
 auto mean(const S& shards, const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
-  const auto agreed = detail::agree_on("mean", shards, e, dims, keep);
-  return detail::sum_of_shards<detail::AtLeastFloating<typename E::value_type>>("mean", shards, e, agreed,
-                                                                                static_cast<double>(agreed.count()));
+  return detail::in_step("mean", shards, [&] {
+    const auto agreed = detail::agree_on("mean", shards, e, dims, keep);
+    return detail::sum_of_shards<detail::AtLeastFloating<typename E::value_type>>("mean", shards, e, agreed,
+                                                                                  static_cast<double>(agreed.count()));
+  });
 }
 
 template <Shards S, Expression E>
 auto prod(const S& shards, const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
   using namespace detail;
   using T = Summed<typename E::value_type>;
-  const auto agreed = agree_on("prod", shards, e, dims, keep);
-  return reduce_shards<T>("prod", shards, Product<Compute<T>>{}, computed_as<T>("prod", e, e.backend()), agreed);
+  return in_step("prod", shards, [&] {
+    const auto agreed = agree_on("prod", shards, e, dims, keep);
+    return reduce_shards<T>("prod", shards, Product<Compute<T>>{}, computed_as<T>("prod", e, e.backend()), agreed);
+  });
 }
 
 template <Shards S, Expression E>
 auto var(const S& shards, const E& e, const Dims& dims = detail::all_dims, VarOptions options = {},
          KeepDim keep = detail::dropdim) {
-  return detail::variance_of_shards("var", shards, e, dims, options.correction, keep, false);
+  return detail::in_step("var", shards, [&] {
+    return detail::variance_of_shards("var", shards, e, dims, options.correction, keep, false);
+  });
 }
 
 template <Shards S, Expression E>
@@ -125,7 +132,9 @@ auto var(const S& shards, const E& e, const Dims& dims, KeepDim keep) {
 template <Shards S, Expression E>
 auto stddev(const S& shards, const E& e, const Dims& dims = detail::all_dims, VarOptions options = {},
             KeepDim keep = detail::dropdim) {
-  return detail::variance_of_shards("stddev", shards, e, dims, options.correction, keep, true);
+  return detail::in_step("stddev", shards, [&] {
+    return detail::variance_of_shards("stddev", shards, e, dims, options.correction, keep, true);
+  });
 }
 
 template <Shards S, Expression E>
@@ -172,13 +181,15 @@ auto logsumexp(const S& shards, const E& e, const Dims& dims = detail::all_dims,
   using T = AtLeastFloating<typename E::value_type>;
   using V = Compute<T>;
   constexpr const char* op = "logsumexp";
-  const auto agreed = agree_on(op, shards, e, dims, keep);
-  const AgreedReduction kept{agreed.whole, agreed.dims.kept()};
-  const auto x = typed_as<V>(op, e);
-  const auto greatest = reduce_shards<V>(op, shards, Extreme<V, true>{}, x, kept);
-  const auto shift = where(isinf(greatest), 0, greatest);
-  const auto total = sum_of_shards<V>(op, shards, exp(x - shift), kept);
-  return drop_reduced(eval(typed_as<T>(op, log(total) + shift)), agreed.dims);
+  return in_step(op, shards, [&] {
+    const auto agreed = agree_on(op, shards, e, dims, keep);
+    const AgreedReduction kept{agreed.whole, agreed.dims.kept()};
+    const auto x = typed_as<V>(op, e);
+    const auto greatest = reduce_shards<V>(op, shards, Extreme<V, true>{}, x, kept);
+    const auto shift = where(isinf(greatest), 0, greatest);
+    const auto total = sum_of_shards<V>(op, shards, exp(x - shift), kept);
+    return drop_reduced(eval(typed_as<T>(op, log(total) + shift)), agreed.dims);
+  });
 }
 
 /// With one's own reducer, which may hold at most 96 bytes. The indices that it is given are into the whole tensor.
@@ -186,23 +197,30 @@ template <Shards S, class Reducer, Expression E>
 auto reduce(const S& shards, const Reducer& reducer, const E& e, const Dims& dims = detail::all_dims,
             KeepDim keep = detail::dropdim) {
   using T = typename decltype(reduce(reducer, e))::value_type;
-  const std::string state = " with a state of " + std::to_string(sizeof(detail::StateOf<Reducer>)) + " bytes";
-  return detail::reduce_shards<T>("reduce", shards, reducer, e,
-                                  detail::agree_on("reduce", shards, e, dims, keep, state));
+  return detail::in_step("reduce", shards, [&] {
+    const std::string state = " with a state of " + std::to_string(sizeof(detail::StateOf<Reducer>)) + " bytes";
+    return detail::reduce_shards<T>("reduce", shards, reducer, e,
+                                    detail::agree_on("reduce", shards, e, dims, keep, state));
+  });
 }
 
 /// The mean leaves out ignored targets on all ranks. For any other criterion, take the `mean` or `sum` over the shards
 /// of its losses with `Reduction::none`.
 template <Shards S, Expression X, Expression Target>
 auto cross_entropy(const S& shards, const X& input, const Target& target, const CrossEntropyOptions& options = {}) {
-  return detail::class_loss_of_shards("cross_entropy", detail::IndexUse::cross_entropy, shards, input, target, options,
-                                      [&](const auto& of_rows) { return cross_entropy(input, target, of_rows); });
+  return detail::in_step("cross_entropy", shards, [&] {
+    return detail::class_loss_of_shards("cross_entropy", detail::IndexUse::cross_entropy, shards, input, target,
+                                        options,
+                                        [&](const auto& of_rows) { return cross_entropy(input, target, of_rows); });
+  });
 }
 
 template <Shards S, Expression X, Expression Target>
 auto nll_loss(const S& shards, const X& input, const Target& target, const NllLossOptions& options = {}) {
-  return detail::class_loss_of_shards("nll_loss", detail::IndexUse::nll_loss, shards, input, target, options,
-                                      [&](const auto& of_rows) { return nll_loss(input, target, of_rows); });
+  return detail::in_step("nll_loss", shards, [&] {
+    return detail::class_loss_of_shards("nll_loss", detail::IndexUse::nll_loss, shards, input, target, options,
+                                        [&](const auto& of_rows) { return nll_loss(input, target, of_rows); });
+  });
 }
 
 }  // namespace tensorkit
