@@ -5,9 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <cub/block/block_reduce.cuh>
-#include <cub/warp/warp_reduce.cuh>
-
 #include <tensorkit/backend/cuda/hopper.cuh>
 #include <tensorkit/backend/cuda/program.hpp>
 #include <tensorkit/backend/cuda/steps.cuh>
@@ -15,15 +12,6 @@
 #include <tensorkit/expr/stage.hpp>
 
 namespace tensorkit::detail {
-
-template <class Reducer>
-struct Combine {
-  const Reducer& reducer;
-
-  __device__ __forceinline__ StateOf<Reducer> operator()(const StateOf<Reducer>& a, const StateOf<Reducer>& b) const {
-    return reducer.combine(a, b);
-  }
-};
 
 __device__ __noinline__ inline std::byte* place_of_result(const GpuMerge& merge, std::int64_t result) {
   std::int64_t address = merge.origin;
@@ -35,12 +23,8 @@ __device__ __noinline__ inline std::byte* place_of_result(const GpuMerge& merge,
 template <class T, class Reducer>
 __global__ void __launch_bounds__(gpu_tuning::merge_threads) merge_kernel(const __grid_constant__ GpuMerge merge) {
   using State = StateOf<Reducer>;
-  using BlockReduce = cub::BlockReduce<State, gpu_tuning::merge_threads>;
-  using WarpReduce = cub::WarpReduce<State>;
-  __shared__ union {
-    typename BlockReduce::TempStorage block;
-    typename WarpReduce::TempStorage warps[gpu_tuning::merge_threads / warp_size];
-  } storage;
+  static_assert(gpu_tuning::merge_threads == warp_size * warp_size, "one warp reduces the partials of all warps");
+  __shared__ alignas(State) std::byte of_warps[warp_size][sizeof(State)];
 
   const Reducer& reducer = object_at<Reducer>(merge.reducer);
   const int lane = static_cast<int>(threadIdx.x) & (merge.lanes - 1);
@@ -53,10 +37,12 @@ __global__ void __launch_bounds__(gpu_tuning::merge_threads) merge_kernel(const 
   State state = reducer.identity();
 #pragma unroll 4
   for (int i = lane; i < merge.splits; i += merge.lanes) state = reducer.combine(state, partials[i]);
+  state = combine_lanes(reducer, state, ::min(merge.lanes, warp_size));
   if (merge.lanes > warp_size) {
-    state = BlockReduce(storage.block).Reduce(state, Combine<Reducer>{reducer});
-  } else if (merge.lanes > 1) {
-    state = WarpReduce(storage.warps[threadIdx.x / warp_size]).Reduce(state, Combine<Reducer>{reducer});
+    if (lane % warp_size == 0) *reinterpret_cast<State*>(of_warps[lane / warp_size]) = state;
+    __syncthreads();
+    if (lane >= warp_size) return;
+    state = combine_lanes(reducer, *reinterpret_cast<const State*>(of_warps[lane]), warp_size);
   }
   if (lane == 0) {
     store_result<T>(place_of_result(merge, result), finish(reducer, state, merge.length), merge.size == sizeof(T));

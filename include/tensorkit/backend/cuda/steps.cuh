@@ -5,9 +5,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
-
-#include <cub/util_ptx.cuh>
 
 #include <tensorkit/backend/cuda/hopper.cuh>
 #include <tensorkit/backend/cuda/program.hpp>
@@ -65,12 +64,23 @@ __device__ __forceinline__ void run_step_of(const StepScope& scope, MapStage<F>*
   }
 }
 
+/// `__shfl_down_sync` over the whole warp, for a state of any size.
+template <class State>
+__device__ __forceinline__ State shuffle_down(State state, int delta) {
+  std::uint32_t words[(sizeof(State) + 3) / 4] = {};
+  std::memcpy(words, &state, sizeof(State));
+#pragma unroll
+  for (std::uint32_t& word : words) word = __shfl_down_sync(~0U, word, delta);
+  std::memcpy(&state, words, sizeof(State));
+  return state;
+}
+
 /// Leaves the total of each group of `lanes` in its first lane. The whole warp must call it.
 template <class Reducer>
 __device__ __forceinline__ StateOf<Reducer> combine_lanes(const Reducer& reducer, StateOf<Reducer> state, int lanes) {
 #pragma unroll 1
   for (int gap = 1; gap < lanes; gap *= 2) {
-    state = reducer.combine(state, cub::ShuffleDown<warp_size>(state, gap, warp_size - 1, ~0U));
+    state = reducer.combine(state, shuffle_down(state, gap));
   }
   return state;
 }
