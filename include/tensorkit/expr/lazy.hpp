@@ -18,6 +18,7 @@ namespace tensorkit {
 namespace detail {
 
 struct Internals;
+static_assert(are_mentioned<Cpu, Cuda>);
 
 /// The run-time part of a formula.
 template <int Slots, int Words>
@@ -118,7 +119,7 @@ namespace detail {
 /// `Plain` name a type afresh, so whatever becomes part of a formula, a stage or an expression's type goes through
 /// them.
 template <class F, class B, class Stages = TypeSet<>, std::uint32_t Tracked = 0, bool FromReductions = false>
-using LazyOf = Lazy<typename F::Self, B, typename Stages::Self, Tracked, FromReductions>;
+using LazyOf = Lazy<typename F::Self, typename Plain<B>::type, typename Stages::Self, Tracked, FromReductions>;
 
 template <class E>
 struct Parts;

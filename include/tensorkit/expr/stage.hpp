@@ -69,6 +69,7 @@ __attribute__((host, device)) auto finish(const Reducer& reducer, const StateOf<
 
 template <class F>
 struct MapStage {
+  using Self = MapStage;
   using Formula = F;
   using value_type = typename F::value_type;
   static constexpr bool reduces = false;
@@ -77,6 +78,7 @@ struct MapStage {
 /// The reducer's state follows the formula's words.
 template <class T, class R, class F>
 struct ReduceStage {
+  using Self = ReduceStage;
   using Formula = F;
   using Reducer = R;
   using value_type = T;

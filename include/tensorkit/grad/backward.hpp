@@ -209,6 +209,7 @@ struct GradientSum {
 /// only at run time, so the first word chooses among those in `Wanted`. F's slots and words come before G's.
 template <class T, class F, std::uint32_t Wanted, class G>
 struct Backward {
+  using Self = Backward;
   using value_type = T;
   static constexpr Outline outline = Outline{.words = 1} + F::outline + G::outline;
   static constexpr int cotangent_slot = F::outline.slots;
@@ -236,6 +237,7 @@ struct PositionIfActive : PointwiseOp {
 /// Where one of F's reindexed slots is read, or -1 where it is not. The first word says which, among `Wanted`.
 template <class F, std::uint32_t Wanted>
 struct Locate {
+  using Self = Locate;
   using value_type = std::int64_t;
   static constexpr Outline outline = Outline{.words = 1} + F::outline;
 

@@ -72,12 +72,14 @@ struct SlotGradients {
   static constexpr std::uint32_t wanted = Parts<X>::tracked & slots_of_type<T, F>;
   static constexpr std::uint32_t reindexed = wanted & F::outline.positions;
   /// A formula that only reads a slot passes its cotangent on.
-  using Gradient = MapStage<std::conditional_t<is_slot<F>, typename FormulaOf<G>::template As<typename X::value_type>,
-                                               Backward<T, F, wanted, typename FormulaOf<G>::Self>>>;
-  using Offsets = MapStage<Locate<F, reindexed>>;
-  using Stages = std::conditional_t<wanted == 0, TypeSet<>,
-                                    Union<TypeSet<Gradient>, typename PlumbingOf<Compute<T>>::Stages,
-                                          std::conditional_t<reindexed == 0, TypeSet<>, TypeSet<Offsets>>>>;
+  using Gradient = MapStage<typename std::conditional_t<
+      is_slot<F>, typename FormulaOf<G>::template As<typename Plain<T>::type>,
+      Backward<typename Plain<T>::type, typename F::Self, wanted, typename FormulaOf<G>::Self>>::Self>;
+  using Offsets = MapStage<typename Locate<typename F::Self, reindexed>::Self>;
+  using Stages =
+      std::conditional_t<wanted == 0, TypeSet<>,
+                         Union<TypeSet<typename Gradient::Self>, typename PlumbingOf<Compute<T>>::Stages,
+                               std::conditional_t<reindexed == 0, TypeSet<>, TypeSet<typename Offsets::Self>>>>;
 
   static void push([[maybe_unused]] const X& x, [[maybe_unused]] const G& cotangent,
                    [[maybe_unused]] ReverseSweep& sweep) {
