@@ -180,14 +180,32 @@ TEST_CASE("logistic losses keep their digits for large logits") {
 
 TEST_CASE("losses at the ends of their domains") {
   constexpr auto none = tk::Reduction::none;
-  const auto x = make({0, 1, 1.5}), y = make({1, 0, 0});
-  const auto [entropy, divergence, of_scalar, of_tensor] =
+  const auto x = make({0, 1, 0.5}), y = make({1, 0, 0});
+  const auto [entropy, divergence, of_scalar] =
       tk::eval(tk::binary_cross_entropy(x, y, {.reduction = none}), tk::kl_div(x, y, {.reduction = none}),
-               tk::gaussian_nll_loss(x, y, 1, {.reduction = none}), tk::gaussian_nll_loss(x, y, make({1, 1, -1})));
-  check_equal(entropy, {100, 100, not_a_number});
+               tk::gaussian_nll_loss(x, y, 1, {.reduction = none}));
+  check_close(entropy, {100, 100, std::numbers::ln2});
   check_equal(divergence, {0, 0, 0});
-  check_close(of_scalar, {0.5, 0.5, 1.125});
-  check_equal(of_tensor, {not_a_number});
+  check_close(of_scalar, {0.5, 0.5, 0.125});
+}
+
+TEST_CASE("what a zero masks adds nothing to a loss or its gradient") {
+  constexpr double ln2 = std::numbers::ln2;
+  const auto divergence = [](const auto& x, const auto& p) {
+    return tk::kl_div(x, p, {.reduction = tk::Reduction::sum});
+  };
+  const auto [kl, of_input, of_target] = tk::value_and_grad(divergence, make({-inf, -ln2, -ln2}), make({0, 0, 1}));
+  check_close(kl, {ln2});
+  check_equal(of_input, {0, 0, -1});
+  check_close(of_target, {0, 0, 1 + ln2});
+
+  const auto target = make({not_a_number, 1, 1}), weight = make({0, 0, 2});
+  const auto masked = [&](const auto& x) {
+    return tk::mse_loss(x, target, {.weight = weight}) + tk::sum(weight * tk::sqrt(x));
+  };
+  const auto [loss, dx] = tk::value_and_grad(masked, make({1, 0, 4}));
+  check_equal(loss, {13});
+  check_equal(dx, {0, 0, 6.5});
 }
 
 TEST_CASE("criterions refuse mismatched shapes, and name both") {

@@ -1,4 +1,5 @@
-// Every differentiable pointwise op in double: its values, and its gradients against autograd and finite differences.
+// Every differentiable pointwise op in double: its values, and its gradients against autograd and finite differences,
+// and at extreme values against long double.
 
 #include <algorithm>
 #include <cmath>
@@ -6,16 +7,13 @@
 #include <functional>
 #include <string>
 
+#include "ops/pointwise_exact.hpp"
 #include "ops/pointwise_table.hpp"
 
 namespace pointwise {
 namespace {
 
 using Doubles = Tensor<double>;
-
-/// `run(label, out, cotangent, a, b, c)` assigns a row's result to `out`, and gives the gradients of a, b and c.
-using Run = std::function<Operands(const Label&, const Doubles&, const Doubles&, const Doubles&, const Doubles&,
-                                   const Doubles&)>;
 
 Doubles tensor_of(const Values& values) { return testing::make<double>(values); }
 
@@ -46,7 +44,7 @@ void check_differences(const std::function<Values(const Operands&)>& f, std::siz
   CHECK(compared >= 5);
 }
 
-void check_value_and_gradients(const Label& label, const Run& run) {
+void check_value_and_gradients(const Label& label, const Run<double>& run) {
   const Operands at = operands_of<double>();
   const Values& cotangent = testing::recorded("pointwise_gradient", "cotangent").values;
   const Doubles seed = tensor_of(cotangent);
@@ -71,15 +69,11 @@ void check_value_and_gradients(const Label& label, const Run& run) {
 template <class... Groups>
 void check_batch_gradients([[maybe_unused]] const Batch<Groups...>& batch) {
   if constexpr (sizeof...(Groups) > 0) {
-    const Run run = [&](const Label& label, const Doubles& out, const Doubles& cotangent, const Doubles& a,
-                        const Doubles& b, const Doubles& c) {
-      const auto f = [&](const auto& u, const auto& v, const auto& w) { return batch(label, u, v, w); };
-      const Doubles gradients = tk::empty<double>({3, a.numel()}, testing::backend);
-      tk::assign(tk::tie(out, gradients[0], gradients[1], gradients[2]), f(a, b, c), tk::vjp(f, cotangent, a, b, c));
-      return Operands{testing::values_of(gradients[0]), testing::values_of(gradients[1]),
-                      testing::values_of(gradients[2])};
-    };
-    for (const Label& label : batch.labels()) check_value_and_gradients(label, run);
+    const Run<double> run = run_of<double>(batch);
+    for (const Label& label : batch.labels()) {
+      check_value_and_gradients(label, run);
+      check_extreme_run(label, exact::reference<double>(label.formula), run);
+    }
   }
 }
 

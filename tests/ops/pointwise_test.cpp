@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ops/pointwise_exact.hpp"
 #include "ops/pointwise_table.hpp"
 
 namespace pointwise {
@@ -16,7 +17,10 @@ void check_batch(const Batch<Groups...>& batch) {
   const Write<R, T> write = [&](const Label& label, const Tensor<R>& out, const X& a, const X& b, const X& c) {
     out.assign(batch(label, a, b, c));
   };
-  for (const Label& label : batch.labels()) check_row(label, write);
+  for (const Label& label : batch.labels()) {
+    check_row(label, write);
+    if constexpr (tk::Floating<T>) check_extreme_row(label, exact::reference<T>(label.formula), write);
+  }
 }
 
 struct CheckValues {
@@ -35,6 +39,8 @@ struct CheckValues {
 
 }  // namespace
 
-TEST_CASE("every pointwise op gives PyTorch's values and types") { for_each_section(CheckValues{}); }
+TEST_CASE("every pointwise op gives PyTorch's values and types, and holds at extreme values") {
+  for_each_section(CheckValues{});
+}
 
 }  // namespace pointwise

@@ -14,6 +14,7 @@
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/expr/conversion.hpp>
 #include <tensorkit/expr/formula.hpp>
 #include <tensorkit/expr/lazy.hpp>
 #include <tensorkit/expr/op.hpp>
@@ -282,7 +283,7 @@ auto apply(const char* op, const Op& functor, const Es&... es) {
   }
 }
 
-/// An operand as a Lazy that computes in T's type. Nothing is rounded to 16 bits.
+/// An operand as a Lazy that computes in T's type. A 16-bit value is rounded only on its way to an integer or bool.
 template <class T, class B, class X>
 decltype(auto) computed_as(const char* op, const X& x, const B& backend) {
   if constexpr (Scalar<X>) {
@@ -290,7 +291,7 @@ decltype(auto) computed_as(const char* op, const X& x, const B& backend) {
   } else if constexpr (std::is_same_v<Compute<typename X::value_type>, Compute<T>>) {
     return lazy(op, x);
   } else {
-    return apply<Compute<T>>(op, Convert<typename Plain<Compute<T>>::type>{}, lazy(op, x));
+    return apply<Compute<T>>(op, conversion<T, typename FormulaOf<X>::Self>(), lazy(op, x));
   }
 }
 

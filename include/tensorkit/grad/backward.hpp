@@ -44,6 +44,10 @@ inline constexpr bool is_scalar_only<Op> = Op::scalar_only;
 template <class Op>
 concept Chooses = std::is_base_of_v<PointwiseOp, Op> && Op::chooses;
 
+/// A product, in which a constant factor of 0 masks the gradient of the other.
+template <class Op>
+concept Scales = requires { Op::scales; };
+
 /// The gradient of a functor's operand K, whose elements are of type X.
 template <class Op, std::size_t K, class X>
 struct Partial : PointwiseOp {
@@ -123,6 +127,7 @@ struct AppliedTrace<T, Op, S, W, Wanted, Context, Placement<Child...>, std::inde
   struct Children : Numbered<K, TraceOf<Child>>... {};
 
   static constexpr bool is_wanted = true;
+  static constexpr int wanted_children = (int{TraceOf<Child>::is_wanted} + ...);
   Children children;
   typename Context::template Value<Compute<T>> value;
 
@@ -146,7 +151,8 @@ struct AppliedTrace<T, Op, S, W, Wanted, Context, Placement<Child...>, std::inde
     if constexpr (TraceOf<C>::is_wanted) {
       const Partial<Op, I, ScalarOf<C>> partial{{}, object_at<Op>(context.words + W)};
       const auto own = Context::apply(partial, grad, value, child<K>(children).value...);
-      if constexpr (Chooses<Op>) {
+      constexpr bool is_masked = Scales<Op> && wanted_children == 1 && !is_slot<typename C::type>;
+      if constexpr (Chooses<Op> || is_masked) {
         child<I>(children).pull(context, own, Context::apply(StillLive{}, live, own), sink);
       } else {
         child<I>(children).pull(context, own, live, sink);

@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include <tensorkit/math/arithmetic.hpp>
 #include <tensorkit/math/basic.hpp>
 #include <tensorkit/math/coefficients.hpp>
 #include <tensorkit/math/traits.hpp>
@@ -30,12 +31,6 @@ inline constexpr Scalar<V> not_a_number = std::numeric_limits<Scalar<V>>::quiet_
 template <class V>
 V by_precision(double for_float, double for_double) {
   return V(std::is_same_v<Scalar<V>, float> ? for_float : for_double);
-}
-
-/// `any`, for a branch that ordinary data does not take.
-template <class M>
-bool rarely_any(const M& mask) {
-  return __builtin_expect(static_cast<long>(any(mask)), 0) != 0;
 }
 
 /// Horner's rule from `start`, over every `Stride`-th coefficient.
@@ -151,18 +146,18 @@ concept TakesPieces = requires(V x, const Scalar<V>* table) { V::Instructions::l
 template <class V>
 inline constexpr int piece_count = 128 / sizeof(Scalar<V>);
 
-/// An odd function that levels off, from short polynomials about the multiples of `width`.
+/// A function that levels off, at a `magnitude` of at least 0, from short polynomials about the multiples of `width`.
 template <TakesPieces V, std::size_t N>
-V odd_in_pieces(const V& x, const Scalar<V> (&table)[N], double width) {
+V in_pieces(const V& magnitude, const Scalar<V> (&table)[N], double width) {
   constexpr std::size_t pieces = piece_count<V>;
-  const V a = at_most(abs(x), (pieces - 1) * width);
+  const V a = at_most(magnitude, (pieces - 1) * width);
   const auto k = Whole<V, 0>::nearest_product(a, 1 / width);
   const V r = fma(k.value, -width, a);
   V result = V::Instructions::look_up(table, k.bits);
   [&]<std::size_t... Row>(std::index_sequence<Row...>) {
     ((result = fma(result, r, V::Instructions::look_up(table + (Row + 1) * pieces, k.bits))), ...);
   }(std::make_index_sequence<N / pieces - 1>{});
-  return flip_sign(result, sign_of(x));
+  return result;
 }
 
 }  // namespace tensorkit::math::detail

@@ -3,6 +3,7 @@
 // Sums for formulas. Unlike the operators on scalars they wrap, keep their type, and are never contracted with a
 // product into an FMA, which would give one subexpression two values.
 
+#include <cmath>
 #include <type_traits>
 
 #include <tensorkit/math/basic.hpp>
@@ -65,10 +66,41 @@ __attribute__((host, device)) V rough_reciprocal(V x) {
   return V(1) / x;
 }
 
+/// a / b for such a divisor. A CPU divides as quickly as it inverts.
+template <class V>
+__attribute__((host, device)) V rough_quotient(V a, V b) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (std::is_same_v<V, float>) return multiply(a, rough_reciprocal(b));
+#endif
+  return a / b;
+}
+
+/// The greater of two numbers, in one instruction. If `a` is NaN it is `b`; if only `b` is, it may be either.
+template <class V>
+__attribute__((host, device)) V quick_maximum(V a, V b) {
+  if constexpr (Packed<V>) {
+    return V::Instructions::greater(a, b);
+  } else {
+    return std::fmax(a, b);
+  }
+}
+
+/// `any`, for a branch that ordinary data does not take.
+template <class M>
+__attribute__((host, device)) bool rarely(const M& mask) {
+  return __builtin_expect(static_cast<long>(any(mask)), 0) != 0;
+}
+
 /// `x` where `mask` is true, otherwise 0.
 template <class V>
 __attribute__((host, device)) V only_where(Mask<V> mask, V x) {
   return select(mask, x, V(0));
+}
+
+/// weight * x, but 0 where the weight is, even if `x` is not finite.
+template <class V>
+__attribute__((host, device)) V weigh(V weight, V x) {
+  return only_where(weight != V(0), multiply(weight, x));
 }
 
 }  // namespace tensorkit::math

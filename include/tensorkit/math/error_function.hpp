@@ -13,14 +13,24 @@
 
 namespace tensorkit::math {
 
+/// erf of a number that is not negative, which spares the handling of signs.
 template <FloatingPack V>
-V erf(const V& x) {
+V positive_erf(const V& x) {
   using Table = detail::Table<V>;
   if constexpr (detail::TakesPieces<V>) {
-    return detail::odd_in_pieces(x, Table::erf_pieces, Table::erf_width);
+    return detail::in_pieces(x, Table::erf_pieces, Table::erf_width);
   } else {
-    const V a = detail::at_most(abs(x), Table::erf_limit);
-    return copysign(detail::short_expm1(fma(detail::polynomial(a, Table::erf), a, -a)), x);
+    const V a = detail::at_most(x, Table::erf_limit);
+    return -detail::short_expm1(fma(detail::polynomial(a, Table::erf), a, -a));
+  }
+}
+
+template <FloatingPack V>
+V erf(const V& x) {
+  if constexpr (detail::TakesPieces<V>) {
+    return detail::flip_sign(positive_erf(abs(x)), detail::sign_of(x));
+  } else {
+    return copysign(-positive_erf(abs(x)), x);  // The two negations cancel.
   }
 }
 

@@ -43,7 +43,8 @@ V cosh(const V& x) {
 template <FloatingPack V>
 V tanh(const V& x) {
   if constexpr (detail::TakesPieces<V> && std::is_same_v<Scalar<V>, float>) {
-    return detail::odd_in_pieces(x, detail::Table<V>::tanh_pieces, detail::Table<V>::tanh_width);
+    const V magnitude = detail::in_pieces(abs(x), detail::Table<V>::tanh_pieces, detail::Table<V>::tanh_width);
+    return detail::flip_sign(magnitude, detail::sign_of(x));
   } else {
     // With t = expm1(2 |x|), the result is t / (t + 2), which rounds to 1 beyond the bound.
     const V a = detail::at_most(abs(x), 20);

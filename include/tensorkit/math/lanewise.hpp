@@ -49,7 +49,7 @@ V lgamma(const V& x) {
   // The reflection formula would cancel at the zeros that lie between the negative integers.
   const Mask<V> ordinary = x > 0 && x < detail::infinity<V>;
   const V result = detail::positive_lgamma(select(ordinary, x, V(1)));
-  if (detail::rarely_any(!ordinary)) {
+  if (rarely(!ordinary)) {
     return V::generate([&](int i) { return ordinary[i] ? result[i] : lgamma(x[i]); });
   }
   return result;

@@ -46,7 +46,7 @@ V log_of_special(const V& x) {
 template <class V>
 LogArgument<V> split_for_log(const V& x) {
   constexpr Scalar<V> least_normal = std::numeric_limits<Scalar<V>>::min();
-  if (rarely_any(!(x >= least_normal && x < infinity<V>))) {
+  if (rarely(!(x >= least_normal && x < infinity<V>))) {
     const Mask<V> ordinary = x > 0 && x < infinity<V>;
     const Mask<V> subnormal = x < least_normal;
     LogArgument<V> parts = split_normal(select(ordinary, select(subnormal, x * 0x1p60, x), V(1)));
@@ -127,7 +127,7 @@ V log1p(const V& x) {
   const V f = from_bits<V>(to_bits(x) - parts.n_field) + offset;
   const V result = from_bits<V>(to_bits(detail::natural_log(parts.n, f)) | detail::sign_of(x));  // Keeps -0.
   const Mask<V> special = !(sum > 0 && sum < detail::infinity<V>);
-  if (detail::rarely_any(special)) {
+  if (rarely(special)) {
     return select(special, detail::log_of_special(sum), result);
   }
   return result;

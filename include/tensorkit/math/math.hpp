@@ -8,6 +8,7 @@
 #include <tensorkit/math/convert.hpp>
 #include <tensorkit/math/error_function.hpp>
 #include <tensorkit/math/exponential.hpp>
+#include <tensorkit/math/extended_range.hpp>
 #include <tensorkit/math/hyperbolic.hpp>
 #include <tensorkit/math/inverse_trigonometric.hpp>
 #include <tensorkit/math/lanewise.hpp>

@@ -266,6 +266,7 @@ template <Real T> __attribute__((host, device)) T asinh(T x) { return std::asinh
 template <Real T> __attribute__((host, device)) T acosh(T x) { return std::acosh(x); }
 template <Real T> __attribute__((host, device)) T atanh(T x) { return std::atanh(x); }
 template <Real T> __attribute__((host, device)) T erf(T x) { return std::erf(x); }
+template <Real T> __attribute__((host, device)) T positive_erf(T x) { return std::erf(x); }
 template <Real T> __attribute__((host, device)) T erfc(T x) { return std::erfc(x); }
 template <Real T> __attribute__((host, device)) T copysign(T a, T b) { return std::copysign(a, b); }
 template <Real T> __attribute__((host, device)) T atan2(T a, T b) { return std::atan2(a, b); }

@@ -78,7 +78,7 @@ V sine_in(const Quadrant<V>& quadrant, const Bits<V>& n) {
 /// `result`, with the C library's answer in the lanes that are too large to reduce here.
 template <class V>
 V patch_huge(const V& x, const V& result, Scalar<V> (*exact)(Scalar<V>)) {
-  if (rarely_any(abs(x) > quadrant_limit<V>())) {
+  if (rarely(abs(x) > quadrant_limit<V>())) {
     Scalar<V> arguments[V::lanes];
     Scalar<V> results[V::lanes];
     x.store(arguments);

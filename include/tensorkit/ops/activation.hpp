@@ -12,6 +12,7 @@
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/comparison.hpp>
+#include <tensorkit/ops/operands.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -57,26 +58,39 @@ struct Hardtanh : Clamp {
 
 /// A bound of hardtanh in the type that T computes in. For an integer type it is truncated, and saturates.
 template <class T, Scalar S>
-Compute<T> hardtanh_bound(S bound) {
+Compute<T> hardtanh_bound(const char* op, S bound) {
   if constexpr (kind_of<S> == Kind::floating) {
-    return math::convert<Compute<T>>(bound);
+    return math::convert<Compute<T>>(passed_as<T>(bound));
   } else {
-    return static_cast<Compute<T>>(saturated_if_scalar<T>(bound));
+    return static_cast<Compute<T>>(bound_as<T>(op, bound));
   }
 }
 
-template <class T, class Op, Scalar Low, Scalar High, class... Xs>
-auto between_bounds(const char* op, const Op& functor, Low min_val, High max_val, const Xs&... xs) {
+template <Scalar Low, Scalar High>
+void require_ordered_bounds(const char* op, Low min_val, High max_val) {
   if (static_cast<long double>(min_val) > static_cast<long double>(max_val)) {
     fail<ValueError>(op, "min_val ", +min_val, " is greater than max_val ", +max_val);
   }
-  return pointwise_in<T>(op, functor, xs..., hardtanh_bound<T>(min_val), hardtanh_bound<T>(max_val));
+}
+
+template <class E, Scalar Low, Scalar High>
+auto between_bounds(const char* op, const E& x, Low min_val, High max_val) {
+  using T = typename E::value_type;
+  require_ordered_bounds(op, min_val, max_val);
+  return piecewise<T, Hardtanh>(op, x, hardtanh_bound<T>(op, min_val), hardtanh_bound<T>(op, max_val));
+}
+
+/// `piecewise` for an activation that takes integers as `float`.
+template <class Op, unsigned Compared = ~0U, class... Xs>
+auto floating_piecewise(const char* op, const Xs&... xs) {
+  return piecewise<AtLeastFloating<Common<Xs...>>, Op, Compared>(op, xs...);
 }
 
 struct LeakyRelu : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x, V slope) const {
-    return math::select(x > V(0), x, math::multiply(x, slope));
+    const V finite = math::select(slope == V(0), math::maximum(x, V(-1)), x);  // No slope takes -inf to 0 as well.
+    return math::select(x > V(0), x, math::multiply(finite, slope));
   }
 
   template <class V>
@@ -102,7 +116,7 @@ struct Hardsigmoid : FloatingOp {
 struct Hardswish : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return math::multiply(x, Hardsigmoid{}(x));
+    return math::multiply(math::maximum(x, V(-3)), Hardsigmoid{}(x));
   }
 
   template <class V>
@@ -151,32 +165,37 @@ struct Threshold : PointwiseOp {
 /// max(x, 0), in its own type. NaN stays. The gradient at 0 is 0.
 template <Expression E>
 auto relu(const E& x) {
-  return detail::pointwise("relu", detail::Relu{}, x);
+  return detail::piecewise<typename E::value_type, detail::Relu>("relu", x);
 }
 
 /// `x` clamped, in its own type. NaN stays. The gradient at a bound is 0.
 template <Expression E, Scalar Low = int, Scalar High = int>
 auto hardtanh(const E& x, Low min_val = -1, High max_val = 1) {
-  return detail::between_bounds<typename E::value_type>("hardtanh", detail::Hardtanh{}, min_val, max_val, x);
+  return detail::between_bounds("hardtanh", x, min_val, max_val);
 }
 
 /// `grad` where `x` is strictly between the bounds or is NaN, and 0 elsewhere.
 template <Operand G, Expression E, Scalar Low = int, Scalar High = int>
 auto hardtanh_backward(const G& grad, const E& x, Low min_val = -1, High max_val = 1) {
-  return detail::between_bounds<detail::Common<G, E>>("hardtanh_backward", detail::HardtanhBackward{}, min_val, max_val,
-                                                      grad, x);
+  using namespace detail;
+  using T = Common<G, E>;
+  constexpr const char* op = "hardtanh_backward";
+  require_ordered_bounds(op, min_val, max_val);
+  return pointwise_in<T>(op, HardtanhBackward{}, passed_as<T>(grad), as_stored(op, x),
+                         compared_as<T>(op, hardtanh_bound<T>(op, min_val)),
+                         compared_as<T>(op, hardtanh_bound<T>(op, max_val)));
 }
 
 /// hardtanh(x, 0, 6).
 template <Expression E>
 auto relu6(const E& x) {
-  return detail::between_bounds<typename E::value_type>("relu6", detail::Hardtanh{}, 0, 6, x);
+  return detail::between_bounds("relu6", x, 0, 6);
 }
 
 /// `x` where it is positive, and negative_slope * x elsewhere. The gradient at 0 is the slope.
 template <Expression E>
 auto leaky_relu(const E& x, double negative_slope = 0.01) {
-  return detail::pointwise("leaky_relu", detail::LeakyRelu{}, x, negative_slope);
+  return detail::floating_piecewise<detail::LeakyRelu, 1>("leaky_relu", x, negative_slope);
 }
 
 /// leaky_relu with learnt slopes: one for all of `x`, or one for each channel, which is dimension 1.
@@ -188,43 +207,47 @@ auto prelu(const E& x, const W& weight) {
                              " has neither one slope nor one for each channel of shape ", x.shape());
   }
   const Shape slopes = weight.numel() == 1 ? Shape{} : detail::reduced_shape(x.shape(), ~(1U << 1), true);
-  return detail::pointwise("prelu", detail::LeakyRelu{}, x, detail::lazy("prelu", weight).view(slopes));
+  return detail::floating_piecewise<detail::LeakyRelu, 1>("prelu", x, detail::lazy("prelu", weight).view(slopes));
 }
 
 /// clamp(x / 6 + 1 / 2, 0, 1). The gradient at -3 and 3 is 0.
 template <Expression E>
 auto hardsigmoid(const E& x) {
-  return detail::pointwise("hardsigmoid", detail::Hardsigmoid{}, x);
+  return detail::floating_piecewise<detail::Hardsigmoid>("hardsigmoid", x);
 }
 
 /// x * hardsigmoid(x). The gradient is 0 at -3, and 1 at 3.
 template <Expression E>
 auto hardswish(const E& x) {
-  return detail::pointwise("hardswish", detail::Hardswish{}, x);
+  return detail::floating_piecewise<detail::Hardswish>("hardswish", x);
 }
 
 /// 0 where |x| <= lambd, and `x` elsewhere.
 template <Expression E>
 auto hardshrink(const E& x, double lambd = 0.5) {
-  return detail::pointwise("hardshrink", detail::Hardshrink{}, x, lambd);
+  using T = typename E::value_type;
+  constexpr const char* op = "hardshrink";
+  return detail::pointwise(op, detail::Hardshrink{}, detail::as_stored(op, x), detail::compared_as<T>(op, lambd));
 }
 
 /// `x` moved toward 0 by `lambd`, but not past it.
 template <Expression E>
 auto softshrink(const E& x, double lambd = 0.5) {
   if (!(lambd >= 0)) detail::fail<ValueError>("softshrink", "lambd ", lambd, " must be at least 0");
-  return detail::pointwise("softshrink", detail::Softshrink{}, x, lambd);
+  return detail::floating_piecewise<detail::Softshrink>("softshrink", x, lambd);
 }
 
 /// `value` where x <= limit, and `x` elsewhere, in its own type. NaN stays.
 template <Expression E, Scalar Limit, Scalar S>
 auto threshold(const E& x, Limit limit, S value) {
   using T = typename E::value_type;
+  constexpr const char* op = "threshold";
   if constexpr (Floating<T>) {
-    return detail::pointwise_in<T>("threshold", detail::Threshold{}, x, limit, value);
+    return detail::pointwise_in<T>(op, detail::Threshold{}, detail::as_stored(op, x), detail::compared_as<T>(op, limit),
+                                   detail::passed_as<T>(value));
   } else {
     // The limit may have a fraction, or lie outside T.
-    return detail::choose<T>("threshold", x <= limit, value, x);
+    return detail::choose<T>(op, x <= limit, value, x);
   }
 }
 

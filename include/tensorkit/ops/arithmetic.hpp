@@ -11,6 +11,7 @@
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/ops/operands.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -55,6 +56,9 @@ struct Negate : PointwiseOp {
 };
 
 struct Multiply : PointwiseOp {
+  /// A constant factor of 0 masks the other operand's gradient, as `where` does.
+  static constexpr bool scales = true;
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return math::multiply(a, b);
@@ -90,8 +94,14 @@ struct Divide : FloatingOp {
 #endif
 
   template <class V>
-  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V /*a*/, V b) const {
-    return {grad / b, -grad * (y / b)};
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V a, V b) const {
+    const V slope = y / b;
+    const auto is_lost = a != V(0) && !(math::isnormal(y) && math::isnormal(slope));
+    return {grad / b, math::redo_where<of_divisor>(is_lost, -grad * slope, grad, a, b)};
+  }
+
+  __attribute__((host, device)) static Extended of_divisor(Extended grad, Extended a, Extended b) {
+    return -grad * a / (b * b);
   }
 };
 
@@ -106,7 +116,7 @@ struct Square : PointwiseOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad * (x + x);
+    return (grad * x) * V(2);
   }
 };
 
@@ -115,10 +125,18 @@ struct AddScaled : PointwiseOp {
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b, V scale) const {
     if constexpr (std::is_floating_point_v<math::Scalar<V>>) {
-      return math::fma(b, scale, a);
+      const V result = math::fma(b, scale, a);
+      if constexpr (math::fuses<V>)
+        return result;
+      else
+        return math::redo_where<exactly>(!math::isfinite(result), result, a, b, scale);
     } else {
       return math::add(a, math::multiply(b, scale));
     }
+  }
+
+  __attribute__((host, device)) static Extended exactly(Extended a, Extended b, Extended scale) {
+    return a + b * scale;
   }
 
   template <class V>
@@ -127,18 +145,89 @@ struct AddScaled : PointwiseOp {
   }
 };
 
+/// t + scale * a * b.
+struct AddProduct : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V t, V a, V b, V scale) const {
+    const V scaled = math::multiply(a, scale);
+    if constexpr (std::is_floating_point_v<math::Scalar<V>>) {
+      const V result = math::fma(scaled, b, t);
+      const auto is_lost = math::left_range(scaled, a, scale) || !math::isfinite(result);
+      return math::redo_where<exactly>(is_lost, result, t, a, b, scale);
+    } else {
+      return math::add(t, math::multiply(scaled, b));
+    }
+  }
+
+  __attribute__((host, device)) static Extended exactly(Extended t, Extended a, Extended b, Extended scale) {
+    return t + scale * a * b;
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 4> backward(V grad, V /*y*/, V /*t*/, V a, V b, V scale) const {
+    return {grad, math::product(grad, scale, b), math::product(grad, scale, a), V(0)};
+  }
+};
+
+/// t + scale * a / b.
+struct AddQuotient : FloatingOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V t, V a, V b, V scale) const {
+    const V scaled = math::multiply(a, scale);
+    const V result = math::add(t, scaled / b);
+    const auto is_lost = math::left_range(scaled, a, scale) || !math::isfinite(result);
+    return math::redo_where<exactly>(is_lost, result, t, a, b, scale);
+  }
+
+  __attribute__((host, device)) static Extended exactly(Extended t, Extended a, Extended b, Extended scale) {
+    return t + scale * a / b;
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 4> backward(V grad, V /*y*/, V /*t*/, V a, V b, V scale) const {
+    const V of_a = math::product_over(grad, scale, b);
+    const V quotient = a / b;
+    const auto is_lost = a != V(0) && !(math::isnormal(of_a) && math::isnormal(quotient)) && grad != V(0);
+    return {grad, of_a, math::redo_where<of_divisor>(is_lost, math::weigh(-quotient, of_a), grad, a, b, scale), V(0)};
+  }
+
+  __attribute__((host, device)) static Extended of_divisor(Extended grad, Extended a, Extended b, Extended scale) {
+    return Divide::of_divisor(grad * scale, a, b);
+  }
+};
+
 /// Measured from the nearer end, so that weights of 0 and 1 are exact.
 struct Lerp : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V start, V stop, V weight) const {
-    const auto near_start = math::abs(weight) < V(0.5);
-    return math::fma(math::select(near_start, weight, weight - V(1)), math::subtract(stop, start),
-                     math::select(near_start, start, stop));
+    const V result = from_nearer_end(start, stop, weight);
+    if (!math::rarely(!math::isfinite(result))) return result;
+    // The distance between finite ends may have overflowed. An infinite end counts unless its weight is 0.
+    const V halved = from_nearer_end(V(0.5) * start, V(0.5) * stop, weight);
+    const V mixed = math::add(math::weigh(V(1) - weight, start), math::weigh(weight, stop));
+    const V redone = math::select(math::isinf(start) || math::isinf(stop), mixed, halved + halved);
+    const auto stands = math::isfinite(result) || math::isnan(start) || math::isnan(stop) || math::isinf(weight);
+    return math::select(stands, result, redone);
+  }
+
+  template <class V>
+  __attribute__((host, device)) static V without_branches(bool& holds, V start, V stop, V weight) {
+    const V result = from_nearer_end(start, stop, weight);
+    holds &= math::abs(result) < math::detail::infinity<V>;
+    return result;
   }
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 3> backward(V grad, V /*y*/, V start, V stop, V weight) const {
-    return {grad * (V(1) - weight), grad * weight, grad * (stop - start)};
+    return {grad * (V(1) - weight), grad * weight, math::times_difference(grad, stop, start)};
+  }
+
+ private:
+  template <class V>
+  __attribute__((host, device)) static V from_nearer_end(V start, V stop, V weight) {
+    const auto near_start = math::abs(weight) < V(0.5);
+    return math::fma(math::select(near_start, weight, weight - V(1)), math::subtract(stop, start),
+                     math::select(near_start, start, stop));
   }
 };
 
@@ -167,10 +256,42 @@ struct Power : PointwiseOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V base, V exponent) const {
+    return {of_base(grad, y, base, exponent), of_exponent(grad, y, base, exponent)};
+  }
+
+  __attribute__((host, device)) static Extended exact_of_base(Extended grad, Extended base, Extended exponent) {
+    const double power = exponent.value();
+    // exponent - 1 would round, so only a base that cannot be divided by takes it.
+    const bool divides = !base.is_zero() && math::isfinite(base.value());
+    const Extended lower = divides ? base.pow(power) / base : base.pow(power - 1);
+    return lower.is_zero() ? lower : grad * exponent * lower;
+  }
+
+  __attribute__((host, device)) static Extended exact_of_exponent(Extended grad, Extended base, Extended exponent) {
+    const Extended y = base.pow(exponent.value());
+    return y.is_zero() && base.value() > 0 ? y : grad * y * math::log(base.value());
+  }
+
+ private:
+  template <class V>
+  __attribute__((host, device)) static V of_base(V grad, V y, V base, V exponent) {
     const auto squares = exponent == V(2);
-    const V lower = math::all(squares) ? base : math::select(squares, base, math::pow(base, exponent - V(1)));
-    return {math::only_where(exponent != V(0), grad * (exponent * lower)),
-            math::only_where(!(base == V(0) && exponent >= V(0)), grad * (y * math::log(base)))};
+    const V of_square = Square{}.backward(grad, y, base);
+    if (math::all(squares)) return of_square;
+    const V lower = math::select(exponent == V(1), V(1), y / base);
+    const V slope = exponent * lower;
+    const auto is_flat = exponent == V(0) || (base == V(0) && exponent > V(1));
+    const auto is_plain = is_flat || squares || (math::isnormal(y) && math::isnormal(lower) && math::isnormal(slope));
+    const V plain = math::select(squares, of_square, math::only_where(!is_flat, grad * slope));
+    return math::redo_where<exact_of_base>(!is_plain, plain, grad, base, exponent);
+  }
+
+  template <class V>
+  __attribute__((host, device)) static V of_exponent(V grad, V y, V base, V exponent) {
+    const V slope = y * math::log(base);
+    const auto is_flat = base == V(0) && exponent >= V(0);
+    const auto is_lost = base > V(0) && base != V(1) && !(math::isnormal(y) && math::isnormal(slope));
+    return math::redo_where<exact_of_exponent>(is_lost, math::only_where(!is_flat, grad * slope), grad, base, exponent);
   }
 };
 
@@ -190,7 +311,7 @@ constexpr void check_subtraction() {
 template <class A, class B>
   requires Operands<A, B>
 auto add(const A& a, const B& b) {
-  return detail::pointwise("add", detail::Add{}, a, b);
+  return detail::keeping_digits<detail::Common<A, B>>("add", detail::Add{}, a, b);
 }
 
 /// a + alpha * b.
@@ -199,14 +320,14 @@ template <class A, class B, Scalar S>
 auto add(const A& a, const B& b, S alpha) {
   using T = detail::Common<A, B>;
   detail::check_scale<T, S>();
-  return detail::pointwise_in<T>("add", detail::AddScaled{}, a, b, alpha);
+  return detail::keeping_digits<T>("add", detail::AddScaled{}, a, b, alpha);
 }
 
 template <class A, class B>
   requires Operands<A, B>
 auto sub(const A& a, const B& b) {
   detail::check_subtraction<detail::Common<A, B>>();
-  return detail::pointwise("sub", detail::Subtract{}, a, b);
+  return detail::keeping_digits<detail::Common<A, B>>("sub", detail::Subtract{}, a, b);
 }
 
 /// a - alpha * b.
@@ -216,8 +337,8 @@ auto sub(const A& a, const B& b, S alpha) {
   using T = detail::Common<A, B>;
   detail::check_subtraction<T>();
   detail::check_scale<T, S>();
-  return detail::pointwise_in<T>("sub", detail::AddScaled{}, a, b,
-                                 math::negate(math::convert<detail::Compute<T>>(alpha)));
+  using Wide = std::conditional_t<Floating<T>, double, detail::Compute<T>>;
+  return detail::keeping_digits<T>("sub", detail::AddScaled{}, a, b, math::negate(math::convert<Wide>(alpha)));
 }
 
 template <Expression E>
@@ -251,6 +372,8 @@ auto pow(const A& base, const B& exponent) {
   if constexpr (Scalar<B> && std::is_unsigned_v<detail::Common<A, B>>) {
     if (math::signbit(+exponent)) detail::fail<ValueError>("pow", "an unsigned base takes no exponent of ", +exponent);
   }
+  // Unlike a base, an exponent does not survive wrapping.
+  if constexpr (Scalar<B>) detail::stored_scalar<detail::Common<A, B>>("pow", exponent);
   return detail::pointwise("pow", detail::Power{}, base, exponent);
 }
 
@@ -267,10 +390,7 @@ template <class T, class A, class B, Scalar S = int>
 auto addcmul(const T& t, const A& a, const B& b, S value = 1) {
   using C = detail::Common<T, A, B>;
   detail::check_scale<C, S>();
-  const auto backend = detail::backend_of(t, a, b);
-  const auto scaled =
-      detail::pointwise_in<C>("addcmul", detail::Multiply{}, detail::computed_as<C>("addcmul", a, backend), value);
-  return detail::pointwise_in<C>("addcmul", detail::AddScaled{}, t, scaled, b);
+  return detail::pointwise_in<C>("addcmul", detail::AddProduct{}, t, a, b, value);
 }
 
 /// t + value * a / b, with true division.
@@ -278,11 +398,7 @@ template <class T, class A, class B, Scalar S = int>
   requires Operands<T, A, B>
 auto addcdiv(const T& t, const A& a, const B& b, S value = 1) {
   using C = detail::AtLeastFloating<detail::Common<T, A, B>>;
-  const auto backend = detail::backend_of(t, a, b);
-  const auto scaled =
-      detail::pointwise_in<C>("addcdiv", detail::Multiply{}, detail::computed_as<C>("addcdiv", a, backend), value);
-  return detail::pointwise_in<C>("addcdiv", detail::Add{}, t,
-                                 detail::pointwise_in<C>("addcdiv", detail::Divide{}, scaled, b));
+  return detail::pointwise_in<C>("addcdiv", detail::AddQuotient{}, t, a, b, value);
 }
 
 template <class A, class B>

@@ -9,33 +9,10 @@
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/expr/op.hpp>
-#include <tensorkit/math/math.hpp>
-
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wattributes"
+#include <tensorkit/ops/operands.hpp>
 
 namespace tensorkit {
 namespace detail {
-
-/// Rounds to a 16-bit type, and goes on in float.
-template <class T>
-struct RoundTo : PointwiseOp {
-  template <class V>
-  __attribute__((host, device)) V operator()(V x) const {
-    if constexpr (math::Packed<V>) {
-      T rounded[V::lanes];
-      x.store(rounded);
-      return V::load(rounded);
-    } else {
-      return T(x);
-    }
-  }
-
-  template <class V>
-  __attribute__((host, device)) V backward(V grad, V /*y*/, V /*x*/) const {
-    return grad;
-  }
-};
 
 /// The type in which a plain functor gets an operand: a tensor's own, and the promoted type T for a scalar.
 template <class X, class T>
@@ -49,11 +26,7 @@ struct OwnType<X, T> : std::type_identity<Compute<typename X::value_type>> {};
 /// Converts, lazily. This rounds, as storing would; a float saturates to an integer's range, and NaN gives 0.
 template <Element T, Expression E>
 auto cast(const E& e) {
-  if constexpr (detail::Float16<T> && !std::is_same_v<detail::FormulaOf<E>, detail::Slot<T>>) {
-    return detail::pointwise_in<T>("cast", detail::RoundTo<T>{}, e);
-  } else {
-    return detail::typed_as<T>("cast", e);
-  }
+  return detail::as_stored("cast", detail::typed_as<T>("cast", e));
 }
 
 /// The values of `e`, through which no gradient passes.
@@ -86,5 +59,3 @@ auto map(const Functor& functor, const Xs&... xs) {
 }
 
 }  // namespace tensorkit
-
-#pragma GCC diagnostic pop

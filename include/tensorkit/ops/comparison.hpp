@@ -2,6 +2,8 @@
 
 // Comparisons, and choosing by them: where, masked_fill, maximum, minimum, clamp.
 
+#include <cmath>
+#include <cstdint>
 #include <limits>
 #include <type_traits>
 
@@ -10,6 +12,7 @@
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/ops/operands.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -74,47 +77,89 @@ struct UnlessKnown : PointwiseOp {
   }
 };
 
-/// An operand of a comparison in T. As in PyTorch a scalar is rounded to T first, so `half(0.1) == 0.1`.
-template <class T, class X>
-decltype(auto) rounded_if_scalar(const X& x) {
-  if constexpr (Scalar<X> && Float16<T>) {
-    return T(x);
+/// A comparison of two 64-bit types, neither of which holds all values of the other.
+template <class Comparison>
+struct ByDifference : PointwiseOp {
+  template <class A, class B>
+  __attribute__((host, device)) math::Mask<A> operator()(A a, B b) const {
+    return Comparison{}(ExactDifference{}(a, b), math::Rebind<double, A>(0));
+  }
+};
+
+/// Compares integers or bools with a scalar by its value, which may have a fraction or lie outside their type. The
+/// scalar is replaced with a neighbouring integer that gives the same answers, unless all answers are the same.
+template <class Comparison, bool ScalarFirst, class E>
+auto compare_with_scalar(const char* op, const E& e, long double scalar) {
+  using T = std::conditional_t<Integer<typename E::value_type>, typename E::value_type, std::uint8_t>;
+  const auto answer = [](int excess) { return ScalarFirst ? Comparison{}(0, excess) : Comparison{}(excess, 0); };
+  UnlessKnown<Comparison> functor{{}, true, answer(1)};
+  T bound = 0;
+  if (std::isnan(scalar)) {
+    functor.answer = std::is_same_v<Comparison, NotEqual>;
+  } else if (scalar > std::numeric_limits<T>::max()) {
+    functor.answer = answer(-1);
+  } else if (scalar >= std::numeric_limits<T>::min()) {
+    functor.is_known = scalar != std::floor(scalar) && answer(-1) == answer(1);
+    bound = static_cast<T>(answer(0) == answer(-1) ? std::floor(scalar) : std::ceil(scalar));
+  }
+  if constexpr (ScalarFirst) {
+    return pointwise_in<T>(op, functor, bound, e);
   } else {
-    return x;
+    return pointwise_in<T>(op, functor, e, bound);
   }
 }
 
-/// An integer scalar is compared by its value, even where the tensor's type cannot hold it.
+/// Whether converting an operand to the promoted type T may change an integer.
+template <class T, class X>
+concept NarrowedBy = WideWhole<X> && (Floating<T> || (sizeof(typename X::value_type) == 8 &&
+                                                      std::is_signed_v<T> != std::is_signed_v<typename X::value_type>));
+
+template <class X>
+concept LongWhole = Whole<X> && sizeof(typename X::value_type) == 8;
+
+/// Integers are compared by their exact values, and 16-bit floats as they would be stored.
 template <class Comparison, class A, class B>
 auto compare(const char* op, const A& a, const B& b) {
   using T = Common<A, B>;
-  if constexpr (Integer<T> && (Scalar<A> || Scalar<B>)) {
-    const auto side = []<class X>([[maybe_unused]] const X& x) {
-      if constexpr (Scalar<X>) return in_range<T>(x) ? 0 : math::signbit(+x) ? -1 : 1;
-      return 0;
-    };
-    const UnlessKnown<Comparison> functor{{}, side(a) != side(b), Comparison{}(side(a), side(b))};
-    return pointwise_in<T>(op, functor, a, b);
+  if constexpr (Scalar<A> && Whole<B>) {
+    return compare_with_scalar<Comparison, true>(op, b, static_cast<long double>(a));
+  } else if constexpr (Whole<A> && Scalar<B>) {
+    return compare_with_scalar<Comparison, false>(op, a, static_cast<long double>(b));
+  } else if constexpr (!NarrowedBy<T, A> && !NarrowedBy<T, B>) {
+    return pointwise_in<T>(op, Comparison{}, compared_as<T>(op, a), compared_as<T>(op, b));
+  } else if constexpr (!LongWhole<A> && !LongWhole<B>) {
+    return pointwise_in<double>(op, Comparison{}, as_stored(op, a), as_stored(op, b));
   } else {
-    return pointwise_in<T>(op, Comparison{}, rounded_if_scalar<T>(a), rounded_if_scalar<T>(b));
+    const auto backend = backend_of(a, b);
+    return apply<bool>(op, ByDifference<Comparison>{}, as_64_bits(op, a, backend), as_64_bits(op, b, backend));
   }
 }
 
-/// A scalar bound that an integer type cannot hold becomes its nearest value, rather than wrapping.
+struct SaturateToSigned : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Rebind<std::int64_t, V> operator()(V x) const {
+    return math::convert<std::int64_t>(math::minimum(x, V(math::detail::highest<std::int64_t>)));
+  }
+};
+
+/// An operand of a maximum or a clamp in T. What an integer type cannot hold becomes its nearest value, rather than
+/// wrapping.
 template <class T, class X>
-decltype(auto) saturated_if_scalar(const X& x) {
+decltype(auto) bound_as([[maybe_unused]] const char* op, const X& x) {
   if constexpr (Scalar<X> && Integer<T>) {
     using Limits = std::numeric_limits<T>;
     return in_range<T>(x) ? static_cast<T>(x) : math::signbit(+x) ? Limits::min() : Limits::max();
+  } else if constexpr (Integer<T> && NarrowedBy<T, X>) {
+    return pointwise(op, SaturateToSigned{}, x);
   } else {
-    return x;
+    return passed_as<T>(x);
   }
 }
 
 template <class Op, class... Xs>
-auto bounded(const char* op, const Op& functor, const Xs&... xs) {
+auto bounded(const char* op, const Xs&... xs) {
   using T = Common<Xs...>;
-  return pointwise_in<T>(op, functor, saturated_if_scalar<T>(xs)...);
+  return piecewise<T, Op>(op, bound_as<T>(op, xs)...);
 }
 
 struct Where : PointwiseOp {
@@ -196,7 +241,7 @@ auto choose(const char* op, const C& condition, const A& a, const B& b) {
   const auto backend = backend_of(condition, a, b);
   const auto choice = [&]<class X>(const X& x) -> decltype(auto) {
     if constexpr (Scalar<X>) stored_scalar<T>(op, x);
-    return computed_as<T>(op, x, backend);
+    return computed_as<T>(op, passed_as<T>(x), backend);
   };
   return apply<T>(op, Where{}, lazy(op, condition), choice(a), choice(b));
 }
@@ -293,43 +338,43 @@ auto masked_fill(const E& x, const M& mask, const X& value) {
 template <class A, class B>
   requires Operands<A, B>
 auto maximum(const A& a, const B& b) {
-  return detail::bounded("maximum", detail::Extremum<true, 1>{}, a, b);
+  return detail::bounded<detail::Extremum<true, 1>>("maximum", a, b);
 }
 
 template <class A, class B>
   requires Operands<A, B>
 auto minimum(const A& a, const B& b) {
-  return detail::bounded("minimum", detail::Extremum<false, 1>{}, a, b);
+  return detail::bounded<detail::Extremum<false, 1>>("minimum", a, b);
 }
 
 /// Like maximum, but at the bound `x` gets all of the gradient.
 template <Expression E, Operand Low>
 auto clamp_min(const E& x, const Low& low) {
-  return detail::bounded("clamp_min", detail::Extremum<true, 2>{}, x, low);
+  return detail::bounded<detail::Extremum<true, 2>>("clamp_min", x, low);
 }
 
 template <Expression E, Operand High>
 auto clamp_max(const E& x, const High& high) {
-  return detail::bounded("clamp_max", detail::Extremum<false, 2>{}, x, high);
+  return detail::bounded<detail::Extremum<false, 2>>("clamp_max", x, high);
 }
 
 /// `high` wins if it is below `low`. NaN stays.
 template <Expression E, Operand Low, Operand High>
 auto clamp(const E& x, const Low& low, const High& high) {
-  return detail::bounded("clamp", detail::Clamp{}, x, low, high);
+  return detail::bounded<detail::Clamp>("clamp", x, low, high);
 }
 
 /// Like maximum, but NaN only if both are. At a tie `a` gets all of the gradient.
 template <class A, class B>
   requires Operands<A, B>
 auto fmax(const A& a, const B& b) {
-  return detail::bounded("fmax", detail::NumberExtremum<true>{}, a, b);
+  return detail::bounded<detail::NumberExtremum<true>>("fmax", a, b);
 }
 
 template <class A, class B>
   requires Operands<A, B>
 auto fmin(const A& a, const B& b) {
-  return detail::bounded("fmin", detail::NumberExtremum<false>{}, a, b);
+  return detail::bounded<detail::NumberExtremum<false>>("fmin", a, b);
 }
 
 }  // namespace tensorkit

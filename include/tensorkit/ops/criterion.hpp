@@ -7,11 +7,16 @@
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/expr/any_tensor.hpp>
 #include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/op.hpp>
 #include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/reduction.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
 
 namespace tensorkit {
 
@@ -70,15 +75,24 @@ auto broadcast_weight(const char* op, const char* field, const AnyTensor& weight
   return typed_as<T>(op, weight_or<T>(op, field, weight, 1, input.backend()));
 }
 
+/// A weight of 0 masks a loss and its gradient, even if they are not finite.
+struct Weigh : FloatingOp {
+  static constexpr bool chooses = true;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V loss, V weight) const {
+    return math::weigh(weight, loss);
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V /*loss*/, V weight) const {
+    return {math::weigh(weight, grad), V(0)};
+  }
+};
+
 template <class E>
 auto weighted(const char* op, const E& losses, const AnyTensor& weight) {
-  return losses * broadcast_weight<typename E::value_type>(op, "the weight", weight, losses);
-}
-
-/// One of two formulas, as an option chooses.
-template <class A, class B>
-auto chosen(const char* op, bool takes_first, const A& first, const B& second) {
-  return either(takes_first, [&] { return staged(op, first); }, [&] { return staged(op, second); });
+  return pointwise(op, Weigh{}, losses, broadcast_weight<typename E::value_type>(op, "the weight", weight, losses));
 }
 
 template <class X, class Y>
@@ -124,3 +138,5 @@ auto margin_loss_backward(const G& grad, const X& input, const Y& target, Margin
 }
 
 }  // namespace tensorkit
+
+#pragma GCC diagnostic pop

@@ -10,6 +10,7 @@
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/ops/operands.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -113,7 +114,7 @@ auto divide_whole(const char* op, const Op& functor, const A& a, const B& b) {
   static_assert(!std::is_same_v<T, bool>, "bools have no whole quotient or remainder: cast them");
   if constexpr (Scalar<A>) stored_scalar<T>(op, a);
   if constexpr (Scalar<B>) stored_scalar<T>(op, b);
-  return pointwise(op, functor, a, b);
+  return keeping_digits<T>(op, functor, a, b);
 }
 
 }  // namespace detail

@@ -53,7 +53,7 @@ struct Exp2 : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
-    return grad * y * V(std::numbers::ln2);
+    return grad * (y * V(std::numbers::ln2));
   }
 };
 
@@ -64,8 +64,8 @@ struct Expm1 : FloatingOp {
   }
 
   template <class V>
-  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
-    return grad * (y + V(1));
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return grad * math::exp(x);
   }
 };
 
@@ -89,7 +89,7 @@ struct Log2 : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad / (x * V(std::numbers::ln2));
+    return grad / x * V(std::numbers::log2e);
   }
 };
 
@@ -101,7 +101,7 @@ struct Log10 : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad / (x * V(std::numbers::ln10));
+    return grad * V(std::numbers::log10e) / x;
   }
 };
 
@@ -137,7 +137,7 @@ struct Rsqrt : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
-    return V(-0.5) * grad * (y * y * y);
+    return grad * (V(-0.5) * y) * y * y;  // Each product lies between `grad` and the result.
   }
 };
 
@@ -148,22 +148,20 @@ struct Reciprocal : FloatingOp {
   }
 
   template <class V>
-  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
-    return -grad * (y * y);
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return -grad / x / x;
   }
 };
 
 struct Sigmoid : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    // The same odds as in logsigmoid and softplus, so that a formula with several of them computes one exp.
-    const V odds = math::exp(-math::abs(x));
-    return math::multiply(math::select(x < V(0), odds, V(1)), math::rough_reciprocal(math::add(V(1), odds)));
+    return math::sigmoid(x);
   }
 
   template <class V>
-  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
-    return grad * y * (V(1) - y);
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return grad * math::sigmoid_slope(x);
   }
 };
 

@@ -13,7 +13,9 @@
 #include <tensorkit/expr/build_index.hpp>
 #include <tensorkit/expr/reduce.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
+#include <tensorkit/ops/classification.hpp>
 #include <tensorkit/ops/comparison.hpp>
+#include <tensorkit/ops/operands.hpp>
 #include <tensorkit/ops/reducers.hpp>
 #include <tensorkit/ops/reduction.hpp>
 
@@ -30,13 +32,14 @@ auto extreme_stage(const char* op, const E& e, Over dims) {
   return reduce_stage<T>(op, Extreme<Compute<T>, Greatest>{}, e, dims);
 }
 
-/// Ties share the gradient.
+/// Ties share the gradient. Rounding keeps order, so the extreme of unrounded 16-bit values stores as that of the
+/// rounded ones would, and `x - amin(x)` is never negative.
 template <bool Greatest, class E>
 auto extreme_over(const char* op, const E& e, Over dims) {
   using T = typename E::value_type;
   require_elements(op, e.shape(), dims);
   const auto rule = [op, over = dims.kept()](const auto& grad, const auto& x, const auto& y) {
-    const auto is_chosen = where(x == x, x == y, true);  // NOLINT(misc-redundant-expression): NaN wins
+    const auto is_chosen = where(isnan(x), true, x == y);
     return where(is_chosen, grad / sum_over(op, is_chosen, over), 0);
   };
   return reduce_with<T>(op, Extreme<Compute<T>, Greatest>{}, e, dims, rule);
@@ -45,7 +48,8 @@ auto extreme_over(const char* op, const E& e, Over dims) {
 template <bool Greatest, class E>
 auto index_of_extreme(const char* op, const E& e, Over dims) {
   require_elements(op, e.shape(), dims);
-  return reduce_stage<std::int64_t>(op, IndexOfExtreme<Compute<typename E::value_type>, Greatest>{}, detached(e), dims);
+  return reduce_stage<std::int64_t>(op, IndexOfExtreme<Compute<typename E::value_type>, Greatest>{},
+                                    as_stored(op, detached(e)), dims);
 }
 
 struct AddAtIndex : PointwiseOp {

@@ -10,11 +10,10 @@
 #include <tensorkit/expr/reduce.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
+#include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/criterion.hpp>
-#include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #include <tensorkit/ops/smooth_activation.hpp>
-#include <tensorkit/ops/special.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -43,6 +42,8 @@ struct KlDivOptions {
 namespace detail {
 
 struct BinaryCrossEntropy : FloatingOp {
+  static constexpr double exp_of_floor = 3.720075976020836e-44;
+
   template <class V>
   __attribute__((host, device)) static V floored(V logarithm) {
     return math::maximum(logarithm, V(-100));
@@ -55,7 +56,11 @@ struct BinaryCrossEntropy : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V p, V target) const {
-    return {grad * (p - target) / math::maximum((V(1) - p) * p, V(tiny_guard)),
+    // Where a logarithm is floored, PyTorch's guard stands in for the divisor. Elsewhere the slope is exact, but kept
+    // finite, since the sigmoid that gave so small a p will scale it back.
+    const V spread = (V(1) - p) * p;
+    const V slope = (p - target) / math::select(spread < V(exp_of_floor), V(tiny_guard), spread);
+    return {grad * Clamp{}(slope, V(math::detail::lowest<math::Scalar<V>>), V(math::detail::highest<math::Scalar<V>>)),
             grad * (floored(math::log1p(-p)) - floored(math::log(p)))};
   }
 };
@@ -67,19 +72,57 @@ struct LogisticLoss : FloatingOp {
   __attribute__((host, device)) V operator()(V x, V target, V pos_weight) const {
     const V yes = math::multiply(pos_weight, target);
     const V no = V(1) - target;
-    return math::fma(math::add(yes, no), math::log1p_of_fraction(math::exp(-math::abs(x))),
-                     math::multiply(math::abs(x), math::select(x < V(0), yes, no)));
+    return math::fma(math::add(yes, no), math::log1p_of_fraction(math::odds(x)),
+                     math::weigh(math::select(x < V(0), yes, no), math::abs(x)));
   }
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 3> backward(V grad, V /*y*/, V x, V target, V pos_weight) const {
     const V yes = pos_weight * target;
     const V no = V(1) - target;
-    const V odds = math::exp(-math::abs(x));
-    const V of_x = math::select(x < V(0), math::fma(no, odds, -yes), math::fma(-yes, odds, no)) *
-                   math::rough_reciprocal(V(1) + odds);
-    const V of_yes = math::maximum(-x, V(0)) + math::log1p_of_fraction(odds);
-    return {grad * of_x, grad * math::fma(pos_weight - V(1), of_yes, -x), grad * target * of_yes};
+    const V odds = math::odds(x);
+    const V of_x =
+        math::rough_quotient(math::select(x < V(0), math::fma(no, odds, -yes), math::fma(-yes, odds, no)), V(1) + odds);
+    const V shared = math::log1p_of_fraction(odds);
+    const V of_target = math::fma(pos_weight - V(1), shared, math::select(x < V(0), math::weigh(pos_weight, -x), -x));
+    return {grad * of_x, grad * of_target, V(0)};
+  }
+};
+
+/// p * (log(p) - x), where the target is p or its logarithm. A class with p = 0 adds nothing and gets no gradient, even
+/// if x is -inf there.
+struct Divergence : FloatingOp {
+  bool log_target;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V x, V target) const {
+    return times_probability(V(1), x, target, V(0));
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V x, V target) const {
+    if (log_target) return {-grad * math::exp(target), times_probability(grad, x, target, V(1))};
+    return {-grad * target, math::only_where(target != V(0), grad * (math::log(target) - x + V(1)))};
+  }
+
+  __attribute__((host, device)) static Extended of_logarithms(Extended scale, Extended x, Extended target,
+                                                              Extended offset) {
+    return scale * target.exp() * (target - x + offset);
+  }
+
+ private:
+  /// scale * p * (log(p) - x + offset), where `scale` and `offset` are 1 and 0 unless the target is a logarithm.
+  template <class V>
+  __attribute__((host, device)) V times_probability(V scale, V x, V target, V offset) const {
+    const auto counts = target != V(log_target ? -math::detail::infinity<V> : 0) || math::isnan(x);
+    if (!log_target) return math::only_where(counts, math::multiply(target, math::log(target) - x));
+    const V p = math::exp(target);
+    const V gap = math::subtract(target, x) + offset;
+    const V term = math::multiply(p, gap);
+    // A p that has underflowed matters only beside a wide gap.
+    const auto is_lost = counts && (!math::isfinite(term) || (!math::isnormal(p) && math::abs(gap) > V(1024)));
+    return math::redo_where<of_logarithms>(is_lost, math::only_where(counts, math::multiply(scale, term)), scale, x,
+                                           target, offset);
   }
 };
 
@@ -133,15 +176,11 @@ auto multilabel_soft_margin_loss(const X& input, const Y& target, const Weighted
 template <Expression X, Expression Y>
 auto kl_div(const X& input, const Y& target, KlDivOptions options = {}) {
   using namespace detail;
-  using T = AtLeastFloating<Common<X, Y>>;
   constexpr const char* op = "kl_div";
-  require_same_shape(op, input, target);
-  const auto x = typed_as<T>(op, input);
-  const auto p = typed_as<T>(op, target);
-  const double divisor = options.reduction != Reduction::batchmean ? loss_divisor(op, x.shape(), options.reduction)
-                         : x.dim() > 0                             ? static_cast<double>(x.size(0))
+  const auto losses = paired(op, Divergence{{}, options.log_target}, input, target);
+  const double divisor = options.reduction != Reduction::batchmean ? loss_divisor(op, input.shape(), options.reduction)
+                         : input.dim() > 0                         ? static_cast<double>(input.size(0))
                                                                    : 1;
-  const auto losses = chosen(op, options.log_target, exp(p) * (p - x), xlogy(p, p) - p * x);
   return scaled_total(op, losses, options.reduction == Reduction::none, divisor);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Rounding and signs. Each keeps its operand's type.
+// Rounding and signs. Each keeps its operand's type, and sees a 16-bit operand as it would be stored.
 
 #include <type_traits>
 
@@ -8,6 +8,7 @@
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/ops/operands.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -118,8 +119,9 @@ struct Copysign : FloatingOp {
   }
 
   template <class V>
-  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V magnitude, V /*sign*/) const {
-    return {math::only_where(magnitude != V(0), grad * (y / magnitude)), V(0)};
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V magnitude, V sign) const {
+    return {grad * math::select(math::isnan(magnitude), magnitude, signum(magnitude) * math::copysign(V(1), sign)),
+            V(0)};
   }
 };
 
@@ -127,41 +129,41 @@ struct Copysign : FloatingOp {
 
 template <Expression E>
 auto ceil(const E& x) {
-  return detail::pointwise("ceil", detail::Ceil{}, x);
+  return detail::pointwise("ceil", detail::Ceil{}, detail::as_stored("ceil", x));
 }
 
 template <Expression E>
 auto floor(const E& x) {
-  return detail::pointwise("floor", detail::Floor{}, x);
+  return detail::pointwise("floor", detail::Floor{}, detail::as_stored("floor", x));
 }
 
 template <Expression E>
 auto trunc(const E& x) {
-  return detail::pointwise("trunc", detail::Trunc{}, x);
+  return detail::pointwise("trunc", detail::Trunc{}, detail::as_stored("trunc", x));
 }
 
 /// To the nearest whole number, with ties to even.
 template <Expression E>
 auto round(const E& x) {
-  return detail::pointwise("round", detail::Round{}, x);
+  return detail::pointwise("round", detail::Round{}, detail::as_stored("round", x));
 }
 
 /// x - trunc(x), so frac(-2.75) = -0.75 and frac(inf) is NaN.
 template <Expression E>
 auto frac(const E& x) {
-  return detail::pointwise("frac", detail::Frac{}, x);
+  return detail::pointwise("frac", detail::Frac{}, detail::as_stored("frac", x));
 }
 
 /// -1, 0 or 1; 0 for NaN.
 template <Expression E>
 auto sign(const E& x) {
-  return detail::pointwise("sign", detail::Sign{}, x);
+  return detail::pointwise("sign", detail::Sign{}, detail::as_stored("sign", x));
 }
 
 /// The lowest signed integer wraps to itself.
 template <Expression E>
 auto abs(const E& x) {
-  return detail::pointwise("abs", detail::Abs{}, x);
+  return detail::piecewise<typename E::value_type, detail::Abs>("abs", x);
 }
 
 /// |a| with the sign of `b`, even of a zero. Integers and bools are taken as `float`.

@@ -11,7 +11,6 @@
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
-#include <tensorkit/ops/exponential.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -21,6 +20,15 @@
 
 namespace tensorkit {
 namespace detail {
+
+/// `x`, limited to where a smooth activation has long been straight, so that no infinity meets a gate of 0.
+template <class V>
+#if defined(__clang__)
+[[clang::always_inline]]
+#endif
+__attribute__((host, device)) V within_bend(V x) {
+  return math::minimum(math::maximum(x, V(-1000)), V(1000));
+}
 
 /// scale * x where x is positive, and depth * expm1(rate * x) elsewhere.
 struct Elu : FloatingOp {
@@ -46,34 +54,51 @@ struct Gelu : FloatingOp {
   __attribute__((host, device)) bool variant() const { return uses_tanh; }
 
   template <class V>
-  __attribute__((host, device)) V gate(V x) const {
-    if (uses_tanh) return Sigmoid{}(x * math::fma(x * x, V(cubic), V(linear)));
-    return math::fma(math::erf(x * V(std::numbers::sqrt2 / 2)), V(0.5), V(0.5));
-  }
-
-  template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return math::multiply(x, gate(x));
+    if (uses_tanh) return math::gated(x, logit(x));
+    const V half_x = V(0.5) * x;
+    const V size = math::abs(half_x);
+    const V result = math::fma(size, math::positive_erf(size * V(std::numbers::sqrt2)), half_x);
+    if (!math::rarely(x < V(tail))) return result;
+    return math::select(x < V(tail), math::multiply(within_bend(x), normal_cdf(x)), result);
   }
 
   template <class V>
-  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    const V g = gate(x);
-    if (uses_tanh) return grad * math::fma(x * g * (V(1) - g), math::fma(x * x, V(3 * cubic), V(linear)), g);
-    return grad * math::fma(x * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2), math::exp(V(-0.5) * x * x), g);
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V operand) const {
+    const V x = within_bend(operand);
+    if (uses_tanh) {
+      const V z = logit(x);
+      return grad * math::fma(x * math::sigmoid_slope(z), math::fma(x * x, V(3 * cubic), V(linear)), math::sigmoid(z));
+    }
+    V gate = math::fma(math::erf(x * V(std::numbers::sqrt2 / 2)), V(0.5), V(0.5));
+    if (math::rarely(x < V(tail))) gate = math::select(x < V(tail), normal_cdf(x), gate);
+    return grad * math::fma(x * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2), math::exp(V(-0.5) * x * x), gate);
+  }
+
+ private:
+  /// Below this, 1 + erf has lost 12 bits, and the slower erfc takes over.
+  static constexpr double tail = -3.5;
+
+  template <class V>
+  __attribute__((host, device)) static V logit(V x) {
+    return math::multiply(x, math::fma(x * x, V(cubic), V(linear)));
+  }
+
+  template <class V>
+  __attribute__((host, device)) static V normal_cdf(V x) {
+    return V(0.5) * math::erfc(x * V(-std::numbers::sqrt2 / 2));
   }
 };
 
 struct Silu : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return math::multiply(x, Sigmoid{}(x));
+    return math::gated(x, x);
   }
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    const V s = Sigmoid{}(x);
-    return grad * s * math::fma(x, V(1) - s, V(1));
+    return grad * math::fma(within_bend(x), math::sigmoid_slope(x), math::sigmoid(x));
   }
 };
 
@@ -88,26 +113,25 @@ struct Mish : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return math::multiply(x, gate(x));
+    return math::multiply(math::maximum(x, V(-1000)), gate(x));
   }
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
     const V g = gate(x);
-    return grad * math::fma(x * Sigmoid{}(x), (V(1) - g) * (V(1) + g), g);
+    return grad * math::fma(within_bend(x) * math::sigmoid(x), (V(1) - g) * (V(1) + g), g);
   }
 };
 
 struct LogSigmoid : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return math::subtract(math::minimum(x, V(0)), math::log1p_of_fraction(math::exp(-math::abs(x))));
+    return math::subtract(math::minimum(x, V(0)), math::log1p_of_fraction(math::odds(x)));
   }
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    const V odds = math::exp(-math::abs(x));
-    return grad * math::select(x < V(0), V(1), odds) * math::rough_reciprocal(math::add(V(1), odds));
+    return grad * math::sigmoid(-x);
   }
 };
 
@@ -115,34 +139,46 @@ struct Softplus : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x, V beta, V limit) const {
     const V z = math::multiply(x, beta);
-    return math::select(z > limit, x,
-                        math::add(math::maximum(z, V(0)), math::log1p_of_fraction(math::exp(-math::abs(z)))) / beta);
+    const V excess = math::log1p_of_fraction(math::odds(z)) / beta;
+    return math::select(z > limit, x, math::add(math::only_where(z > V(0), x), excess));
   }
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 3> backward(V grad, V /*y*/, V x, V beta, V limit) const {
     const V z = math::multiply(x, beta);
-    return {math::select(z > limit, grad, grad * Sigmoid{}(z)), V(0), V(0)};
+    return {math::select(z > limit, grad, grad * math::sigmoid(z)), V(0), V(0)};
   }
 };
 
 struct Softsign : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return x / (V(1) + math::abs(x));
+    return math::select(math::isinf(x), math::copysign(V(1), x), x / (V(1) + math::abs(x)));
   }
 
   template <class V>
-  __attribute__((host, device)) V backward(V grad, V y, V x) const {
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
     const V divisor = V(1) + math::abs(x);
-    return math::select(math::isnan(y), y, grad / (divisor * divisor));
+    return grad / divisor / divisor;
   }
 };
 
 struct Tanhshrink : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    return math::subtract(x, math::tanh(x));
+    // Below 1 the difference cancels. There tanh(x) = x / (1 + c), for Lambert's continued fraction
+    // c = x^2 / (3 + x^2 / (5 + ...)), which is built from its end as a ratio of positive terms.
+    const auto is_small = math::abs(x) < V(1);
+    const V square = math::only_where(is_small, x * x);
+    V numerator(0);
+    V denominator(1);
+    for (int odd = sizeof(math::Scalar<V>) == 4 ? 13 : 21; odd >= 3; odd -= 2) {
+      const V next = math::fma(V(odd), denominator, numerator);
+      numerator = square * denominator;
+      denominator = next;
+    }
+    return math::select(is_small, math::multiply(x, numerator / (numerator + denominator)),
+                        math::subtract(x, math::tanh(x)));
   }
 
   template <class V>
@@ -155,13 +191,28 @@ struct Tanhshrink : FloatingOp {
 struct Glu : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x, V gate) const {
-    return math::multiply(x, Sigmoid{}(gate));
+    return times_gate(x, gate);
   }
 
   template <class V>
-  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V /*x*/, V gate) const {
-    const V s = Sigmoid{}(gate);
-    return {grad * s, grad * y * (V(1) - s)};
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V x, V gate) const {
+    const V slope = math::sigmoid_slope(gate);
+    const V scaled = math::multiply(x, slope);
+    const auto is_lost = x != V(0) && !(math::isnormal(slope) && math::isnormal(scaled));
+    return {times_gate(grad, gate), math::redo_where<of_gate>(is_lost, grad * scaled, grad, x, gate)};
+  }
+
+  __attribute__((host, device)) static Extended exactly(Extended x, Extended gate) { return x / ((-gate).exp() + 1); }
+
+  __attribute__((host, device)) static Extended of_gate(Extended grad, Extended x, Extended gate) {
+    return exactly(exactly(grad * x, gate), -gate);
+  }
+
+ private:
+  template <class V>
+  __attribute__((host, device)) static V times_gate(V x, V gate) {
+    const V share = math::sigmoid(gate);
+    return math::redo_where<exactly>(!math::isnormal(share) && math::abs(x) > V(1), math::multiply(x, share), x, gate);
   }
 };
 
@@ -191,19 +242,19 @@ auto celu(const E& x, double alpha = 1) {
   return detail::pointwise("celu", detail::Elu{}, x, 1, alpha, 1 / alpha);
 }
 
-/// x * (1 + erf(x / sqrt(2))) / 2, or with tanh(sqrt(2 / pi) * (x + 0.044715 x^3)) for the erf. NaN at -inf.
+/// x * (1 + erf(x / sqrt(2))) / 2, or with tanh(sqrt(2 / pi) * (x + 0.044715 x^3)) for the erf.
 template <Expression E>
 auto gelu(const E& x, Approximate approximate = Approximate::none) {
   return detail::pointwise("gelu", detail::Gelu{{}, approximate == Approximate::tanh}, x);
 }
 
-/// x * sigmoid(x). NaN at -inf.
+/// x * sigmoid(x).
 template <Expression E>
 auto silu(const E& x) {
   return detail::pointwise("silu", detail::Silu{}, x);
 }
 
-/// x * tanh(softplus(x)). NaN at -inf.
+/// x * tanh(softplus(x)).
 template <Expression E>
 auto mish(const E& x) {
   return detail::pointwise("mish", detail::Mish{}, x);
@@ -221,7 +272,7 @@ auto softplus(const E& x, double beta = 1, double threshold = 20) {
   return detail::pointwise("softplus", detail::Softplus{}, x, beta, threshold);
 }
 
-/// x / (1 + |x|). NaN at the infinities.
+/// x / (1 + |x|).
 template <Expression E>
 auto softsign(const E& x) {
   return detail::pointwise("softsign", detail::Softsign{}, x);

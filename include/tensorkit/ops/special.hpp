@@ -56,7 +56,7 @@ struct Erf : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad * V(2 * std::numbers::inv_sqrtpi) * math::exp(-x * x);
+    return grad * (V(2 * std::numbers::inv_sqrtpi) * math::exp(-x * x));
   }
 };
 
@@ -87,14 +87,16 @@ struct Lgamma : FloatingOp {
 struct Logit : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x, V eps) const {
+    // The complement is bounded on its own, since 1 - eps may round to 1.
     const V p = math::select(x < eps, eps, math::minimum(x, V(1) - eps));
-    return math::log(p / (V(1) - p));
+    const V complement = math::select(x < eps, V(1) - eps, math::maximum(V(1) - x, eps));
+    return math::log(p / complement);
   }
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V x, V eps) const {
     const V inside = math::select(math::isnan(y), y, grad / math::abs(x * (V(1) - x)));
-    return {math::only_where(!(x < eps || x > V(1) - eps), inside), V(0)};
+    return {math::only_where(!(x < eps || x > V(1) - eps || (x == V(1) && eps > V(0))), inside), V(0)};
   }
 };
 
@@ -107,7 +109,8 @@ struct LogAddExp : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V a, V b) const {
-    return {grad / (V(1) + math::exp(b - a)), grad / (V(1) + math::exp(a - b))};
+    const V lead = math::only_where(a != b, math::subtract(a, b));
+    return {grad * math::sigmoid(lead), grad * math::sigmoid(-lead)};
   }
 };
 
@@ -119,7 +122,8 @@ struct Xlogy : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V a, V b) const {
-    return {math::only_where(!(a == V(0) && b <= V(0)), grad * math::log(b)), grad * a / b};
+    return {math::only_where(!(a == V(0) && b <= V(0)), grad * math::log(b)),
+            math::only_where(a != V(0) || math::isnan(b), math::product_over(grad, a, b))};
   }
 };
 

@@ -6,12 +6,22 @@
 #include <tensorkit/expr/concepts.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/ops/operands.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
 
 namespace tensorkit {
 namespace detail {
+
+/// Whether x^2 + 1 rounds to x^2, which may then overflow.
+template <class V>
+#if defined(__clang__)
+[[clang::always_inline]]
+#endif
+__attribute__((host, device)) math::Mask<V> dwarfs_one(V x) {
+  return math::abs(x) > V(0x1p30);
+}
 
 struct Sin : FloatingOp {
   template <class V>
@@ -81,7 +91,8 @@ struct Atan : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad / (V(1) + x * x);
+    const auto is_huge = dwarfs_one(x);
+    return grad / math::select(is_huge, x, math::fma(x, x, V(1))) / math::select(is_huge, x, V(1));
   }
 };
 
@@ -116,8 +127,8 @@ struct Tanh : FloatingOp {
   }
 
   template <class V>
-  __attribute__((host, device)) V backward(V grad, V y, V /*x*/) const {
-    return grad * (V(1) - y * y);
+  __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
+    return grad * (V(4) * math::sigmoid_slope(math::add(x, x)));
   }
 };
 
@@ -129,7 +140,7 @@ struct Asinh : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad * math::rsqrt(x * x + V(1));
+    return grad / math::select(dwarfs_one(x), math::abs(x), math::sqrt(math::fma(x, x, V(1))));
   }
 };
 
@@ -141,7 +152,7 @@ struct Acosh : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) V backward(V grad, V /*y*/, V x) const {
-    return grad * math::rsqrt(math::fma(x - V(1), x + V(1), V(0)));
+    return grad / math::select(dwarfs_one(x), math::abs(x), math::sqrt(math::fma(x - V(1), x + V(1), V(0))));
   }
 };
 
@@ -165,9 +176,22 @@ struct Atan2 : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V rise, V run) const {
-    const V square = rise * rise + run * run;
-    const V scale = math::only_where(square != V(0), grad / square);
-    return {scale * run, -scale * rise};
+    return {over_square(grad, run, rise), over_square(-grad, rise, run)};
+  }
+
+  __attribute__((host, device)) static Extended exact_over_square(Extended grad, Extended a, Extended b) {
+    return grad * a / (a * a + b * b);
+  }
+
+ private:
+  /// grad * a / (a^2 + b^2), which is 0 at the origin and at infinity.
+  template <class V>
+  __attribute__((host, device)) static V over_square(V grad, V a, V b) {
+    const V square = math::fma(a, a, b * b);
+    const V slope = a / square;
+    const auto is_flat = (a == V(0) || math::isinf(a)) && !math::isnan(b);
+    const auto is_plain = is_flat || (math::isnormal(square) && math::isnormal(slope));
+    return math::redo_where<exact_over_square>(!is_plain, math::only_where(!is_flat, grad * slope), grad, a, b);
   }
 };
 
@@ -179,7 +203,21 @@ struct Hypot : FloatingOp {
 
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V a, V b) const {
-    return {grad * (a / y), grad * (b / y)};
+    return {of_side(grad, y, a, b), of_side(grad, y, b, a)};
+  }
+
+  __attribute__((host, device)) static Extended exact_of_side(Extended grad, Extended a, Extended b) {
+    if (math::isinf(a.value()) && math::isfinite(b.value())) return grad * math::copysign(1.0, a.value());
+    return grad * a / (a * a + b * b).sqrt();
+  }
+
+ private:
+  /// At the origin it is 0, as for `abs` and `norm`.
+  template <class V>
+  __attribute__((host, device)) static V of_side(V grad, V y, V a, V b) {
+    const V slope = a / y;
+    const auto is_lost = a != V(0) && !(math::isnormal(y) && math::isnormal(slope));
+    return math::redo_where<exact_of_side>(is_lost, math::only_where(y != V(0), grad * slope), grad, a, b);
   }
 };
 
@@ -187,17 +225,17 @@ struct Hypot : FloatingOp {
 
 template <Expression E>
 auto sin(const E& x) {
-  return detail::pointwise("sin", detail::Sin{}, x);
+  return detail::keeping_digits<detail::AtLeastFloating<typename E::value_type>>("sin", detail::Sin{}, x);
 }
 
 template <Expression E>
 auto cos(const E& x) {
-  return detail::pointwise("cos", detail::Cos{}, x);
+  return detail::keeping_digits<detail::AtLeastFloating<typename E::value_type>>("cos", detail::Cos{}, x);
 }
 
 template <Expression E>
 auto tan(const E& x) {
-  return detail::pointwise("tan", detail::Tan{}, x);
+  return detail::keeping_digits<detail::AtLeastFloating<typename E::value_type>>("tan", detail::Tan{}, x);
 }
 
 template <Expression E>

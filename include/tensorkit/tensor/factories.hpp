@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iterator>
+#include <limits>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -75,7 +76,9 @@ struct Sequence : PointwiseOp {
     if constexpr (std::is_integral_v<math::Scalar<V>>) {
       return math::fma(i, step, start);
     } else {
-      return start + math::multiply(i, step);
+      // From a large negative start, the product may overflow though the element does not.
+      const V offset = math::multiply(i, step);
+      return math::select(math::isinf(offset), V(2) * math::fma(i, V(0.5) * step, V(0.5) * start), start + offset);
     }
   }
 };
@@ -87,6 +90,39 @@ struct EvenlySpaced : PointwiseOp {
     return math::select(i + i <= last, start + math::multiply(i, step), stop - math::multiply(last - i, step));
   }
 };
+
+/// start + i * (step + rest / last) in exact arithmetic, truncated toward zero, for 0 <= rest < last. Sums wrap.
+template <bool Signed>
+struct EvenlySpacedIntegers : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V i, V start, V step, V rest, V last) const {
+    // i * rest may not fit, so its quotient is estimated in double, and corrected by the remainder, which does fit.
+    const V estimate = math::convert<std::int64_t>(math::convert<double>(i) * math::convert<double>(rest) /
+                                                   math::convert<double>(last));
+    const V remainder = math::subtract(math::multiply(i, rest), math::multiply(estimate, last));
+    const V carry = math::convert<std::int64_t>(remainder >= last) - math::convert<std::int64_t>(remainder < V(0));
+    const V below = math::add(math::fma(i, step, start), estimate + carry);
+    if constexpr (!Signed)
+      return below;
+    else
+      return below + math::convert<std::int64_t>(below < V(0) && remainder != carry * last);
+  }
+};
+
+/// The low 64 bits of a whole number below 2^64 in magnitude.
+inline std::uint64_t low_bits(long double whole) {
+  const auto bits = static_cast<std::uint64_t>(std::abs(whole));
+  return whole < 0 ? 0 - bits : bits;
+}
+
+inline bool is_whole(long double x) { return x == std::floor(x) && std::abs(x) < 0x1p64L; }
+
+template <class T>
+void require_to_fit([[maybe_unused]] const char* op, [[maybe_unused]] long double value) {
+  if constexpr (Integer<T>) {
+    if (!in_range<T>(value)) fail<ValueError>(op, value, " does not fit in ", type_name<T>());
+  }
+}
 
 /// `op(i, scalars...)` for i below `count`, computed in Wide.
 template <class T, class Wide, class Op, class B, class... Scalars>
@@ -166,26 +202,36 @@ struct KeepMemory {
 /// `start`, `start + step`, ... up to but not including `stop`.
 template <Element T, Scalar Start, Scalar Stop, Scalar Step, Backend B = Cpu>
 Tensor<T, B> arange(Start start, Stop stop, Step step, const B& backend = {}) {
-  const long double span = static_cast<long double>(stop) - static_cast<long double>(start);
+  using namespace detail;
+  constexpr const char* op = "arange";
+  const auto first = static_cast<long double>(start);
+  const long double span = static_cast<long double>(stop) - first;
   const auto by = static_cast<long double>(step);
   constexpr bool whole = std::is_integral_v<Start> && std::is_integral_v<Stop> && std::is_integral_v<Step>;
   // PyTorch divides in double, and the length of arange(0, 1, 0.1) depends on it.
-  const long double count =
-      whole ? std::ceil(span / by) : std::ceil(static_cast<double>(span) / static_cast<double>(by));
+  const bool in_double = !(is_whole(span) && is_whole(by)) && std::abs(span) <= std::numeric_limits<double>::max();
+  const long double count = std::ceil(in_double ? static_cast<double>(span) / static_cast<double>(by) : span / by);
   if (!(count < 0x1p62L && span / by >= 0 && std::isfinite(by))) {
-    detail::fail<ValueError>("arange", "steps of ", +step, " do not lead from ", +start, " to ", +stop);
+    fail<ValueError>(op, "steps of ", +step, " do not lead from ", +start, " to ", +stop);
   }
-  if constexpr (Integer<T>) {
-    const auto first = static_cast<long double>(start);
-    for (const long double value : {first, first + (count - 1) * by}) {
-      if (count > 0 && !detail::in_range<T>(value)) {
-        detail::fail<ValueError>("arange", value, " does not fit in ", detail::type_name<T>());
+  if (count > 0) {
+    require_to_fit<T>(op, first);
+    require_to_fit<T>(op, first + (count - 1) * by);
+  }
+  const auto length = static_cast<std::int64_t>(count);
+  // Integers may wrap on the way to an integer result, but an unsigned one must not on the way to a float.
+  constexpr bool may_wrap =
+      std::is_same_v<Compute<Start>, std::uint64_t> || std::is_same_v<Compute<Stop>, std::uint64_t>;
+  if constexpr (whole && !(Floating<T> && may_wrap)) {
+    return tabulate<T, std::int64_t>(op, Sequence{}, length, backend, start, step);
+  } else {
+    if constexpr (Integer<T>) {
+      if (is_whole(first) && is_whole(by)) {
+        return tabulate<T, std::int64_t>(op, Sequence{}, length, backend, low_bits(first), low_bits(by));
       }
     }
+    return tabulate<T, double>(op, Sequence{}, length, backend, start, step);
   }
-  using Wide = std::conditional_t<whole, std::int64_t, double>;
-  return detail::tabulate<T, Wide>("arange", detail::Sequence{}, static_cast<std::int64_t>(count), backend, start,
-                                   step);
 }
 
 template <Element T, Scalar Start, Scalar Stop, Backend B = Cpu>
@@ -198,13 +244,34 @@ Tensor<T, B> arange(Stop stop, const B& backend = {}) {
   return arange<T>(0, stop, 1, backend);
 }
 
-/// `steps` evenly spaced values from `start` to `stop`, both included.
-template <Element T, Backend B = Cpu>
-Tensor<T, B> linspace(double start, double stop, detail::Extent steps, const B& backend = {}) {
-  if (steps.value < 0) detail::fail<ValueError>("linspace", "the number of steps is negative: ", steps.value);
+/// `steps` evenly spaced values from `start` to `stop`, both included. An integer type truncates them, and must hold
+/// both ends; between whole ends it is exact.
+template <Element T, Backend B = Cpu, Scalar Start, Scalar Stop>
+Tensor<T, B> linspace(Start start, Stop stop, detail::Extent steps, const B& backend = {}) {
+  using namespace detail;
+  constexpr const char* op = "linspace";
+  if (steps.value < 0) fail<ValueError>(op, "the number of steps is negative: ", steps.value);
+  const auto from = static_cast<long double>(start);
+  const auto to = static_cast<long double>(stop);
+  if (steps.value > 0) require_to_fit<T>(op, from);
+  if (steps.value > 1) require_to_fit<T>(op, to);
   const std::int64_t last = steps.value - 1;
-  const double step = last > 0 ? (stop - start) / static_cast<double>(last) : 0;
-  return detail::tabulate<T, double>("linspace", detail::EvenlySpaced{}, steps.value, backend, start, stop, step, last);
+  if constexpr (Integer<T>) {
+    if (last > 0 && is_whole(from) && is_whole(to)) {
+      const auto gaps = static_cast<std::uint64_t>(last);
+      const std::uint64_t span = low_bits(std::abs(to - from));
+      // The step is rounded down, also in a falling sequence.
+      const std::uint64_t rest = to < from ? (gaps - span % gaps) % gaps : span % gaps;
+      const std::uint64_t step = to < from ? 0 - span / gaps - (rest != 0 ? 1 : 0) : span / gaps;
+      return tabulate<T, std::int64_t>(op, EvenlySpacedIntegers<std::is_signed_v<T>>{}, steps.value, backend,
+                                       low_bits(from), step, rest, last);
+    }
+    if (last == 0) return full<T>({1}, start, backend);
+  }
+  // Two values need no step, which might overflow. Halving keeps the span of the others in range.
+  const double half_span = static_cast<double>(to / 2 - from / 2);
+  const double step = last > 1 ? half_span / (static_cast<double>(last) / 2) : 0;
+  return tabulate<T, double>(op, EvenlySpaced{}, steps.value, backend, start, stop, step, last);
 }
 
 /// From nested braces, as in `tensor<float>({{1, 2}, {3, 4}})`. A bare number gives a 0-d tensor.

@@ -15,6 +15,7 @@
 #include <tensorkit/ops/cross.hpp>
 #include <tensorkit/ops/division.hpp>
 #include <tensorkit/ops/exponential.hpp>
+#include <tensorkit/ops/operands.hpp>
 #include <tensorkit/ops/rounding.hpp>
 #include <tensorkit/ops/trigonometric.hpp>
 #include <tensorkit/torch7/conventions.hpp>
@@ -149,7 +150,7 @@ auto cinv(const E& x) {
 /// To the nearest whole number, with ties away from zero.
 template <Expression E>
 auto round(const E& x) {
-  return detail::pointwise("round", detail::RoundAway{}, x);
+  return detail::pointwise("round", detail::RoundAway{}, detail::as_stored("round", x));
 }
 
 // These already keep their type.
@@ -285,11 +286,16 @@ auto addcmul(const T& t, const A& a, const B& b) {
 template <Expression T, Scalar S, Expression A, Expression B>
 auto addcdiv(const T& t, S value, const A& a, const B& b) {
   using V = typename T::value_type;
-  using Wide = std::conditional_t<(Integer<V> && sizeof(V) < sizeof(int)), int, V>;
-  const auto scaled = detail::pointwise_in<Wide>("addcdiv", detail::Multiply{}, detail::paired_with("addcdiv", t, a),
-                                                 detail::element_like<T>(value));
-  const auto quotient = detail::c_quotient("addcdiv", scaled, detail::paired_with("addcdiv", t, b));
-  return detail::pointwise_in<V>("addcdiv", detail::Add{}, t, quotient);
+  if constexpr (Floating<V>) {
+    return tensorkit::addcdiv(t, detail::paired_with("addcdiv", t, a), detail::paired_with("addcdiv", t, b),
+                              detail::element_like<T>(value));
+  } else {
+    using Wide = std::conditional_t<(Integer<V> && sizeof(V) < sizeof(int)), int, V>;
+    const auto scaled = detail::pointwise_in<Wide>("addcdiv", detail::Multiply{}, detail::paired_with("addcdiv", t, a),
+                                                   detail::element_like<T>(value));
+    const auto quotient = detail::c_quotient("addcdiv", scaled, detail::paired_with("addcdiv", t, b));
+    return detail::pointwise_in<V>("addcdiv", detail::Add{}, t, quotient);
+  }
 }
 
 template <Expression T, Expression A, Expression B>
