@@ -46,9 +46,16 @@ __device__ __forceinline__ void copy_in_bulk([[maybe_unused]] int to, [[maybe_un
                                              [[maybe_unused]] int bytes, [[maybe_unused]] int barrier) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier)
+               : "memory");
+#else
+  // Older toolkits have only this form, which on sm_120 becomes a slow call into the driver.
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                "l"(from), "r"(bytes), "r"(barrier)
                : "memory");
+#endif
 #endif
 }
 
