@@ -130,6 +130,20 @@ TEST_CASE("matmul can be captured in a graph", "[matmul]") {
   graph.replay();
   check_equal(x, {1, 4, 0, 1});
 }
+
+TEST_CASE("matmul takes its scratch memory from an allocator that aligns to 16 bytes only", "[matmul]") {
+  const tk::AllocatorGuard guard{
+      {.allocate = [](std::size_t bytes, int /*device*/, cudaStream_t stream) -> void* {
+         std::byte* data = nullptr;
+         require_success(cudaMallocAsync(&data, bytes + 16, stream));
+         return data + 16;
+       },
+       .deallocate = [](void* data, std::size_t /*bytes*/, int /*device*/,
+                        cudaStream_t stream) { cudaFreeAsync(static_cast<std::byte*>(data) - 16, stream); }}};
+  // So long a sum is split, and its parts go to the scratch memory.
+  const auto a = tk::ones<float>({16, 65536}, backend), b = tk::ones<float>({65536, 16}, backend);
+  CHECK(tk::matmul(a, b)[3][5].item() == 65536);
+}
 #else
 TEST_CASE("a product that is too large for CBLAS goes in blocks", "[matmul]") {
   const auto a = PlainArray::random({1, 1, 7, 9}, 1), b = PlainArray::random({1, 1, 9, 5}, 2);

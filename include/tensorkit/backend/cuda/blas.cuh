@@ -78,9 +78,11 @@ void multiply_matrices(const Cuda& gpu, const MatrixProduct& product, const T* a
   const DeviceScope scope(gpu.device);
   const BlasHandle handle(gpu.device);
   // Its own scratch for each call keeps streams apart, and lets a graph capture the call.
-  const DeviceArray<std::byte> scratch(gpu.device, gpu_tuning::blas_workspace_bytes);
+  constexpr int alignment = 256;  // what cuBLAS demands, and more than a CudaAllocator has to give
+  const DeviceArray<std::byte> scratch(gpu.device, gpu_tuning::blas_workspace_bytes + alignment);
+  std::byte* const workspace = scratch.data() + -reinterpret_cast<std::uintptr_t>(scratch.data()) % alignment;
   check(cublasSetStream(handle, current_stream()), "choosing the stream");
-  check(cublasSetWorkspace(handle, scratch.data(), gpu_tuning::blas_workspace_bytes), "lending scratch memory");
+  check(cublasSetWorkspace(handle, workspace, gpu_tuning::blas_workspace_bytes), "lending scratch memory");
   const bool takes_tf32 = std::is_same_v<T, float> && product.allows_tf32 != 0;
   const cublasComputeType_t precision = sizeof(V) == 8 ? CUBLAS_COMPUTE_64F
                                         : takes_tf32   ? CUBLAS_COMPUTE_32F_FAST_TF32
