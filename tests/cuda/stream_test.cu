@@ -10,75 +10,16 @@
 #include <tensorkit/dlpack.hpp>
 #include <tensorkit/mdspan.hpp>
 
+#include "cuda/delay.cuh"
 #include "support/cuda_tools.cuh"
 #include "support/testing.hpp"
 #include "support/thrown.hpp"
 
-// nvcc cannot name a kernel in an unnamed namespace that holds test cases.
-namespace testing {
-
-__device__ std::uint64_t nanoseconds() {
-  std::uint64_t now = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
-__global__ void hold(const volatile int* released, std::uint64_t limit) {
-  const std::uint64_t start = nanoseconds();
-  while (*released == 0 && nanoseconds() - start < limit) {
-  }
-}
-
-}  // namespace testing
-
 namespace {
 
 using namespace testing;
+using namespace testing::streams;
 using std::int64_t;
-
-constexpr int64_t count = 1 << 20;
-constexpr float total = count;
-
-/// Holds back a stream until it is released, or its time is up. A wait that should not happen therefore fails a check
-/// rather than hanging.
-class Delay {
- public:
-  explicit Delay(const Stream& stream, std::uint64_t milliseconds = 5000) : stream_(stream) {
-    *flag() = 0;
-    hold<<<1, 1, 0, stream>>>(flag(), milliseconds * 1'000'000);
-    require_success(cudaGetLastError());
-  }
-  Delay(const Delay&) = delete;
-  Delay& operator=(const Delay&) = delete;
-  ~Delay() {
-    release();
-    cudaStreamSynchronize(stream_);
-  }
-
-  static void release() { *flag() = 1; }
-
- private:
-  static volatile int* flag() {
-    static void* const memory = [] {
-      void* allocated = nullptr;
-      require_success(cudaHostAlloc(&allocated, sizeof(int), cudaHostAllocMapped));
-      return allocated;
-    }();
-    return static_cast<volatile int*>(memory);
-  }
-
-  const Stream& stream_;
-};
-
-/// `count` copies of `value`, ready on every stream. Loading a kernel can wait for the whole device, so this also runs
-/// those that the tests queue behind a Delay.
-Tensor<float> ready(float value) {
-  const auto x = tk::full<float>({count}, value, backend);
-  x.assign(value);
-  tk::eval(tk::sum(x)).assign(tk::sum(x));
-  tk::synchronize(backend);
-  return x;
-}
 
 TEST_CASE("guards nest, and belong to their thread", "[stream]") {
   const Stream outer, inner;
@@ -157,19 +98,6 @@ TEST_CASE("a deleter runs only after the work on its memory", "[stream][interop]
   const Delay delay(stream, 100);
   tk::copy(x, tk::from_blob(host.data(), {count}, host.backend(), deleter));
   CHECK(calls_when_idle == 2);
-}
-
-TEST_CASE("a deleter is put off until a capture has ended", "[stream][interop]") {
-  const auto x = ready(1);
-  const Stream stream;
-  bool deleted = false;
-  Graph graph(stream, [&] {
-    tk::from_blob(x.data(), {count}, backend, [&](float*) { deleted = true; }).assign(2.0F);
-    CHECK(!deleted);
-  });
-  graph.replay();
-  CHECK(tk::sum(x).item() == 2 * total);
-  CHECK(deleted);
 }
 
 TEST_CASE("an exported tensor is ready on the consumer's stream, and stays until that is done", "[stream][interop]") {
@@ -387,7 +315,7 @@ TEST_CASE("dropping a tensor waits for another thread's cudaStreamPerThread", "[
   auto lent = tk::from_blob(x.data(), {count}, backend, [&](float*) { deleted = true; });
   tk::synchronize(backend);
   const tk::StreamGuard guard{cudaStreamPerThread};
-  hold<<<1, 1, 0, cudaStreamPerThread>>>(never_released.data(), 200'000'000);
+  hold<><<<1, 1, 0, cudaStreamPerThread>>>(never_released.data(), 200'000'000);
   lent.assign(2.0F);
   std::thread([&] { lent = {}; }).join();
   CHECK(deleted);

@@ -56,8 +56,8 @@ std::vector<typename E::value_type> read_values(const E& e) {
   const auto source = dense<T>("to_vector", e);
   // vector<bool> has no bytes to copy into.
   std::vector<std::conditional_t<std::is_same_v<T, bool>, char, T>> values(static_cast<std::size_t>(source.numel()));
-  Internals::storage(source)->note_use();
-  if (!values.empty()) Traits::download(source.backend(), values.data(), source.data(), bytes_of(source));
+  const T* const first = used(source);
+  if (!values.empty()) Traits::download(source.backend(), values.data(), first, bytes_of(source));
   Traits::synchronize(source.backend());
   if constexpr (std::is_same_v<T, bool>) {
     return std::vector<bool>(values.begin(), values.end());
@@ -66,27 +66,33 @@ std::vector<typename E::value_type> read_values(const E& e) {
   }
 }
 
+/// Queues a copy between `backend` and `host`, which is one of its two ends. False unless `host` is pinned.
 template <class B, class T>
-void note_copy(const B& backend, const Tensor<T>& host) {
+bool copied_async(const B& backend, void* to, const void* from, const Tensor<T>& host) {
   const Storage& storage = *Internals::storage(host);
-  if constexpr (requires { backend_traits<B>::note_copy(backend, storage); })
-    backend_traits<B>::note_copy(backend, storage);
+  if constexpr (requires { backend_traits<B>::copy_async(backend, to, from, bytes_of(host), storage); }) {
+    if (host.backend().pinned) backend_traits<B>::copy_async(backend, to, from, bytes_of(host), storage);
+    return host.backend().pinned;
+  } else {
+    return false;
+  }
 }
 
-/// Between contiguous tensors on different back ends. `wait` makes a download visible to the host on return.
+/// Between contiguous tensors on different back ends. On return the copy is done with the host's memory, unless that
+/// is pinned and `wait` is false.
 template <class T, class To, class From>
 void transfer(const Tensor<T, To>& to, const Tensor<const T, From>& from, bool wait) {
   if (to.numel() == 0) return;
   note_write(to, to.numel());
-  Internals::storage(to)->note_use();
-  Internals::storage(from)->note_use();
+  [[maybe_unused]] T* const target = used(to);
+  [[maybe_unused]] const T* const source = used(from);
   if constexpr (std::is_same_v<From, Cpu>) {
-    note_copy(to.backend(), from);
-    backend_traits<To>::upload(to.backend(), to.data(), from.data(), bytes_of(to));
+    if (!wait && copied_async(to.backend(), target, source, from)) return;
+    backend_traits<To>::upload(to.backend(), target, source, bytes_of(to));
   } else if constexpr (std::is_same_v<To, Cpu>) {
-    note_copy(from.backend(), to);
-    backend_traits<From>::download(from.backend(), to.data(), from.data(), bytes_of(to));
-    if (wait) backend_traits<From>::synchronize(from.backend());
+    if (!wait && copied_async(from.backend(), target, source, to)) return;
+    backend_traits<From>::download(from.backend(), target, source, bytes_of(to));
+    backend_traits<From>::synchronize(from.backend());
   } else {
     const Tensor<T> host = empty<T>(to.shape());
     transfer(host, from, true);
@@ -108,8 +114,8 @@ Tensor<T, To> moved_to(const Tensor<T, B>& tensor, const To& backend) {
 
 }  // namespace detail
 
-/// `dst.assign(src)` for any two back ends, in the order of the current stream. A copy into contiguous pinned memory
-/// of the same shape does not wait: call `synchronize` before reading it, or before changing a pinned source.
+/// `dst.assign(src)` for any two back ends, in the order of the current stream. A copy between a GPU and a contiguous
+/// pinned tensor need not wait: call `synchronize` before reading a pinned destination or changing a pinned source.
 template <class T, Backend To, Expression E>
 void copy(const Tensor<T, To>& dst, const E& src) {
   static_assert(!std::is_const_v<T>, "a Tensor<const T> is read-only, and cannot be copied to");
@@ -123,9 +129,11 @@ void copy(const Tensor<T, To>& dst, const E& src) {
   }
   const auto source = detail::dense<T>("copy", src);
   if (dst.is_contiguous() && dst.shape() == src.shape()) {
-    detail::transfer(dst, source, dst.backend() == detail::place_of_results(dst.backend()));
+    detail::transfer(dst, source, false);
   } else {
-    dst.assign(source.to(detail::place_of_results(dst.backend())));
+    const Tensor<T, To> staged = empty<T>(source.shape(), detail::place_of_results(dst.backend()));
+    detail::transfer(staged, source, false);
+    dst.assign(Tensor<const T, To>(staged));
   }
 }
 

@@ -10,12 +10,14 @@
 #include <cuda_runtime.h>
 
 #include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/cuda/copy.cuh>
 #include <tensorkit/backend/cuda/faults.cuh>
 #include <tensorkit/backend/cuda/flat_kernel.cuh>
 #include <tensorkit/backend/cuda/launch.cuh>
 #include <tensorkit/backend/cuda/launch_plan.hpp>
 #include <tensorkit/backend/cuda/memory.cuh>
 #include <tensorkit/backend/cuda/merge_kernel.cuh>
+#include <tensorkit/backend/cuda/pinned.cuh>
 #include <tensorkit/backend/cuda/runtime.cuh>
 #include <tensorkit/backend/cuda/schedule.hpp>
 #include <tensorkit/backend/cuda/stream.cuh>
@@ -75,26 +77,24 @@ struct backend_traits<Cuda> {
   }
 
   static std::shared_ptr<Storage> borrow(const Cuda& gpu, const std::shared_ptr<Storage>& owner) {
-    return std::make_shared<detail::BorrowedStorage>(owner, gpu.device);
+    return detail::borrow_on_device(gpu.device, owner);
   }
 
   static void upload(const Cuda& gpu, void* to, const void* from, std::size_t bytes) {
-    const detail::DeviceScope scope(gpu.device);
-    detail::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, current_stream()), "copying to the device");
+    detail::upload_to_device(gpu.device, to, from, bytes);
   }
 
   static void download(const Cuda& gpu, void* to, const void* from, std::size_t bytes) {
-    const detail::DeviceScope scope(gpu.device);
-    detail::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, current_stream()), "copying to the host");
+    detail::download_from_device(gpu.device, to, from, bytes);
   }
 
-  /// Keeps pinned memory from being freed under a copy that is about to be queued.
-  static void note_copy(const Cuda& gpu, const Storage& host) {
-    if (const auto* pinned = dynamic_cast<const detail::PinnedStorage*>(&host)) pinned->note_copy(gpu.device);
+  static void copy_async(const Cuda& gpu, void* to, const void* from, std::size_t bytes, const Storage& host) {
+    detail::copy_pinned(gpu.device, to, from, bytes, host);
   }
 
   static void synchronize(const Cuda& gpu) {
     const detail::DeviceScope scope(gpu.device);
+    detail::refuse_capture(gpu.device, "waiting for the stream");
     detail::check(cudaStreamSynchronize(current_stream()), "waiting for the stream");
     detail::FaultTable::instance().throw_pending(gpu.device);
   }
@@ -109,8 +109,8 @@ struct backend_traits<Cuda> {
   }
 
   static bool is_capturing(const Cuda& gpu) {
-    const detail::DeviceScope scope(gpu.device);
-    return detail::is_capturing(current_stream());
+    detail::require_device(gpu.device);
+    return detail::is_current_stream_capturing(gpu.device);
   }
 
   static std::shared_ptr<Storage> new_fault_record(const Cuda& gpu) {

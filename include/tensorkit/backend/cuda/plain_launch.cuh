@@ -54,12 +54,15 @@ template <class... Parameters, class... Arguments>
 
 __device__ inline std::int64_t thread_number() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
-/// Calls `algorithm(scratch, bytes)` once for the size of its scratch memory, and once to run.
+/// Calls `algorithm(scratch, bytes)` once for the size of its scratch memory, and once to run. CUB fails if the
+/// thread has a last error, even one that the caller or its allocator has dealt with.
 template <class Algorithm>
-void run_cub(int device, const char* action, const Algorithm& algorithm) {
+[[gnu::visibility("hidden")]] void run_cub(int device, const char* action, const Algorithm& algorithm) {
   std::size_t bytes = 0;
+  clear_last_error();
   check(algorithm(nullptr, bytes), action);
   const DeviceArray<std::byte> scratch(device, greater(static_cast<std::int64_t>(bytes), 1));
+  clear_last_error();
   check(algorithm(scratch.data(), bytes), action);
 }
 

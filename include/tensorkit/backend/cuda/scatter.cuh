@@ -10,6 +10,7 @@
 #include <thrust/iterator/counting_iterator.h>
 
 #include <tensorkit/backend/backend.hpp>
+#include <tensorkit/backend/cuda/copy.cuh>
 #include <tensorkit/backend/cuda/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
 #include <tensorkit/math/fixed_point.hpp>
@@ -125,10 +126,20 @@ template <class Flag>
 void compact_dense(const Cuda& gpu, const Flag* flags, std::int64_t count, std::int64_t* positions) {
   const DeviceScope scope(gpu.device);
   const DeviceArray<std::int64_t> selected(gpu.device, 1);
-  run_cub(gpu.device, "compacting", [&](void* scratch, std::size_t& bytes) {
-    return cub::DeviceSelect::Flagged(scratch, bytes, thrust::counting_iterator<std::int64_t>(0), flags, positions,
-                                      selected.data(), count, current_stream());
-  });
+  // CUB takes the count as an int before CUDA 12.9.
+  constexpr std::int64_t piece = std::int64_t{1} << 30;
+  for (std::int64_t first = 0;; first += piece) {
+    run_cub(gpu.device, "compacting", [&](void* scratch, std::size_t& bytes) {
+      return cub::DeviceSelect::Flagged(scratch, bytes, thrust::counting_iterator<std::int64_t>(first), flags + first,
+                                        positions, selected.data(), static_cast<int>(lesser(count - first, piece)),
+                                        current_stream());
+    });
+    if (count - first <= piece) return;
+    std::int64_t found = 0;
+    download_from_device(gpu.device, &found, selected.data(), sizeof(found));
+    check(cudaStreamSynchronize(current_stream()), "waiting for the stream");
+    positions += found;
+  }
 }
 
 }  // namespace tensorkit::detail

@@ -151,6 +151,11 @@ inline constexpr std::int64_t sort_length_for_each_row = 16384;
 inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 28;
 inline constexpr int sort_piece_elements = 4 * plain_threads;
 
+/// An upload of at most this many bytes goes through the stack.
+inline constexpr int small_upload_bytes = 4096;
+/// Idle pinned memory beyond this goes back to the system when a request finds no block of its size.
+inline constexpr std::int64_t max_idle_pinned_bytes = std::int64_t{256} << 20;
+
 /// What cuBLAS's manual recommends for Hopper.
 inline constexpr std::int64_t blas_workspace_bytes = std::int64_t{32} << 20;
 
