@@ -10,7 +10,6 @@ import argparse
 import importlib.util
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -27,7 +26,6 @@ SECTIONS = {
     "allocating": "Allocating the result, in ms",
     "maths": "In cache on one thread, in ns for each element",
     "tiny": "One call into an output made beforehand, in ns",
-    "compile": "Compiling a pointwise statement and a row sum at -O2, in CPU seconds",
     "pytorch": "All workloads beside PyTorch, by peers.py",
 }
 
@@ -66,18 +64,6 @@ def run_program(program: Path, section: str) -> Times:
 def run_bench(bench: Path, results: Path) -> Times:
     subprocess.run([bench, "--device", "cpu", "--json", results], stdout=subprocess.DEVNULL, check=True)
     return {name: row["ms"] for name, row in json.loads(results.read_text())["rows"].items()}
-
-
-def time_compiler(name: str, flags: list[str]) -> Times:
-    def spent() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    before = spent()
-    includes = [flag for flag in flags if flag.startswith("-I")]
-    source = SOURCES / f"compile_{name}.cpp"
-    subprocess.run([*COMPILER, "-O2", *includes, "-c", source, "-o", os.devnull], check=True)
-    return {"two_statements": spent() - before}
 
 
 def compare(runs: dict[str, Callable[[], Times]], rounds: int) -> None:
@@ -127,8 +113,6 @@ def main() -> None:
         runs: dict[str, Callable[[], Times]] = {name: partial(run_program, folder / name, section) for name in flags}
         if section == "preallocated":
             runs["tensorkit"] = partial(run_bench, bench, results)
-        if section == "compile":
-            runs = {name: partial(time_compiler, name, flags[name]) for name in ("tensorkit", "eigen") if name in flags}
         if section != "pytorch":
             compare(runs, args.rounds)
         elif importlib.util.find_spec("torch"):

@@ -1,4 +1,4 @@
-// Only compiled, and timed against compile_tensorkit.cpp. Like that, it uses threads.
+// The unit of compile time for g++: the statements of two_statements_cpu.cpp in Eigen's Tensor module, with threads.
 
 #define EIGEN_USE_THREADS
 #include <unsupported/Eigen/CXX11/Tensor>

@@ -1,4 +1,4 @@
-// Only compiled, and timed against compile_eigen.cpp.
+// One pointwise statement and one row sum, on the CPU.
 
 #include <tensorkit/tensorkit.hpp>
 
