@@ -10,35 +10,10 @@
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/expr/reindex.hpp>
 #include <tensorkit/expr/stage.hpp>
+#include <tensorkit/expr/stage_table.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit {
-namespace detail {
-
-/// The stage types that a kernel was compiled for.
-struct StageTable {
-  const StageInfo* const* infos;
-  int count;
-
-  int index_of(const Step& step) const {
-    for (int type = 0; type < count; ++type) {
-      if (infos[type] == step.info) return type;
-    }
-    // A shared library that hides its symbols has infos of its own.
-    for (int type = 0; type < count; ++type) {
-      if (infos[type]->type && step.info->type && *infos[type]->type == *step.info->type) return type;
-    }
-    fail<Error>(step.op, "the expression was built in a shared library that hides its symbols; evaluate it there");
-  }
-};
-
-template <class... Stages>
-inline constexpr const StageInfo* stage_infos[] = {&stage_info<Stages>...};
-
-template <class... Stages>
-inline constexpr StageTable stage_table{stage_infos<Stages...>, sizeof...(Stages)};
-
-}  // namespace detail
 
 /// One stage of an evaluation, element by element: all that a back end needs whose memory the host can address.
 /// Its results may be computed in any order, and at the same time.

@@ -16,7 +16,6 @@
 #include <tensorkit/expr/stage.hpp>
 #include <tensorkit/plan/plan.hpp>
 #include <tensorkit/plan/survey.hpp>
-#include <tensorkit/plan/updates.hpp>
 
 namespace tensorkit::detail {
 
@@ -131,8 +130,7 @@ template <class B>
     }
   }
   if (survey.updates.empty()) return run_plan(op, backend, requests, count, run);
-  const UpdatedRequests all(requests, count, survey.updates);
-  run_plan(op, backend, all.data(), all.size(), run);
+  (*survey.updates[0])->run(op, &backend, requests, count, run, survey.updates);
 }
 
 }  // namespace tensorkit::detail

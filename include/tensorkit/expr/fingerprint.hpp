@@ -9,12 +9,12 @@
 #include <string_view>
 #include <utility>
 
-#include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/expr/formula.hpp>
 #include <tensorkit/expr/reindex.hpp>
 #include <tensorkit/expr/stage.hpp>
+#include <tensorkit/expr/stage_table.hpp>
 #include <tensorkit/math/math.hpp>
 
 namespace tensorkit::detail {
@@ -94,12 +94,9 @@ Hash hash_of_stage(const Hash* slots, const Word* words) {
 }
 
 /// Follows one element back to memory. Of each reduction it follows one more, chosen so as to tell strides apart.
+template <class... Stages>
 class Fingerprinter {
  public:
-  using StageHash = Hash (*)(const Hash* slots, const Word* words);
-
-  Fingerprinter(StageTable types, const StageHash* hashes) : types_(types), hashes_(hashes) {}
-
   /// The hash of the element of `slot` at `index`.
   [[gnu::cold]] Hash element(const Binding& slot, const Shape& index) {
     std::int64_t offset = slot.origin;
@@ -130,23 +127,21 @@ class Fingerprinter {
     for (int s = 0; s < stage.info->outline.slots; ++s)
       slots[s] = element(stage.slots[static_cast<std::size_t>(s)], index);
     if (stage.info->engine) return mixed(mixed(slots[0], slots[1]), static_cast<Hash>(offset));
-    const Hash hash = hashes_[types_.index_of(Step{.info = stage.info, .op = stage.op})](slots, stage.words.data());
+    const Hash hash = hashes[stage_table<Stages...>.index_of(stage)](slots, stage.words.data());
     return stage.reduced == 0 ? hash : mixed(hash, static_cast<Hash>(count));
   }
 
-  StageTable types_;
-  const StageHash* hashes_;
+  static constexpr Hash (*hashes[])(const Hash* slots, const Word* words) = {&hash_of_stage<Stages>...};
+
   std::map<std::pair<const StageNode*, std::int64_t>, Hash> known_;
 };
 
 /// The fingerprint of a slot over `shape`, which leads only to stages of the given types.
 template <class... Stages>
 std::uint64_t fingerprint(const Binding& slot, const Shape& shape) {
-  static constexpr Fingerprinter::StageHash hashes[] = {&hash_of_stage<Stages>...};
-  Fingerprinter fingerprinter(stage_table<Stages...>, hashes);
   Shape last = shape;
   for (int d = 0; d < last.size(); ++d) --last[d];
-  return fingerprinter.element(slot, last);
+  return Fingerprinter<Stages...>().element(slot, last);
 }
 
 template <class... Stages>

@@ -6,7 +6,6 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
@@ -45,7 +44,8 @@ auto pull_back(const char* op, const Y& y, const G& cotangent, const Variables&.
   }
   using Stages = Union<StagesOf<std::remove_const_t<decltype(root)>>, StagesOf<std::remove_const_t<decltype(seed)>>,
                        typename PlumbingOf<Compute<T>>::Stages>;
-  const std::vector<std::shared_ptr<const Update>> updates = updates_held_by(data_of(root).slots[0], y.shape());
+  Survey survey;
+  survey.add(op, y.shape(), data_of(root).slots, 1, true);
   const auto gradient_of = [&]<class X>(const X& x) {
     using U = typename X::value_type;
     const auto zero = map_stage<false>(op, constant<Compute<U>>(0, backend), {}).expand(x.shape());
@@ -54,9 +54,9 @@ auto pull_back(const char* op, const Y& y, const G& cotangent, const Variables&.
     const Binding* total = sweep.cotangent_of(data_of(x).slots[0].stage());
     Binding gradient = total ? *total : data_of(zero).slots[0];
     // A gradient stands for a call of the function, even if it needs only a part of that.
-    if (!updates.empty()) {
+    if (!survey.updates.empty()) {
       gradient = sweep.stage(PlumbingOf<Compute<U>>::infos.copy, x.shape(), {gradient});
-      new_stage_of(gradient).updates = updates;
+      for (const auto* update : survey.updates) new_stage_of(gradient).updates.push_back(*update);
     }
     return bind_slot<Result>(gradient, x.shape(), backend);
   };

@@ -11,6 +11,7 @@
 #include <tensorkit/core/overlap.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/eval/evaluate.hpp>
+#include <tensorkit/eval/updates.hpp>
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/fingerprint.hpp>
 #include <tensorkit/expr/reduce.hpp>
@@ -24,7 +25,8 @@
 namespace tensorkit {
 namespace detail {
 
-inline std::uint64_t next_update_order() {
+/// Exported, so that shared libraries which hide their symbols count together.
+[[gnu::visibility("default"), gnu::abi_tag("v1")]] inline std::uint64_t next_update_order() {
   static std::atomic<std::uint64_t> made{0};
   return made++;
 }
@@ -43,9 +45,9 @@ auto moving(const char* op, const E& e, bool moves, const Tensor<T, B>& running,
   using Holder = Parts<decltype(holder)>;
   if (moves) {
     new_stage_of(*data_of(holder).slots)
-        .updates.push_back(std::make_shared<Update>(Update{next_update_order(), *data_of(lazy(op, running)).slots,
-                                                           shape, *data_of(new_values).slots, &stage_info<Store>,
-                                                           &copier_of<T, B>, fingerprint_for(Stages{})}));
+        .updates.push_back(std::make_shared<Update>(
+            Update{next_update_order(), *data_of(lazy(op, running)).slots, shape, *data_of(new_values).slots,
+                   &stage_info<Store>, &copier_of<T, B>, fingerprint_for(Stages{}), &UpdatingEvaluation<B>::run}));
   }
   return retyped<LazyOf<typename Holder::Formula, B, Union<typename Holder::Stages, Stages>, Holder::tracked,
                         Holder::from_reductions>>(holder);

@@ -4,7 +4,6 @@
 // values that the expression stands for, and what side effects they hold.
 
 #include <memory>
-#include <vector>
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/inline_vector.hpp>
@@ -26,8 +25,7 @@ inline void require_unchanged(const char* op, const Binding& slot, const Shape& 
 
 class Survey {
  public:
-  /// Each once, though several may stand for one and the same write.
-  std::vector<std::shared_ptr<const Update>> updates;
+  UpdateList updates;
   bool has_fresh_draw = false;
 
   /// Takes in a formula's slots and the stages behind them. If `is_live`, their tensors may have been written.
@@ -56,20 +54,11 @@ class Survey {
     add(op, stage.domain, stage.slots.data(), stage.info->outline.slots, is_live);
     for (const std::shared_ptr<const Update>& update : stage.updates) {
       add(op, *update->new_values.stage(), is_live);
-      bool is_new = true;
-      for (const auto& known : updates) is_new &= known != update;
-      if (is_new) updates.push_back(update);
+      updates.push_back(&update);
     }
   }
 
   InlineVector<Seen, 32> seen_;
 };
-
-[[gnu::cold]] inline std::vector<std::shared_ptr<const Update>> updates_held_by(const Binding& slot,
-                                                                                const Shape& shape) {
-  Survey survey;
-  survey.add("", shape, &slot, 1, true);
-  return std::move(survey.updates);
-}
 
 }  // namespace tensorkit::detail
