@@ -35,7 +35,6 @@ option(TENSORKIT_BUILD_TESTS "Build the tests, which need the libraries in cmake
 option(TENSORKIT_BUILD_BENCH "Build the benchmark" OFF)
 option(TENSORKIT_USE_CUDA "Build the project's own programs for CUDA too, if nvcc is found" ON)
 option(TENSORKIT_SANITIZE "Also run tests under the address, undefined-behaviour and thread sanitizers" OFF)
-option(TENSORKIT_STOP_AT_PTX "Only compile the kernels of the tests that all back ends share, for a machine without a GPU" OFF)
 set(TENSORKIT_UNITS "" CACHE STRING "The most translation units for a test program or the benchmark; empty to choose")
 option(CMAKE_COMPILE_WARNING_AS_ERROR "Treat warnings as errors" ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
