@@ -116,13 +116,14 @@ M to_mdspan(const Tensor<T, B>& tensor) {
   using Extents = typename M::extents_type;
   using Mapping = typename M::mapping_type;
   constexpr std::size_t rank = M::rank();
-  constexpr auto dynamic = static_cast<std::size_t>(-1);
 
   if (!tensor.defined()) detail::fail<ValueError>(op, "the tensor is not defined");
   const Shape& shape = tensor.shape();
   if (std::cmp_not_equal(shape.size(), rank)) detail::fail<ShapeError>(op, "shape ", shape, " is not of rank ", rank);
   for (std::size_t d = 0; d != rank; ++d) {
-    if (M::static_extent(d) != dynamic && std::cmp_not_equal(M::static_extent(d), shape[d])) {
+    // Not a comparison with dynamic_extent, which the libcu++ of CUDA 12.4 cuts to the index type.
+    const bool is_dynamic = Extents().extent(d) == 0 && M::static_extent(d) != 0;
+    if (!is_dynamic && std::cmp_not_equal(M::static_extent(d), shape[d])) {
       detail::fail<ShapeError>(op, "dimension ", d, " of shape ", shape, " is not ", M::static_extent(d));
     }
   }
