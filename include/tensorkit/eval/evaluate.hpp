@@ -143,6 +143,16 @@ bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
 
 enum class Outputs : bool { fresh, existing };
 
+template <Outputs Kind, class Root, class T, class B>
+Request request_to_write(const char* op, const Root& root, const Tensor<T, B>& out) {
+  Internals::storage(out)->note_use();
+  if constexpr (Kind == Outputs::fresh) {
+    return request_for(root, access_of(op, out));
+  } else {
+    return request_for(root, access_of(op, out), &copier_of<T, B>, log_for_writing(out));
+  }
+}
+
 /// For fresh outputs, the kernels that would copy them from a temporary are not compiled.
 template <Outputs Kind, class... Ts, class B, class... Xs>
 void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, B>&... outs) {
@@ -155,15 +165,7 @@ void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, 
   (require_same_backend(op, backend, outs.backend()), ...);
   (require_defined(op, outs), ...);
   const auto run_roots = [&]<class... Roots>(const Roots&... roots) {
-    const auto request = [op]<class T>(const auto& root, const Tensor<T, B>& out) {
-      Internals::storage(out)->note_use();
-      if constexpr (Kind == Outputs::fresh) {
-        return request_for(root, access_of(op, out));
-      } else {
-        return request_for(root, access_of(op, out), &copier_of<T, B>, log_for_writing(out));
-      }
-    };
-    const Request requests[] = {request(roots, outs)...};
+    const Request requests[] = {request_to_write<Kind>(op, roots, outs)...};
     run_requests<B>(op, backend, requests, sizeof...(Ts), runner_for<B>(StagesOfRoots<Roots...>{}));
   };
   std::apply([&](const Xs&... x) { run_roots(root_for<std::remove_const_t<Ts>>(op, x, outs.shape(), backend)...); },
