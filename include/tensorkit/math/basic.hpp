@@ -49,6 +49,12 @@ V flip_sign(const V& x, const Bits<V>& sign) {
   return from_bits<V>(to_bits(x) ^ sign);
 }
 
+/// -|x|.
+template <class V>
+V negative_abs(const V& x) {
+  return from_bits<V>(to_bits(x) | to_bits(V(-0.0)));
+}
+
 /// `x`, but not open to algebra: -ffast-math would turn (x + c) - c into x.
 template <class V>
 V hidden(const V& x) {

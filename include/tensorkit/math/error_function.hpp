@@ -2,6 +2,8 @@
 
 // erf and erfc of packs.
 
+#include <numbers>
+
 #include <tensorkit/math/approximation.hpp>
 #include <tensorkit/math/basic.hpp>
 #include <tensorkit/math/exponential.hpp>
@@ -13,24 +15,36 @@
 
 namespace tensorkit::math {
 
-/// erf of a number that is not negative, which spares the handling of signs.
-template <FloatingPack V>
-V positive_erf(const V& x) {
-  using Table = detail::Table<V>;
-  if constexpr (detail::TakesPieces<V>) {
-    return detail::in_pieces(x, Table::erf_pieces, Table::erf_width);
-  } else {
-    const V a = detail::at_most(x, Table::erf_limit);
-    return -detail::short_expm1(fma(detail::polynomial(a, Table::erf), a, -a));
-  }
+namespace detail {
+
+/// -erf(a), for an `a` that is not negative.
+template <class V>
+V negated_erf(const V& magnitude) {
+  const V a = at_most(magnitude, Table<V>::erf_limit);
+  return short_expm1(fma(polynomial(a, Table<V>::erf), a, -a));
 }
+
+}  // namespace detail
 
 template <FloatingPack V>
 V erf(const V& x) {
+  using Table = detail::Table<V>;
   if constexpr (detail::TakesPieces<V>) {
-    return detail::flip_sign(positive_erf(abs(x)), detail::sign_of(x));
+    return detail::flip_sign(detail::in_pieces(abs(x), Table::erf_pieces, Table::erf_width), detail::sign_of(x));
   } else {
-    return copysign(-positive_erf(abs(x)), x);  // The two negations cancel.
+    return copysign(detail::negated_erf(abs(x)), x);
+  }
+}
+
+/// x * (1 + erf(sqrt(2) x)). Both x and erf are odd, so their product needs no signs.
+template <FloatingPack V>
+V times_one_plus_erf(const V& x) {
+  using Table = detail::Table<V>;
+  if constexpr (detail::TakesPieces<V>) {
+    return fma(abs(x), detail::in_pieces(abs(x) * std::numbers::sqrt2, Table::erf_pieces, Table::erf_width), x);
+  } else {
+    const V negative = detail::negative_abs(x);
+    return fma(negative, detail::negated_erf(negative * -std::numbers::sqrt2), x);
   }
 }
 

@@ -62,6 +62,16 @@ V exp_in_pieces(const V& x) {
   return V::Instructions::scale(fma(polynomial(r, Table<V>::piece_exp), power * r, power), n.value);
 }
 
+/// exp(x), for x within `exp_limit`.
+template <class V>
+V bounded_exp(const V& x) {
+  if constexpr (TakesPieces<V> && std::is_same_v<Scalar<V>, double>) {
+    return exp_in_pieces(x);
+  } else {
+    return scaled_exp<0>(x);
+  }
+}
+
 /// expm1(x) * 2^Shift, where 2^(n + Shift) is normal. A negative shift puts off overflow.
 template <int Shift, class V>
 V scaled_expm1(const V& x) {
@@ -90,11 +100,7 @@ V unless_tiny(const V& x, const V& result) {
 
 template <FloatingPack V>
 V exp(const V& x) {
-  if constexpr (detail::TakesPieces<V> && std::is_same_v<Scalar<V>, double>) {
-    return detail::exp_in_pieces(detail::clamp_for_exp(x));
-  } else {
-    return detail::scaled_exp<0>(detail::clamp_for_exp(x));
-  }
+  return detail::bounded_exp(detail::clamp_for_exp(x));
 }
 
 namespace detail {

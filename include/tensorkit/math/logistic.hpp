@@ -20,7 +20,11 @@ namespace tensorkit::math {
 /// exp(-|x|). Every logistic function starts from this, so that a formula with several of them computes one exp.
 template <class V>
 __attribute__((host, device)) V odds(V x) {
-  return exp(-abs(x));
+  if constexpr (Packed<V>) {
+    return detail::bounded_exp(detail::at_least(detail::negative_abs(x), -detail::exp_limit<V>()));
+  } else {
+    return exp(-abs(x));
+  }
 }
 
 template <class V>

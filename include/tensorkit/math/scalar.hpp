@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <type_traits>
 
 #include <tensorkit/math/traits.hpp>
@@ -244,6 +245,12 @@ __attribute__((host, device)) T lgamma(T x) {
 #endif
 }
 
+/// x * (1 + erf(sqrt(2) x)).
+template <Real T>
+__attribute__((host, device)) T times_one_plus_erf(T x) {
+  return std::fma(x, std::erf(x * static_cast<T>(std::numbers::sqrt2)), x);
+}
+
 // clang-format off
 template <Real T> __attribute__((host, device)) T sqrt(T x) { return std::sqrt(x); }
 template <Real T> __attribute__((host, device)) T exp(T x) { return std::exp(x); }
@@ -266,7 +273,6 @@ template <Real T> __attribute__((host, device)) T asinh(T x) { return std::asinh
 template <Real T> __attribute__((host, device)) T acosh(T x) { return std::acosh(x); }
 template <Real T> __attribute__((host, device)) T atanh(T x) { return std::atanh(x); }
 template <Real T> __attribute__((host, device)) T erf(T x) { return std::erf(x); }
-template <Real T> __attribute__((host, device)) T positive_erf(T x) { return std::erf(x); }
 template <Real T> __attribute__((host, device)) T erfc(T x) { return std::erfc(x); }
 template <Real T> __attribute__((host, device)) T copysign(T a, T b) { return std::copysign(a, b); }
 template <Real T> __attribute__((host, device)) T atan2(T a, T b) { return std::atan2(a, b); }

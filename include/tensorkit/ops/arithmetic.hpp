@@ -201,7 +201,7 @@ struct Lerp : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V start, V stop, V weight) const {
     const V result = from_nearer_end(start, stop, weight);
-    if (!math::rarely(!math::isfinite(result))) return result;
+    if (!math::rarely(math::isnan(math::subtract(result, result)))) return result;  // the quickest test of finiteness
     // The distance between finite ends may have overflowed. An infinite end counts unless its weight is 0.
     const V halved = from_nearer_end(V(0.5) * start, V(0.5) * stop, weight);
     const V mixed = math::add(math::weigh(V(1) - weight, start), math::weigh(weight, stop));

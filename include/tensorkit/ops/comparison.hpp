@@ -204,7 +204,8 @@ struct Clamp : PointwiseOp {
 
   template <class V>
   __attribute__((host, device)) V operator()(V x, V low, V high) const {
-    return math::minimum(math::maximum(x, low), high);
+    // A pack tests its first operand for NaN, and the test of a constant bound leaves the loop.
+    return math::minimum(high, math::maximum(low, x));
   }
 
   template <class V>

@@ -56,9 +56,7 @@ struct Gelu : FloatingOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     if (uses_tanh) return math::gated(x, logit(x));
-    const V half_x = V(0.5) * x;
-    const V size = math::abs(half_x);
-    const V result = math::fma(size, math::positive_erf(size * V(std::numbers::sqrt2)), half_x);
+    const V result = math::times_one_plus_erf(V(0.5) * x);
     if (!math::rarely(x < V(tail))) return result;
     return math::select(x < V(tail), math::multiply(within_bend(x), normal_cdf(x)), result);
   }

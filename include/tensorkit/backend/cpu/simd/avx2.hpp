@@ -39,12 +39,15 @@ struct Instructions<Avx2> {
 
   template <class T, class A>
   [[gnu::target("avx2,fma")]] static Pack<T, A> fma(const Pack<T, A>& a, const Pack<T, A>& b, const Pack<T, A>& c) {
-    Pack<T, A> result = a;
+    // GCC keeps an asm that writes into a struct even if nothing reads it, as of the value that a gradient ignores.
+    auto sum = a.data;
     if constexpr (sizeof(T) == 4) {
-      asm("vfmadd213ps %2, %1, %0" : "+x"(result.data) : "x"(b.data), "x"(c.data));
+      asm("vfmadd213ps %2, %1, %0" : "+x"(sum) : "x"(b.data), "x"(c.data));
     } else {
-      asm("vfmadd213pd %2, %1, %0" : "+x"(result.data) : "x"(b.data), "x"(c.data));
+      asm("vfmadd213pd %2, %1, %0" : "+x"(sum) : "x"(b.data), "x"(c.data));
     }
+    Pack<T, A> result;
+    result.data = sum;
     return result;
   }
 
