@@ -313,6 +313,22 @@ TEST_CASE("an error that was dealt with does not fail a later sort", "[memory]")
   cudaGetLastError();
 }
 
+TEST_CASE("a sort on another stream passes on the bad index of its input", "[memory]") {
+  const auto x = make({1, 2, 3});
+  const auto index = make<std::int64_t>({0, 3});
+  const Stream first, second;
+  Tensor<float> result;
+  {
+    const tk::StreamGuard guard{first};
+    result = tk::eval(tk::gather(x, 0, index));
+  }
+  {
+    const tk::StreamGuard guard{second};
+    result = tk::sort(result, 0).values;
+  }
+  CHECK_THROWS_AS(result.to_vector(), tk::IndexError);
+}
+
 TEST_CASE("memory that is not aligned is given back and refused", "[memory]") {
   const auto x = ready(1);
   void* returned = nullptr;

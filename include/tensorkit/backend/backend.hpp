@@ -25,6 +25,10 @@ class Storage {
   /// Called before work that uses the memory is queued, so that an asynchronous back end can free it after that work.
   virtual void note_use() const {}
 
+  /// Called for memory that is written, after any checks that its values depend on have been queued. An asynchronous
+  /// back end can then report a failed check to whoever reads it.
+  virtual void note_result() const {}
+
  private:
   friend detail::WriteLog& write_log_of(const Storage& storage) { return storage.writes_; }
 

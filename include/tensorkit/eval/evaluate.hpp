@@ -129,6 +129,7 @@ bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
       Internals::storage(out)->note_use();
       if (!backend_traits<B>::template run_flat<F>(backend, map)) return false;
       note_write(out, map.count);
+      Internals::storage(out)->note_result();
       return true;
     };
     if constexpr (Scalar<X>) {
@@ -170,6 +171,7 @@ void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, 
   };
   std::apply([&](const Xs&... x) { run_roots(root_for<std::remove_const_t<Ts>>(op, x, outs.shape(), backend)...); },
              xs);
+  (Internals::storage(outs)->note_result(), ...);
 }
 
 template <class T, class B, class E>

@@ -20,10 +20,11 @@ std::size_t bytes_of(const Tensor<T, B>& tensor) {
   return static_cast<std::size_t>(tensor.numel()) * sizeof(T);
 }
 
-/// The first element, for work that is about to be queued without a plan.
+/// The first element, for work that is about to be queued without a plan. That work may write it unless T is const.
 template <class T, class B>
 T* used(const Tensor<T, B>& tensor) {
   Internals::storage(tensor)->note_use();
+  if constexpr (!std::is_const_v<T>) Internals::storage(tensor)->note_result();
   return Internals::data(tensor);
 }
 
@@ -37,13 +38,14 @@ Tensor<std::remove_const_t<T>, B> contiguous_copy(const char* op, const Tensor<T
   return result;
 }
 
-/// A contiguous tensor of T with the values of `e`, which is `e` itself if possible.
+/// A contiguous tensor of T with the values of `e`, which is `e` itself if possible, for use on the current stream.
 template <class T, class E>
 Tensor<const T, typename E::backend_type> dense(const char* op, const E& e) {
   if constexpr (is_tensor<E> && std::is_same_v<T, typename E::value_type>) {
     if (!e.defined()) fail<ValueError>(op, "the tensor is not defined");
-    if (e.is_contiguous()) return e;
-    return contiguous_copy(op, e);
+    if (!e.is_contiguous()) return contiguous_copy(op, e);
+    Internals::storage(e)->note_use();  // now, so that the outputs of `used` depend on its checks in any order
+    return e;
   } else {
     return evaluate_as<T, typename E::backend_type>(e);
   }
@@ -56,8 +58,7 @@ std::vector<typename E::value_type> read_values(const E& e) {
   const auto source = dense<T>("to_vector", e);
   // vector<bool> has no bytes to copy into.
   std::vector<std::conditional_t<std::is_same_v<T, bool>, char, T>> values(static_cast<std::size_t>(source.numel()));
-  const T* const first = used(source);
-  if (!values.empty()) Traits::download(source.backend(), values.data(), first, bytes_of(source));
+  if (!values.empty()) Traits::download(source.backend(), values.data(), Internals::data(source), bytes_of(source));
   Traits::synchronize(source.backend());
   if constexpr (std::is_same_v<T, bool>) {
     return std::vector<bool>(values.begin(), values.end());
@@ -84,7 +85,8 @@ template <class T, class To, class From>
 void transfer(const Tensor<T, To>& to, const Tensor<const T, From>& from, bool wait) {
   if (to.numel() == 0) return;
   note_write(to, to.numel());
-  [[maybe_unused]] T* const target = used(to);
+  Internals::storage(to)->note_use();
+  [[maybe_unused]] T* const target = Internals::data(to);
   [[maybe_unused]] const T* const source = used(from);
   if constexpr (std::is_same_v<From, Cpu>) {
     if (!wait && copied_async(to.backend(), target, source, from)) return;

@@ -17,6 +17,7 @@
 
 #include <tensorkit/backend/backend.hpp>
 #include <tensorkit/backend/cuda/capture.cuh>
+#include <tensorkit/backend/cuda/faults.cuh>
 #include <tensorkit/backend/cuda/runtime.cuh>
 #include <tensorkit/backend/cuda/stream.cuh>
 
@@ -177,7 +178,7 @@ class Backlog {
   std::vector<DeviceBlock> blocks_;
 };
 
-/// Storage that notes the streams and graphs which use its block.
+/// Storage that notes the streams and graphs which use its block, and the checks that its values depend on.
 class TrackedStorage : public Storage {
  public:
   explicit TrackedStorage(DeviceBlock block) : Storage(block.data), block_(std::move(block)) {}
@@ -188,7 +189,14 @@ class TrackedStorage : public Storage {
     Backlog::instance().retry();
   }
 
-  void note_use() const override { note_use_on(block_.device); }
+  void note_use() const override {
+    note_use_on(block_.device);
+    FaultTable::instance().inherit(block_.device, suspects_);
+  }
+
+  void note_result() const override {
+    if (block_.data) FaultTable::instance().pass_on(block_.device, suspects_);
+  }
 
  protected:
   /// Work that uses the memory is about to go to the current stream of `device`.
@@ -207,6 +215,9 @@ class TrackedStorage : public Storage {
 
   mutable DeviceBlock block_;
   mutable std::mutex mutex_;
+
+ private:
+  mutable Suspects suspects_;
 };
 
 /// A block for memory that `owner` frees on the host.

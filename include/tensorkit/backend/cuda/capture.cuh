@@ -48,8 +48,11 @@ class CapturedGraph {
     const std::lock_guard lock(known->mutex);
     if (const auto found = known->graphs.find(id); found != known->graphs.end()) return found->second;
     std::erase_if(known->graphs, [](const auto& entry) { return !entry.second->can_run(); });
-    return known->graphs[id] = attached_to(graph);
+    return known->graphs[id] = attached_to(graph, id);
   }
+
+  /// The capture's id, which no other has.
+  unsigned long long id() const { return id_; }
 
   /// False once all of them have been destroyed and their last launch has finished.
   bool can_run() const { return can_run_; }
@@ -61,7 +64,7 @@ class CapturedGraph {
   };
 
   /// CUDA counts the references to a user object, and reports the last one's end on a thread that may not call CUDA.
-  static std::shared_ptr<CapturedGraph> attached_to(cudaGraph_t graph) {
+  static std::shared_ptr<CapturedGraph> attached_to(cudaGraph_t graph, unsigned long long id) {
     using Reference = std::shared_ptr<CapturedGraph>;
     const auto release = [](void* erased) {
       const std::unique_ptr<Reference> reference(static_cast<Reference*>(erased));
@@ -69,6 +72,7 @@ class CapturedGraph {
       has_frees_to_retry = true;
     };
     Reference result = std::make_shared<CapturedGraph>();
+    result->id_ = id;
     const OutsideCapture outside;
     cudaUserObject_t object = nullptr;
     check(cudaUserObjectCreate(&object, new Reference(result), release, 1, cudaUserObjectNoDestructorSync),
@@ -77,6 +81,7 @@ class CapturedGraph {
     return result;
   }
 
+  unsigned long long id_ = 0;
   std::atomic<bool> can_run_ = true;
 };
 

@@ -96,7 +96,7 @@ struct backend_traits<Cuda> {
     const detail::DeviceScope scope(gpu.device);
     detail::refuse_capture(gpu.device, "waiting for the stream");
     detail::check(cudaStreamSynchronize(current_stream()), "waiting for the stream");
-    detail::FaultTable::instance().throw_pending(gpu.device);
+    detail::FaultTable::instance().throw_pending(gpu.device, true);
   }
 
   static void check_errors(const Cuda& gpu) {
@@ -105,7 +105,7 @@ struct backend_traits<Cuda> {
       const cudaError_t status = cudaStreamQuery(current_stream());
       if (status != cudaErrorNotReady) detail::check(status, "earlier work on the stream");
     }
-    detail::FaultTable::instance().throw_pending(gpu.device);
+    detail::FaultTable::instance().throw_pending(gpu.device, false);
   }
 
   static bool is_capturing(const Cuda& gpu) {

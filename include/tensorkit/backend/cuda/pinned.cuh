@@ -84,6 +84,7 @@ class PinnedStorage : public TrackedStorage {
 
   /// Work on the CPU is done when its call returns.
   void note_use() const override {}
+  void note_result() const override {}
 
   /// A copy to or from `device` is about to be queued.
   void note_copy(int device) const {

@@ -53,6 +53,8 @@ class StreamUse {
     return stream_ == cudaStreamPerThread && thread_ != std::this_thread::get_id() ? cudaStreamLegacy : stream_;
   }
   int device() const { return device_; }
+  /// 0 for the legacy default stream.
+  unsigned long long id() const { return id_; }
 
   /// A new stream may get a destroyed one's handle, but never its id.
   bool shares_stream_with(const StreamUse& other) const {
@@ -175,11 +177,29 @@ class StrandedUses {
   std::vector<std::shared_ptr<StreamUse>> uses_;
 };
 
+/// Tells the stream of a capture from later ones with its handle. Asking for its id would break the capture, so that is
+/// left to the end of the guard.
+struct StreamIdentity {
+  int device = 0;
+  std::atomic<unsigned long long> id = 0;
+
+  bool may_have_id(unsigned long long other) const { return id == 0 || id == other; }
+
+  void learn(cudaStream_t stream) noexcept {
+    try {
+      const DeviceScope scope(device);
+      if (!is_capturing(stream)) id = StreamUse(stream, device).id();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the context has failed or shut down, so nothing more will run
+    }
+  }
+};
+
 struct GuardState {
   explicit GuardState(cudaStream_t handle) : stream(handle == nullptr ? cudaStreamLegacy : handle) {}
   GuardState(const GuardState&) = delete;
   GuardState& operator=(const GuardState&) = delete;
   ~GuardState() {
+    if (identity) identity->learn(stream);
     for (const auto& use : uses) {
       if (use.use_count() <= 1) continue;
       use->close();
@@ -187,7 +207,14 @@ struct GuardState {
     }
   }
 
+  const std::shared_ptr<StreamIdentity>& identity_on(int device) {
+    if (!identity) identity = std::make_shared<StreamIdentity>();
+    identity->device = device;
+    return identity;
+  }
+
   cudaStream_t stream;
+  std::shared_ptr<StreamIdentity> identity;
   /// By device, and made on first use outside a capture.
   std::vector<std::shared_ptr<StreamUse>> uses;
 };
