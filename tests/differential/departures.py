@@ -1,20 +1,24 @@
 """Where tensorkit does not follow PyTorch. docs/pytorch.md lists each of these."""
 
+from math import inf
 from types import SimpleNamespace
 
 import torch
+from torch.nn import functional
 
 MAX_RANK = 8
 PAIRED_LOSSES = """l1_loss mse_loss smooth_l1_loss huber_loss poisson_nll_loss gaussian_nll_loss kl_div margin_loss
     margin_loss_backward hinge_embedding_loss soft_margin_loss margin_ranking_loss multilabel_soft_margin_loss
     cosine_embedding_loss triplet_margin_loss"""
-# At NaN or an infinity, PyTorch's formulas raise, lose the NaN, or give NaN where there is a limit.
+# At NaN or an infinity, PyTorch's formulas lose the NaN, or give NaN where there is a limit.
 FINITE_ONLY = (
     "ops.aten.hardtanh_backward",
-    "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "multilabel_soft_margin_loss",
     "multi_margin_loss",
 )
+# These take integers as double, not float, and round the result.
+KEEP_DIGITS = ("sin(", "cos(", "tan(")
 
 
 class Case(SimpleNamespace):
@@ -42,7 +46,7 @@ def dot(a, b):
 
 def hardsigmoid(x):
     """PyTorch's own gradient has 1 / 6 rounded to float, even in double."""
-    value = torch.nn.functional.hardsigmoid(x).detach()
+    value = functional.hardsigmoid(x).detach()
     return value + torch.where(x.abs() < 3, (x - x.detach()) / 6, 0)
 
 
@@ -68,11 +72,67 @@ def var_mean(x, dims):
     return torch.var_mean(x, dims)[0], torch.mean(x, dims)
 
 
+def with_limits(function):
+    """PyTorch's activations give NaN at an infinity. At 1000 they have long been straight."""
+
+    def limited(x, **options):
+        y = function(torch.where(x.isinf(), x.detach().sign() * 1000, x), **options)
+        return torch.where(x == inf, x, y)
+
+    return limited
+
+
+def softsign(x):
+    return torch.where(x.isinf(), x.sign(), functional.softsign(x))
+
+
+def prelu(x, weight):
+    """A slope of 0 takes -inf to 0."""
+    is_flat = functional.prelu(-torch.ones_like(x), weight) == 0
+    return functional.prelu(x.masked_fill(is_flat & (x == -inf), -1), weight)
+
+
+def lerp(a, b, weight):
+    """An infinite end counts unless its weight is 0. PyTorch subtracts it from itself."""
+    plain = torch.lerp(a, b, weight)
+    w = torch.as_tensor(weight, dtype=plain.dtype).detach()
+    mixed = torch.where(w == 1, 0, (1 - w) * a.detach()) + torch.where(w == 0, 0, w * b.detach())
+    has_limit = (a.isinf() | b.isinf()) & ~a.isnan() & ~b.isnan() & w.isfinite()
+    return torch.where(has_limit, mixed, plain)
+
+
+def flat_at_origin(function):
+    """Where both operands are 0, so are the value and the gradients. PyTorch divides 0 by 0."""
+
+    def flat(a, b):
+        is_origin = (a == 0) & (b == 0)
+        return function(a.masked_fill(is_origin, 1), b.masked_fill(is_origin, 1)).masked_fill(is_origin, 0)
+
+    return flat
+
+
+def kl_div(x, target, reduction):
+    """A target of 0 masks an infinite input."""
+    return functional.kl_div(x.masked_fill(x.isinf() & (target == 0), 0), target, reduction=reduction)
+
+
+def poisson_nll_loss(x, target, full, reduction):
+    """So does a count of 0, and an infinite rate outgrows any count."""
+    limited = x.masked_fill(x == inf, 1000).masked_fill((x == -inf) & (target == 0), -1000)
+    return functional.poisson_nll_loss(limited, target, full=full, reduction=reduction)
+
+
+# The values that PyTorch loses to 0 * inf or inf - inf.
+LIMITS = {name: with_limits(getattr(functional, name)) for name in ("gelu", "silu", "mish", "hardswish")}
+LIMITS |= {"softsign": softsign, "prelu": prelu, "lerp": lerp}
+
 FUNCTIONS = {name: zero_for_zero(getattr(torch, name)) for name in ("div", "fmod", "remainder")}
 FUNCTIONS |= {"dot": dot, "hardsigmoid": hardsigmoid, "pow": power, "var_mean": var_mean}
+FUNCTIONS |= {name: flat_at_origin(getattr(torch, name)) for name in ("hypot", "xlogy")}
+FUNCTIONS |= LIMITS | {"kl_div": kl_div, "poisson_nll_loss": poisson_nll_loss}
 FUNCTIONS |= {
     "clamp": with_saturated_bounds(torch.clamp),
-    "hardtanh": with_saturated_bounds(torch.nn.functional.hardtanh),
+    "hardtanh": with_saturated_bounds(functional.hardtanh),
 }
 
 
@@ -102,6 +162,7 @@ def is_unspecified(case):
         or (case.op in ("index_select", "index_add") and case.a.numel() == 0 and has_bad_index(case))
         or (case.op == "ops.aten.hardtanh_backward" and not case.dtype.is_floating_point)  # PyTorch has none
         or (case.op in FINITE_ONLY and not case.is_finite)
+        or (case.op in ("kl_div", "poisson_nll_loss") and case.b.isinf().any())  # an infinite probability or count
         # Integers are taken as float, in which the squares of the largest overflow.
         or (case.op in ("var", "std", "vector_norm") and (case.a.abs() > 2**40).any() and case.is_integer)
         or (case.op in ("mean", "nanmean", "var_mean") and cancels_in_float(case))

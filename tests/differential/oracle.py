@@ -66,7 +66,8 @@ def expected(formula, dtype, operands, shared):
     if formula.startswith(DEPENDS_ON_TYPE) and native is not None and dtype not in WIDE_UNSIGNED:
         values = native
     elif native is not None and native.dtype == torch.float32 and not dtype.is_floating_point:
-        values = run(torch.float64, operands={name: value.float() for name, value in operands.items()})
+        taken_as = torch.float64 if formula.startswith(departures.KEEP_DIGITS) else torch.float32
+        values = run(torch.float64, operands={name: value.to(taken_as) for name, value in operands.items()})
     elif dtype.is_floating_point or native is None or native.is_floating_point():
         values = run(torch.float64)
     else:

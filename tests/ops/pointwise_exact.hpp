@@ -9,6 +9,7 @@
 #include <map>
 #include <numbers>
 #include <string>
+#include <utility>
 
 #include "ops/extreme_values.hpp"
 
@@ -295,6 +296,34 @@ const Reference& reference(const std::string& formula) {
   };
   // clang-format on
   return rows.at(formula);
+}
+
+/// Checks that a bounded row's rounding errors never take it past a bound, where a later op might have no value.
+template <class T>
+void check_bounds(const Label& label, const Write<T, T>& write) {
+  static const std::map<std::string, std::pair<double, double>> bounds{{"sin(a)", {-1, 1}},
+                                                                       {"cos(a)", {-1, 1}},
+                                                                       {"tanh(a)", {-1, 1}},
+                                                                       {"erf(a)", {-1, 1}},
+                                                                       {"erfc(a)", {0, 2}},
+                                                                       {"cosh(a)", {1, testing::inf}},
+                                                                       {"expm1(a)", {-1, testing::inf}},
+                                                                       {"sigmoid(a)", {0, 1}},
+                                                                       {"hardsigmoid(a)", {0, 1}},
+                                                                       {"softsign(a)", {-1, 1}}};
+  const auto found = bounds.find(label.formula);
+  if (found == bounds.end()) return;
+  // A sweep of [-40, 40), and the neighbourhoods of 0, pi / 2 and pi.
+  Values x;
+  for (int i = -4000; i < 4000; ++i) x.push_back(i / 100.0);
+  for (int i = 0; i < 600; ++i) x.push_back(i % 3 * std::numbers::pi / 2 + std::pow(0.95, i));
+  const auto at = testing::make<T>(x);
+  const auto out = testing::make<T>(x);
+  write(label, out, at, at, at);
+  const auto [least, greatest] = std::ranges::minmax(testing::values_of(out));
+  INFO("the bounds of " << label.formula << " on " << tk::detail::type_name<T>());
+  CHECK(least >= found->second.first);
+  CHECK(greatest <= found->second.second);
 }
 
 }  // namespace pointwise::exact

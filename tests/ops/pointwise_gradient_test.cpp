@@ -2,6 +2,7 @@
 // and at extreme values against long double.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <functional>
@@ -44,12 +45,30 @@ void check_differences(const std::function<Values(const Operands&)>& f, std::siz
   CHECK(compared >= 5);
 }
 
+/// Where PyTorch loses a gradient to 0 * inf or 0 / 0, the limit stands in for it.
+Values expected_gradient(const Label& label, std::size_t operand, const Values& cotangent) {
+  Values expected = testing::recorded("pointwise_gradient", label.key(std::string(1, "abc"[operand]))).values;
+  const Reference& reference = exact::reference<double>(label.formula);
+  const Operands at = operands_of<double>();
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const Exact exact = reference.at(at[0][i], at[1][i], at[2][i]);
+    const auto is_nan = [i](const Values& x) { return std::isnan(x[i]); };
+    if (std::isnan(expected[i]) && !std::isnan(exact.value) &&
+        std::none_of(at.begin(), at.begin() + static_cast<std::ptrdiff_t>(reference.arity), is_nan)) {
+      expected[i] = static_cast<double>(cotangent[i] * std::array{exact.da, exact.db, exact.dc}[operand]);
+    }
+  }
+  return expected;
+}
+
 void check_value_and_gradients(const Label& label, const Run<double>& run) {
   const Operands at = operands_of<double>();
   const Values& cotangent = testing::recorded("pointwise_gradient", "cotangent").values;
   const Doubles seed = tensor_of(cotangent);
-  check_row<double, double>(label, [&](const Label& row, const Doubles& out, const Doubles& a, const Doubles& b,
-                                       const Doubles& c) { run(row, out, seed, a, b, c); });
+  const Write<double, double> write = [&](const Label& row, const Doubles& out, const Doubles& a, const Doubles& b,
+                                          const Doubles& c) { run(row, out, b, a, b, c); };
+  check_row(label, write);
+  exact::check_bounds<double>(label, write);
 
   const Doubles out = tensor_of(Values(cotangent.size()));
   const auto f = [&](const Operands& operands) {
@@ -60,7 +79,7 @@ void check_value_and_gradients(const Label& label, const Run<double>& run) {
   for (std::size_t operand = 0; operand < at.size(); ++operand) {
     const std::string name(1, "abc"[operand]);
     INFO("the gradient of " << label.formula << " for " << name);
-    testing::check_values(gradients[operand], testing::recorded("pointwise_gradient", label.key(name)).values,
+    testing::check_values(gradients[operand], expected_gradient(label, operand, cotangent),
                           {.relative = 1e-12, .absolute = 1e-14});
     check_differences(f, operand, gradients[operand], cotangent);
   }

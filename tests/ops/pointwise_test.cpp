@@ -20,6 +20,7 @@ void check_batch(const Batch<Groups...>& batch) {
   for (const Label& label : batch.labels()) {
     check_row(label, write);
     if constexpr (tk::Floating<T>) check_extreme_row(label, exact::reference<T>(label.formula), write);
+    if constexpr (tk::Floating<T> && std::is_same_v<R, T>) exact::check_bounds<T>(label, write);
   }
 }
 

@@ -1,6 +1,7 @@
 """The value of each row of tests/ops/pointwise_table.hpp, in each type of its group."""
 
 import re
+import runpy
 from collections.abc import Callable, Iterator
 from math import inf, nan
 from pathlib import Path
@@ -67,12 +68,13 @@ def hardsigmoid(x: torch.Tensor) -> torch.Tensor:
 NAMES: dict[str, Any] = vars(torch) | vars(torch.nn.functional)
 NAMES |= {name: zero_for_zero(getattr(torch, name)) for name in ("div", "fmod", "remainder")}
 NAMES |= {"hardsigmoid": hardsigmoid, "ops": torch.ops}
+LIMITS = runpy.run_path(str(TABLE.parent.parent / "differential" / "departures.py"))["LIMITS"]
 
 
-def evaluate(formula: str, inputs: list[torch.Tensor]) -> torch.Tensor:
+def evaluate(formula: str, inputs: list[torch.Tensor], names: dict[str, Any] = NAMES) -> torch.Tensor:
     """Goes one element at a time, because PyTorch's SIMD loops and their tails disagree on some special values."""
     elements = zip(*(x.split(1) for x in inputs), strict=True)
-    return torch.cat([eval(formula, NAMES, {"a": a, "b": b, "c": c}) for a, b, c in elements])
+    return torch.cat([eval(formula, names, {"a": a, "b": b, "c": c}) for a, b, c in elements])
 
 
 def rows() -> Iterator[tuple[str, torch.dtype]]:
@@ -89,4 +91,4 @@ def record() -> Iterator[tuple[str, torch.Tensor]]:
     for dtype in TYPES.values():
         yield from ((key(name, dtype), x) for name, x in zip("abc", operands(dtype), strict=True))
     for formula, dtype in rows():
-        yield key(formula, dtype), evaluate(formula, operands(dtype))
+        yield key(formula, dtype), evaluate(formula, operands(dtype), NAMES | LIMITS)
