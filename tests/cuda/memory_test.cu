@@ -237,7 +237,8 @@ TEST_CASE("an allocator gets its memory back on a live stream, after the work of
                                            },
                                        .deallocate =
                                            [&](void* data, std::size_t /*size*/, int /*device*/, cudaStream_t on) {
-                                             if ((given = on) == destroyed) return;
+                                             given = on;
+                                             if (on == destroyed) return;
                                              cudaMemcpyAsync(&sum_when_free, sum.data(), 4, cudaMemcpyDefault, on);
                                              cudaFreeAsync(data, on);
                                            }}};
@@ -413,7 +414,8 @@ TEST_CASE("a thread that uses only device 1 is given no context", "[memory]") {
       after("freeing");
     }
   }).join();
-  CHECK(bound_by == std::vector<std::string>{});
+  CAPTURE(bound_by);
+  CHECK(bound_by.empty());
   CHECK(sum == 60 * total);
 }
 
