@@ -3,6 +3,7 @@
 // Batch normalisation, and its running statistics.
 
 #include <atomic>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -21,6 +22,7 @@
 #include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/normalization.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/ops/trigonometric.hpp>
 
 namespace tensorkit {
 namespace detail {
@@ -64,44 +66,51 @@ auto batch_norm(const E& x, const M& running_mean, const V& running_var, const W
                 const B& bias = std::nullopt, bool training = false, double momentum = 0.1, double eps = 1e-5) {
   using namespace detail;
   static_assert(Expression<M> == Expression<V>, "batch_norm takes both running statistics, or neither");
-  using T = AtLeastFloating<typename E::value_type>;
+  using T = MomentOf<typename E::value_type>;
   constexpr const char* op = "batch_norm";
   const Shape seen_as = per_channel(op, x.shape());
   const Shape channels{x.size(1)};
   const Over batch{first_members(x.dim()) & ~2U, true};
   if (training && batch.count(x.shape()) == 1)
     fail<ShapeError>(op, "shape ", x.shape(), " has only one value for each channel");
-  const auto own_mean = [&] { return mean_over(op, x, batch); };
-  const auto own_var = [&] { return variance_over(op, x, batch, 0, false); };
-  const auto normalized = [&](const auto& mean, const auto& variance) {
-    return affine(op, (x - mean) * rsqrt(variance + eps), weight, bias, channels, seen_as);
+  const auto real = typed_as<T>(op, x);
+  const auto count = static_cast<double>(batch.count(x.shape()));
+  // Unlike the variance, its root is always in range. It is taken in the same pass over the batch as the mean.
+  const auto half_spread = half_stddev(op, real, batch, count);
+  const auto own_offset = [&] { return centring_offset(op, real, batch); };
+  const auto own_scale = [&] { return staged(op, reciprocal(hypot(half_spread, std::sqrt(eps) / 2))); };
+  const auto mean_of = [=, backend = x.backend()](const auto& e) {
+    return either(training, [&] { return mean_over(op, e, batch); }, [&] { return constant_stage<T>(op, 0, backend); });
+  };
+  const auto normalized = [&](const auto& offset, const auto& scale) {
+    const auto y = standardized(op, real, half_deviations(op, real, offset, mean_of), scale, mean_of);
+    return affine(op, typed_as<AtLeastFloating<typename E::value_type>>(op, y), weight, bias, channels, seen_as);
   };
   if constexpr (Expression<M>) {
     const auto running = [&](const char* name, const auto& statistic) {
-      return map_stage<true>(op, typed_as<T>(op, parameter(op, name, statistic, channels, seen_as)), seen_as);
+      return typed_as<T>(op, parameter(op, name, statistic, channels, seen_as));
     };
-    auto given_mean = running("running_mean", running_mean);
-    auto given_var = running("running_var", running_var);
-    const auto mean = either(training, own_mean, [&] { return given_mean; });
-    const auto variance = either(training, own_var, [&] { return given_var; });
+    auto given_offset = map_stage<true>(op, running("running_mean", running_mean) * -0.5, seen_as);
+    auto given_scale = map_stage<true>(op, 2 * rsqrt(running("running_var", running_var) + eps), seen_as);
+    const auto offset = either(training, own_offset, [&] { return given_offset; });
+    const auto scale = either(training, own_scale, [&] { return given_scale; });
     if constexpr (is_writable<M> && is_writable<V>) {
       static_assert(Floating<typename M::value_type> && Floating<typename V::value_type>,
                     "the running statistics of batch_norm must be floating");
       const bool moves = training && x.numel() > 0;
       if (moves && may_overlap(access_of(op, running_mean), channels, access_of(op, running_var), channels))
         fail<ValueError>(op, "running_mean and running_var overlap");
-      const auto count = static_cast<double>(batch.count(x.shape()));
-      const auto unbiased = detached(variance) * (count / (count - 1));
-      const auto with_mean = moving(op, mean, moves, running_mean, mean, momentum);
-      return normalized(with_mean, moving(op, variance, moves, running_var, unbiased, momentum));
+      const auto unbiased = square(half_spread) * (4 * count / (count - 1));
+      const auto with_mean = moving(op, offset, moves, running_mean, offset * -2, momentum);
+      return normalized(with_mean, moving(op, scale, moves, running_var, unbiased, momentum));
     } else {
       if (training)
         fail<ValueError>(op, "training needs running statistics that are writable tensors, or std::nullopt");
-      return normalized(mean, variance);
+      return normalized(offset, scale);
     }
   } else {
     if (!training) fail<ValueError>(op, "without running statistics, training must be true");
-    return normalized(own_mean(), own_var());
+    return normalized(own_offset(), own_scale());
   }
 }
 

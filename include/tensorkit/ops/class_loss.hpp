@@ -11,6 +11,9 @@
 #include <tensorkit/expr/any_tensor.hpp>
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/build_index.hpp>
+#include <tensorkit/expr/op.hpp>
+#include <tensorkit/grad/closed_form.hpp>
+#include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/criterion.hpp>
@@ -18,6 +21,9 @@
 #include <tensorkit/ops/extrema.hpp>
 #include <tensorkit/ops/normalization.hpp>
 #include <tensorkit/ops/reduction.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
 
 namespace tensorkit {
 
@@ -38,6 +44,34 @@ struct CrossEntropyOptions {
 };
 
 namespace detail {
+
+/// weight * x, but 0 where the weight is, even if x is masked with an infinity.
+struct Weigh : Chain {
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V weight, V x) const {
+    return {grad * x, grad * weight};
+  }
+};
+
+/// A row's factor times one of its powers, which are at most 1. A power that is NaN counts as 1, so a factor of 0 gives
+/// 0; any other factor of such a row is NaN already.
+struct ScalePower : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V factor, V power) const {
+    if constexpr (math::Packed<V>) {
+      return factor * math::detail::at_most(V(1), power);  // one instruction, unlike the choice below
+    } else {
+      return math::multiply(factor, power < 1 ? power : 1);
+    }
+  }
+
+  /// A GPU tests the factor once for several elements.
+  template <class V>
+  __attribute__((host, device)) static V without_branches(bool& holds, V factor, V power) {
+    holds &= factor != 0;
+    return math::multiply(factor, power);
+  }
+};
 
 inline int class_dim(const char* op, const Shape& input) {
   if (input.empty()) fail<ShapeError>(op, "an input of shape [] has no dimension of classes");
@@ -95,9 +129,12 @@ auto reduce_rows(const char* op, const X& input, const Losses& losses, const Wei
       [&] { return constant_stage<Compute<T>>(op, 1, input.backend()); });
   const bool keep_rows = reduction == Reduction::none;
   const Shape shape = keep_rows ? reduced_shape(input.shape(), 1U << dim, false) : Shape{};
+  const double bound = reduction == Reduction::mean ? bound_on_count(losses.numel()) : 1;
   const auto value = either(
       keep_rows, [&] { return map_stage<true>(op, typed_as<T>(op, losses), shape); },
-      [&] { return map_stage<true>(op, typed_as<T>(op, sum_over(op, losses, all) / divisor), shape); });
+      [&] {
+        return map_stage<true>(op, typed_as<T>(op, sum_divided(op, losses, all, bound) / (divisor / bound)), shape);
+      });
   return with_pullback(value, input,
                        [=](const auto& grad) { return rule((keep_rows ? grad.unsqueeze(dim) : grad) / divisor); });
 }
@@ -122,15 +159,17 @@ auto cross_entropy_of_classes(const char* op, const X& input, const Target& targ
         [&] { return constant_stage<V>(op, 0, x.backend()); });
   };
   // The weight of the whole smoothed target, which multiplies the logarithm of the total.
-  const auto mass = own * rows.weight + spread * if_smoothed(weights);
-  const auto losses =
-      own * rows.weight * (greatest - rows.picked) + spread * if_smoothed(weights * (greatest - x)) + mass * log(total);
+  const auto mass = own * rows.weight + if_smoothed(spread * weights);
+  const auto losses = chained(own * rows.weight, greatest - rows.picked) +
+                      if_smoothed(chained(spread * weights, greatest - x)) + chained(mass, log(total));
   const auto counts = rows.index >= 0;
 
   return reduce_rows(op, input, where(counts, losses, 0), rows.weight, options.reduction, [=](const auto& grad) {
-    const auto for_row = [&](const auto& e) { return map_stage<true>(op, where(counts, grad * e, 0), total.shape()); };
-    const auto plain =
-        at_indices(for_row(-own * rows.weight), rows.index, x.shape(), dim, for_row(mass / total) * exp(x - greatest));
+    const auto for_row = [&](const auto& e) {
+      return map_stage<true>(op, where(counts, chained(grad, e), 0), total.shape());
+    };
+    const auto powers = pointwise(op, ScalePower{}, for_row(chained(mass, reciprocal(total))), exp(x - greatest));
+    const auto plain = at_indices(for_row(-own * rows.weight), rows.index, x.shape(), dim, powers);
     const auto stage = [&](const auto& e) {
       return map_stage<false>(op, typed_as<typename X::value_type>(op, e), x.shape());
     };
@@ -146,7 +185,8 @@ auto cross_entropy_of_probabilities(const char* op, const X& input, const Target
   const int dim = class_dim(op, input.shape());
   const auto smoothed =
       target * (1 - options.label_smoothing) + options.label_smoothing / static_cast<double>(input.size(dim));
-  const auto terms = log_softmax(input, dim) * (smoothed * class_weights(op, input, options.weight));
+  const auto terms =
+      pointwise(op, Weigh{}, smoothed * class_weights(op, input, options.weight), log_softmax(input, dim));
   const auto losses = typed_as<Common<X, Target>>(op, -sum_over(op, terms, {1U << dim, false}));
   // As in PyTorch, rows without classes do not count, so their mean is NaN.
   return reduce_loss(op, losses, options.reduction, input.size(dim) == 0 ? input.shape() : losses.shape());
@@ -166,7 +206,7 @@ auto nll_loss(const X& input, const Target& target, const NllLossOptions& option
     return detail::at_indices(-grad * rows.weight, rows.index, shape, detail::class_dim(op, shape));
   };
   // Reading the index is what checks it.
-  const auto losses = where(rows.index >= 0, 0 - rows.weight * rows.picked, 0);
+  const auto losses = where(rows.index >= 0, 0 - detail::chained(rows.weight, rows.picked), 0);
   return detail::reduce_rows(op, detail::lazy(op, input), losses, rows.weight, options.reduction, rule);
 }
 
@@ -186,3 +226,5 @@ auto cross_entropy(const X& input, const Target& target, const CrossEntropyOptio
 }
 
 }  // namespace tensorkit
+
+#pragma GCC diagnostic pop

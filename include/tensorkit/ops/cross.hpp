@@ -7,6 +7,7 @@
 #include <tensorkit/expr/build.hpp>
 #include <tensorkit/expr/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/ops/rescaled.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -17,16 +18,33 @@ namespace detail {
 /// Component `i` of a cross product, from all components of its operands. Those are plain views, which share a load.
 struct CrossComponent : PointwiseOp {
   static constexpr bool chooses = true;
+  template <class V>
+  static constexpr math::Scalar<V> unit = for_precision<V>(0x1p65F, 0x1p513);
 
   template <class I, class V>
   __attribute__((host, device)) static V pick(I i, V first, V second, V third) {
     return math::select(i == I(0), first, math::select(i == I(1), second, third));
   }
 
+  /// a b - c d. The products may overflow where their difference does not, and are then taken at a smaller scale.
+  template <class V>
+  __attribute__((host, device)) static V determinant(V a, V b, V c, V d) {
+    const V plain = math::subtract(math::multiply(a, b), math::multiply(c, d));
+    if constexpr (std::is_floating_point_v<math::Scalar<V>>) {
+      if (__builtin_expect(!math::all(math::isfinite(plain)), false)) {
+        const V up(unit<V>);
+        const V down(1 / unit<V>);
+        const V scaled = math::subtract(math::multiply(a * down, b * down), math::multiply(c * down, d * down));
+        const auto has_numbers = math::isfinite(a) && math::isfinite(b) && math::isfinite(c) && math::isfinite(d);
+        return math::select(has_numbers && !math::isfinite(plain), scaled * up * up, plain);
+      }
+    }
+    return plain;
+  }
+
   template <class I, class V>
   __attribute__((host, device)) V operator()(I i, V a0, V a1, V a2, V b0, V b1, V b2) const {
-    return math::subtract(math::multiply(pick(i, a1, a2, a0), pick(i, b2, b0, b1)),
-                          math::multiply(pick(i, a2, a0, a1), pick(i, b1, b2, b0)));
+    return determinant(pick(i, a1, a2, a0), pick(i, b2, b0, b1), pick(i, a2, a0, a1), pick(i, b1, b2, b0));
   }
 
   template <class I, class V>

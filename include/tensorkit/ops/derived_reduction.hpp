@@ -48,8 +48,10 @@ auto nansum(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = deta
 template <Expression E>
 auto nanmean(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = detail::dropdim) {
   const detail::Over over = detail::over("nanmean", e, dims, keep);
-  const auto x = detail::typed_as<detail::AtLeastFloating<typename E::value_type>>("nanmean", e);
-  return detail::sum_over("nanmean", where(isnan(x), false, x), over) / detail::sum_over("nanmean", !isnan(x), over);
+  const double bound = detail::bound_on_count(over.count(e.shape()));
+  const auto total = detail::sum_divided("nanmean", where(isnan(e), false, e), over, bound);
+  using T = typename decltype(total)::value_type;
+  return total / (detail::typed_as<T>("nanmean", detail::sum_over("nanmean", !isnan(e), over)) / bound);
 }
 
 /// log(sum(exp(e))), without overflow. An infinite maximum is the result, and no elements give -inf.
@@ -61,8 +63,8 @@ auto logsumexp(const E& e, const Dims& dims = detail::all_dims, KeepDim keep = d
   const auto x = typed_as<AtLeastFloating<typename E::value_type>>(op, e);
   const auto greatest = extreme_stage<true>(op, detached(x), row.kept());
   const auto powers = exp(detached(x) - greatest);
-  const auto total =
-      where(isinf(greatest), clamp_min(greatest, 0), total_of_powers<Sum>(op, powers, detached(x), row.kept()));
+  const auto total = where(isinf(typed_as<Compute<typename decltype(x)::value_type>>(op, greatest)),
+                           clamp_min(greatest, 0), total_of_powers<Sum>(op, powers, detached(x), row.kept()));
   const auto rule = [=](const auto& grad, const auto&) { return chained(chained(grad, reciprocal(total)), powers); };
   return drop_reduced(with_closed_form(op, log(total) + greatest, x, rule), row);
 }

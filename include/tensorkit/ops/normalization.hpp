@@ -10,14 +10,20 @@
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/expr/build.hpp>
+#include <tensorkit/expr/op.hpp>
 #include <tensorkit/expr/reduce.hpp>
 #include <tensorkit/grad/closed_form.hpp>
+#include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/extrema.hpp>
+#include <tensorkit/ops/moment_reducers.hpp>
 #include <tensorkit/ops/powers.hpp>
 #include <tensorkit/ops/reduction.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
 
 namespace tensorkit {
 
@@ -27,11 +33,19 @@ concept OptionalExpression = Expression<T> || std::is_same_v<T, std::nullopt_t>;
 
 namespace detail {
 
-/// `e` in a floating type. Gradients do not pass.
+/// `e` in a floating type, perhaps shifted along the row. Gradients do not pass.
 template <class E>
-auto as_logits(const char* op, const E& e) {
-  return typed_as<AtLeastFloating<typename E::value_type>>(op, detached(e));
+auto as_logits(const char* op, const E& e, Over row) {
+  return typed_as<AtLeastFloating<typename E::value_type>>(op, up_to_shift(op, detached(e), row));
 }
+
+/// `grad`, but 0 at a logit of -inf. The probability there is exactly 0, and its cotangent is often not finite.
+struct UnlessMasked : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V grad, V logit) const {
+    return math::only_where(logit != V(-SafeRange<V>::infinity), grad);
+  }
+};
 
 /// The last dimensions of `e`, which must have the extents `normalized_shape`.
 template <class E>
@@ -44,15 +58,25 @@ Over trailing_dims(const char* op, const E& e, const Shape& normalized_shape) {
   return {first_members(e.dim()) & ~first_members(first), true};
 }
 
-/// Zero mean and unit variance. The variance takes a second look at the row, which by then is on chip.
-template <class E>
-auto standardized(const char* op, const E& x, Over row, double eps) {
-  const auto centred = detached(x) - mean_over(op, detached(x), row);
-  const auto scale = staged(op, rsqrt(mean_over(op, square(centred), row) + eps));
+/// `x` with zero mean and unit variance, given its half deviations and twice the inverse of its standard deviation.
+/// `mean_of` takes the mean of a row, or gives 0 if those statistics do not depend on `x`.
+template <class E, class Halves, class Scale, class Mean>
+auto standardized(const char* op, const E& x, const Halves& halves, const Scale& scale, const Mean& mean_of) {
   const auto rule = [=](const auto& grad, const auto& y) {
-    return chained(grad - mean_over(op, grad, row) - chained(mean_over(op, chained(grad, y), row), y), scale);
+    return chained((grad - mean_of(grad) - chained(mean_of(chained(grad, y)), y)) * 0.5, scale);
   };
-  return with_closed_form(op, centred * scale, x, rule);
+  return with_closed_form(op, halves * scale, x, rule);
+}
+
+/// The same by the row's own statistics. The variance takes a second look at the row, which by then is on chip.
+template <class E>
+auto standardized(const char* op, const E& e, Over row, double eps) {
+  using T = MomentOf<typename E::value_type>;
+  const auto x = up_to_shift(op, e, row);
+  const RowMean mean_of{op, row};
+  const auto halves = half_deviations(op, x, centring_offset(op, x, row), mean_of);
+  const auto scale = reduce_stage<T>(op, InverseRms<Compute<T>>::of(row.count(x.shape()), eps / 4), halves, row);
+  return typed_as<AtLeastFloating<typename E::value_type>>(op, standardized(op, x, halves, scale, mean_of));
 }
 
 /// A parameter, which must have shape `expected`, seen as `seen_as`.
@@ -65,9 +89,12 @@ auto parameter(const char* op, const char* name, const P& p, const Shape& expect
 /// `x * weight + bias`, in the type of `x`, leaving out what is absent.
 template <class E, class W, class B>
 auto affine(const char* op, const E& x, const W& weight, const B& bias, const Shape& expected, const Shape& seen_as) {
-  if constexpr (Expression<W>) {
-    const auto scaled = x * parameter(op, "the weight", weight, expected, seen_as);
-    return affine(op, typed_as<typename E::value_type>(op, scaled), std::nullopt, bias, expected, seen_as);
+  if constexpr (Expression<W> && Expression<B>) {
+    const auto scale = parameter(op, "the weight", weight, expected, seen_as);
+    const auto shift = parameter(op, "the bias", bias, expected, seen_as);
+    return typed_as<typename E::value_type>(op, pointwise(op, AddScaled{}, shift, x, scale));
+  } else if constexpr (Expression<W>) {
+    return typed_as<typename E::value_type>(op, x * parameter(op, "the weight", weight, expected, seen_as));
   } else if constexpr (Expression<B>) {
     return typed_as<typename E::value_type>(op, x + parameter(op, "the bias", bias, expected, seen_as));
   } else {
@@ -86,9 +113,10 @@ inline Shape per_channel(const char* op, const Shape& shape) {
 template <Expression E>
 auto softmax(const E& x, detail::Extent dim) {
   const detail::Over row = detail::over("softmax", x, dim.value, keepdim);
-  const auto logits = detail::as_logits("softmax", x);
+  const auto logits = detail::as_logits("softmax", x, row);
   const auto powers = exp(logits - detail::extreme_stage<true>("softmax", logits, row));
-  const auto rule = [row](const auto& grad, const auto& y) {
+  const auto rule = [row, logits]<class G>(const G& cotangent, const auto& y) {
+    const auto grad = detail::pointwise("softmax", detail::Each<detail::UnlessMasked, G>{}, cotangent, logits);
     return detail::chained(grad - detail::sum_over("softmax", detail::chained(grad, y), row), y);
   };
   const auto scale = detail::total_of_powers<detail::ReciprocalOfSum>("softmax", powers, logits, row);
@@ -98,7 +126,7 @@ auto softmax(const E& x, detail::Extent dim) {
 template <Expression E>
 auto log_softmax(const E& x, detail::Extent dim) {
   const detail::Over row = detail::over("log_softmax", x, dim.value, keepdim);
-  const auto logits = detail::as_logits("log_softmax", x);
+  const auto logits = detail::as_logits("log_softmax", x, row);
   const auto shifted = logits - detail::extreme_stage<true>("log_softmax", logits, row);
   const auto rule = [row](const auto& grad, const auto& y) {
     return grad - detail::chained(detail::sum_over("log_softmax", grad, row), exp(y));
@@ -120,10 +148,17 @@ template <Expression E, OptionalExpression W = std::nullopt_t>
 auto rms_norm(
     const E& x, const Shape& normalized_shape, const W& weight = std::nullopt,
     double eps = std::numeric_limits<detail::Compute<detail::AtLeastFloating<typename E::value_type>>>::epsilon()) {
-  const detail::Over row = detail::trailing_dims("rms_norm", x, normalized_shape);
-  const auto real = detail::typed_as<detail::AtLeastFloating<typename E::value_type>>("rms_norm", x);
-  const auto scaled = real * rsqrt(detail::mean_over("rms_norm", square(real), row) + eps);
-  return detail::affine("rms_norm", scaled, weight, std::nullopt, normalized_shape, normalized_shape);
+  using namespace detail;
+  using T = AtLeastFloating<typename E::value_type>;
+  constexpr const char* op = "rms_norm";
+  const Over row = trailing_dims(op, x, normalized_shape);
+  const auto real = typed_as<T>(op, x);
+  const auto scale = reduce_stage<T>(op, InverseRms<Compute<T>>::of(row.count(x.shape()), eps), detached(real), row);
+  const auto rule = [=](const auto& grad, const auto& y) {
+    return chained(grad - chained(mean_over(op, chained(grad, y), row), y), scale);
+  };
+  const auto scaled = with_closed_form(op, detached(real) * scale, real, rule);
+  return affine(op, scaled, weight, std::nullopt, normalized_shape, normalized_shape);
 }
 
 /// `x` is [samples, channels, ...]; the weight and bias have one value for each channel.
@@ -145,3 +180,5 @@ auto group_norm(const E& x, std::int64_t num_groups, const W& weight = std::null
 }
 
 }  // namespace tensorkit
+
+#pragma GCC diagnostic pop

@@ -3,6 +3,7 @@
 // Criterions that ask one score or distance to beat another by a margin. As in PyTorch, the gradient passes exactly at
 // the hinge, except in multi_margin_loss.
 
+#include <cmath>
 #include <cstdint>
 
 #include <tensorkit/core/error.hpp>
@@ -80,16 +81,15 @@ template <Expression A, Expression B, Expression Y>
 auto cosine_embedding_loss(const A& input1, const B& input2, const Y& target, RankingOptions options = {}) {
   using namespace detail;
   constexpr const char* op = "cosine_embedding_loss";
-  const auto products = paired(op, Multiply{}, input1, input2);
-  using T = typename decltype(products)::value_type;
+  using T = AtLeastFloating<Common<A, B>>;
+  require_same_shape(op, input1, input2);
   const Over row = rows_with_targets(op, input1.shape(), target.shape());
-  const auto inverse_length = [&](const auto& x) {
-    return rsqrt(sum_over(op, square(typed_as<T>(op, x)), row) + tiny_guard);
-  };
-  const auto cosine =
-      staged(op, sum_over(op, products, row) * inverse_length(input1) * inverse_length(input2)).view(target.shape());
+  const auto guard = [](const auto& squared, const auto& least) { return squared + least; };
+  const auto cosine = staged(op, cosine_over(op, typed_as<Compute<T>>(op, input1), typed_as<Compute<T>>(op, input2),
+                                             row, std::sqrt(double{tiny_guard}), guard))
+                          .view(target.shape());
   const auto losses = where(target == 1, 1 - cosine, where(target == -1, clamp_min(cosine - options.margin, 0), 0));
-  return reduce_loss(op, losses, options.reduction);
+  return reduce_loss(op, typed_as<T>(op, losses), options.reduction);
 }
 
 /// max(0, margin + d(anchor, positive) - d(anchor, negative)), where d(a, b) = norm(a - b + eps, p, -1).
@@ -108,7 +108,7 @@ auto triplet_margin_loss(const A& anchor, const P& positive, const N& negative, 
   const auto far = either(
       options.swap, [&] { return staged(op, minimum(from_anchor, distance(positive, negative))); },
       [&] { return from_anchor; });
-  return reduce_loss(op, clamp_min(options.margin + near - far, 0), options.reduction);
+  return reduce_loss(op, clamp_min(options.margin + (near - far), 0), options.reduction);
 }
 
 /// For each row, weight[target] * sum(max(0, margin - input[target] + input[j])^p) / classes, over the other classes j.
@@ -128,7 +128,7 @@ auto multi_margin_loss(const X& input, const Y& target, const MultiMarginOptions
   const auto is_target = index_along(x.shape(), x.dim() - 1, backend_of(input, target)) ==
                          wanted.view(reduced_shape(x.shape(), row.dims, true));
   const auto of_target = [&](const auto& values) { return sum_over(op, where(is_target, values, 0), row); };
-  auto shortfall = staged(op, where(is_target, 0, relu(options.margin - of_target(x) + x)));
+  auto shortfall = staged(op, where(is_target, 0, relu(options.margin + (x - of_target(x)))));
   const auto terms = either(options.p == 1, [&] { return shortfall; }, [&] { return staged(op, square(shortfall)); });
   const auto losses = mean_over(op, terms, row) * of_target(broadcast_weight<T>(op, "the weight", options.weight, x));
   return reduce_loss(op, losses.view(target.shape()), options.reduction);

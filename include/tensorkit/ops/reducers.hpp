@@ -1,6 +1,6 @@
 #pragma once
 
-// The built-in reducers. V is a scalar, or through `On` a SIMD pack whose lanes reduce side by side.
+// The reducers for sums and extremes. V is a scalar, or through `On` a SIMD pack whose lanes reduce side by side.
 
 #include <cstdint>
 #include <limits>
@@ -27,17 +27,6 @@ struct Sum {
   __attribute__((host, device)) V finish(V state) const { return state; }
 };
 
-/// A mean, or whatever else divides a sum by a number that the host knows.
-template <class V>
-struct SumOver : Sum<V> {
-  template <class P>
-  using On = SumOver<P>;
-
-  math::Scalar<V> divisor;
-
-  __attribute__((host, device)) V finish(V state) const { return state / divisor; }
-};
-
 /// So that a row is scaled by multiplying, which takes far less than dividing.
 template <class V>
 struct ReciprocalOfSum : Sum<V> {
@@ -45,17 +34,6 @@ struct ReciprocalOfSum : Sum<V> {
   using On = ReciprocalOfSum<P>;
 
   __attribute__((host, device)) V finish(V state) const { return V(1) / state; }
-};
-
-template <class V>
-struct Product {
-  template <class P>
-  using On = Product<P>;
-
-  __attribute__((host, device)) V identity() const { return V(1); }
-  __attribute__((host, device)) V accumulate(V state, V x) const { return math::multiply(state, x); }
-  __attribute__((host, device)) V combine(V a, V b) const { return math::multiply(a, b); }
-  __attribute__((host, device)) V finish(V state) const { return state; }
 };
 
 /// The value that loses to every other.
@@ -143,73 +121,6 @@ struct IndexOfExtreme {
   }
 
   __attribute__((host, device)) Index finish(const State& state) const { return state.index; }
-};
-
-/// Welford's running variance, taken about the first value so that a large mean costs no digits.
-template <class V>
-struct Variance {
-  template <class P>
-  using On = Variance<P>;
-  static constexpr bool takes_several = true;
-
-  math::Scalar<V> degrees_of_freedom;
-  math::Scalar<V> takes_root;  // 0 or 1; not a bool, so that equal reducers have equal bytes
-
-  struct State {
-    V count;
-    V origin;
-    V mean;     // from the origin
-    V squares;  // of the distances from the mean
-
-    void for_each_field(const auto& other, const auto& visit) {
-      visit(count, other.count);
-      visit(origin, other.origin);
-      visit(mean, other.mean);
-      visit(squares, other.squares);
-    }
-  };
-
-  __attribute__((host, device)) State identity() const { return {V(0), V(0), V(0), V(0)}; }
-
-  __attribute__((host, device)) State accumulate(const State& state, V x) const {
-    const V count = state.count + V(1);
-    const V origin = math::select(state.count == V(0), x, state.origin);
-    const V shifted = math::subtract(x, origin);
-    const V distance = shifted - state.mean;
-    const V mean = math::fma(distance, math::rough_reciprocal(count), state.mean);
-    return {count, origin, mean, math::fma(distance, shifted - mean, state.squares)};
-  }
-
-  /// Sums the distances of `xs`, and their squares, from the mean so far, which becomes the origin. So little cancels.
-  template <int N>
-  __attribute__((host, device)) State accumulate_several(const State& state, const V (&xs)[N], int /*first*/,
-                                                         int /*gap*/) const {
-    const V origin = state.count == 0 ? xs[0] : math::add(state.origin, state.mean);
-    const V residue = math::subtract(state.origin, origin) + state.mean;
-    V sum = state.count * residue;
-    V squares = sum * residue;
-    for (const V x : xs) {
-      const V distance = math::subtract(x, origin);
-      sum += distance;
-      squares = math::fma(distance, distance, squares);
-    }
-    const V count = state.count + N;
-    const V mean = sum * math::rough_reciprocal(count);
-    return {count, origin, mean, state.squares + math::fma(-sum, mean, squares)};
-  }
-
-  __attribute__((host, device)) State combine(const State& a, const State& b) const {
-    const V count = a.count + b.count;
-    const V origin = math::select(a.count == V(0), b.origin, a.origin);
-    const V distance = math::only_where(b.count != V(0), (b.origin - origin) + (b.mean - a.mean));
-    const V shift = distance * (b.count / math::maximum(count, V(1)));
-    return {count, origin, a.mean + shift, math::fma(shift * a.count, distance, a.squares + b.squares)};
-  }
-
-  __attribute__((host, device)) V finish(const State& state) const {
-    const V variance = state.squares / math::select(state.count == V(0), V(0), V(degrees_of_freedom));
-    return takes_root != 0 ? math::sqrt(variance) : variance;
-  }
 };
 
 }  // namespace tensorkit::detail

@@ -8,6 +8,7 @@
 #include <tensorkit/backend/cpu/scan.hpp>
 #include <tensorkit/backend/dense.hpp>
 #include <tensorkit/eval/transfer.hpp>
+#include <tensorkit/ops/product_reducer.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/scan.cuh>

@@ -17,7 +17,7 @@ template <class T, class S, class E>
 auto sum_of_shards(const char* op, const S& shards, const E& e, const AgreedReduction& agreed, double divisor = 1) {
   const auto terms = computed_as<T>(op, e, e.backend());
   if constexpr (Floating<T>) {
-    return reduce_shards<T>(op, shards, SumOver<Compute<T>>{{}, static_cast<Compute<T>>(divisor)}, terms, agreed);
+    return reduce_shards<T>(op, shards, SumOver<Compute<T>>::of(agreed.count(), divisor), terms, agreed);
   } else {
     return reduce_shards<T>(op, shards, Sum<T>{}, terms, agreed);
   }
@@ -30,7 +30,7 @@ auto variance_of_shards(const char* op, const S& shards, const E& e, const Dims&
   using V = Compute<T>;
   const auto agreed = agree_on(op, shards, e, dims, keep, " with correction " + std::to_string(correction));
   const double freedom = math::maximum(static_cast<double>(agreed.count()) - correction, 0.0);
-  return reduce_shards<T>(op, shards, Variance<V>{static_cast<V>(freedom), static_cast<V>(root)},
+  return reduce_shards<T>(op, shards, Variance<V>{{}, static_cast<V>(freedom), static_cast<V>(root)},
                           computed_as<T>(op, e, e.backend()), agreed);
 }
 

@@ -5,7 +5,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <type_traits>
 
 #include <tensorkit/backend/cpu/map_loop.hpp>
@@ -36,9 +35,21 @@ inline constexpr bool is_extreme = false;
 template <class V, bool Greatest>
 inline constexpr bool is_extreme<Extreme<V, Greatest>> = true;
 
-/// A reducer whose state is a count, and a mean and squared distances about an origin.
+/// A reducer that chooses its own loops over values in cache, in `fold_cached(first, count, fold)`.
 template <class Reducer>
-concept TakesMoments = requires(StateOf<Reducer> state) { state.count + state.origin + state.mean + state.squares; };
+concept FoldsCached = requires { requires Reducer::folds_cached; };
+
+/// One that does so by going over them twice.
+template <class Reducer>
+concept ReadsTwice = requires { requires Reducer::reads_twice; };
+
+/// Independent states along a row, which hide the latency of each step. A step of several ops asks for fewer.
+template <class Wide>
+inline constexpr int chains_of = 4;
+
+template <class Wide>
+  requires(Wide::chains > 0)
+inline constexpr int chains_of<Wide> = Wide::chains;
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
@@ -52,6 +63,7 @@ struct CountedExtreme;
 template <class V, bool Greatest, class P>
 struct CountedExtreme<IndexOfExtreme<V, Greatest>, P> {
   using Index = math::Rebind<std::conditional_t<sizeof(math::Scalar<P>) == 8, std::int64_t, std::int32_t>, P>;
+  static constexpr int chains = 1;
 
   struct State {
     Index index;
@@ -77,31 +89,6 @@ struct CountedExtreme<IndexOfExtreme<V, Greatest>, P> {
   }
 };
 
-/// The pack form of a reducer that takes moments: sums of the distances from a centre, and of their squares.
-template <class P>
-struct Distances {
-  P centre;
-
-  struct State {
-    P sum;
-    P squares;
-
-    void for_each_field(const auto& other, const auto& visit) {
-      visit(sum, other.sum);
-      visit(squares, other.squares);
-    }
-  };
-
-  State identity() const { return {P(0), P(0)}; }
-
-  State accumulate(const State& state, const P& x) const {
-    const P distance = x - centre;
-    return {state.sum + distance, math::fma(distance, distance, state.squares)};
-  }
-
-  State combine(const State& a, const State& b) const { return {a.sum + b.sum, a.squares + b.squares}; }
-};
-
 template <class Reducer, class V>
 struct Folding : ScalarFolding<Reducer, V> {
   using Scalars = ScalarFolding<Reducer, V>;
@@ -109,8 +96,6 @@ struct Folding : ScalarFolding<Reducer, V> {
   using Block = typename Scalars::Block;
   static constexpr bool takes_index = TakesIndex<Reducer, V>;
   static constexpr int lane_bytes = takes_index && sizeof(V) < 4 ? 4 : sizeof(V);
-  /// Independent states along a row, which hide the latency of each step. A step of several ops needs fewer.
-  static constexpr int chains = takes_index ? 1 : TakesMoments<Reducer> ? 2 : 4;
   /// A reducer that only inherits its pack form may finish in another way. Finishing would lose an implied result,
   /// unless it is an index's, which is stored with its state.
   static constexpr bool finishes_packs =
@@ -134,23 +119,13 @@ struct Folding : ScalarFolding<Reducer, V> {
     }
   }
 
-  /// The state, in packs, of `count` values from `first` on; `fold(pack form)` goes over them. Values in cache can be
-  /// read twice, so moments are taken about the first and then about the mean, and need no division for each.
+  /// The state, in packs, of `count` values from `first` on; `fold(pack form)` goes over them.
   template <class P, class Fold>
   static auto fold_with([[maybe_unused]] const P& first, [[maybe_unused]] std::int64_t count, const Fold& fold) {
     if constexpr (takes_index) {
       return fold(CountedExtreme<typename Reducer::template On<V>, P>{});
-    } else if constexpr (TakesMoments<Reducer>) {
-      const V inverse = 1 / static_cast<V>(count);
-      Distances<P> about{first};
-      for (bool is_centred = false;; is_centred = true) {
-        const auto sums = fold(about);
-        const P mean = sums.sum * inverse;
-        const P excess = math::detail::at_most(sums.sum * mean, std::numeric_limits<V>::max());
-        if (is_centred)
-          return StateOf<typename Reducer::template On<P>>{P(count), about.centre, mean, sums.squares - excess};
-        about.centre = about.centre + mean;
-      }
+    } else if constexpr (FoldsCached<Reducer>) {
+      return Reducer::template On<P>::fold_cached(first, count, fold);
     } else {
       return fold(typename Reducer::template On<P>{});
     }
@@ -181,6 +156,7 @@ struct Folding : ScalarFolding<Reducer, V> {
   static auto fold_row(const Wide& wide, const Stored* values, std::int64_t length, TileState& tile,
                        std::int64_t& wait) {
     constexpr int n = P::lanes;
+    constexpr int chains = chains_of<Wide>;
     const Counter<P> lane = Counter<P>::iota();
     auto total = wide.identity();
     std::int64_t i = 0;
@@ -216,7 +192,9 @@ struct Folding : ScalarFolding<Reducer, V> {
     }
     if constexpr (chains > 1) tile.tick(wait);
     total = across_lanes<n / 2>(wide, total);
-    if constexpr (TakesMoments<Reducer>) total.sum = total.sum[0];  // all lanes move to the next centre
+    // The reducer decides on its next fold by looking at every lane.
+    if constexpr (FoldsCached<Reducer>)
+      for_each_field(total, total, [](auto& field, const auto& lanes) { field = lanes[0]; });
     return total;
   }
 
@@ -232,7 +210,7 @@ struct Folding : ScalarFolding<Reducer, V> {
       for (std::int64_t r = 0; r < sweep->rows; ++r) {
         const auto start = [&](int stream) { return at[stream] + r * sweep->pitch[stream]; };
         const auto* values = reinterpret_cast<const Stored*>(start(fold_values));
-        const P first = TakesMoments<Reducer> ? P(P::load(values)[0]) : P(0);
+        const P first = FoldsCached<Reducer> ? P(P::load(values)[0]) : P(0);
         const auto packed = fold_with(first, sweep->length, [&](const auto& wide) {
           return fold_row<P>(wide, values, sweep->length, *tile, wait);
         });
@@ -342,7 +320,8 @@ ReduceLoops reduce_loops() {
       loops.fold_rows = compiled_loop<typename Packs::template Rows<Stored>>();
       loops.fold_columns = compiled_loop<typename Packs::template Columns<Stored>>();
       loops.lanes = register_bytes() / Packs::lane_bytes;
-      loops.packs_per_tick = TakesMoments<typename Stage::Reducer> ? 1 : Packs::chains;
+      loops.packs_per_tick =
+          ReadsTwice<typename Stage::Reducer> || Packs::takes_index ? 1 : chains_of<typename Stage::Reducer>;
       loops.can_complete = Packs::finishes_packs;
       if constexpr (Implies<typename Stage::Reducer>) {
         loops.implied = &ScalarFolding<typename Stage::Reducer::Implied, V>::merge;

@@ -14,7 +14,6 @@
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/dense.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/ops/reducers.hpp>
 
 namespace tensorkit::detail {
 
@@ -26,14 +25,14 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& sha
   using std::int64_t;
   constexpr int64_t band = cpu::tuning::scan_band;
   const Reducer<V> reducer;
+  using State = decltype(reducer.identity());
   const int64_t elements = shape.outer * shape.length * shape.inner;
   const int64_t bands = divide_up(shape.inner, band);
-  // A piece's product could overflow where the running one does not.
-  const bool is_cut = !std::is_same_v<Reducer<V>, Product<double>> && shape.outer * bands < cpu::tuning::wanted_tasks;
+  const bool is_cut = shape.outer * bands < cpu::tuning::wanted_tasks;
   const int64_t piece = is_cut ? cpu::tuning::scan_piece_elements / lesser(shape.inner, band) : shape.length;
   const int64_t pieces = divide_up(shape.length, piece);
-  std::vector<V> starts(static_cast<std::size_t>(pieces > 1 ? shape.outer * pieces * shape.inner : 0),
-                        reducer.identity());
+  std::vector<State> starts(static_cast<std::size_t>(pieces > 1 ? shape.outer * pieces * shape.inner : 0),
+                            reducer.identity());
 
   const auto sweep = [&](auto writes) {
     cpu::for_each_task(shape.outer * pieces * bands, elements, [&](int64_t task) {
@@ -41,16 +40,16 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& sha
       const int64_t width = lesser(band, shape.inner - column);
       const int64_t first = task / bands % pieces * piece;
       const int64_t rows = lesser(piece, shape.length - first);
-      V* const start = pieces > 1 ? starts.data() + task / bands * shape.inner + column : nullptr;
+      State* const start = pieces > 1 ? starts.data() + task / bands * shape.inner + column : nullptr;
       const int64_t origin = (task / bands / pieces * shape.length + first) * shape.inner + column;
-      const auto step = [&](V& total, int64_t at) {
-        total = reducer.combine(total, static_cast<V>(static_cast<Compute<In>>(in[at])));
-        if constexpr (decltype(writes)::value) out[at] = static_cast<Out>(total);
+      const auto step = [&](State& total, int64_t at) {
+        total = reducer.accumulate(total, static_cast<V>(static_cast<Compute<In>>(in[at])));
+        if constexpr (decltype(writes)::value) out[at] = static_cast<Out>(reducer.finish(total));
       };
-      V totals[band];
+      State totals[band];
       for (int64_t c = 0; c < width; ++c) totals[c] = start ? start[c] : reducer.identity();
       if (width == 1) {
-        V total = totals[0];  // in a register
+        State total = totals[0];  // in a register
         for (int64_t r = 0; r < rows; ++r) step(total, origin + r * shape.inner);
         totals[0] = total;
       } else {
@@ -65,8 +64,8 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& sha
   if (pieces > 1) {
     sweep(std::false_type{});
     for (int64_t line = 0; line < shape.outer * shape.inner; ++line) {
-      V total = reducer.identity();
-      V* const start = starts.data() + line / shape.inner * pieces * shape.inner + line % shape.inner;
+      State total = reducer.identity();
+      State* const start = starts.data() + line / shape.inner * pieces * shape.inner + line % shape.inner;
       for (int64_t p = 0; p < pieces; ++p) total = reducer.combine(total, std::exchange(start[p * shape.inner], total));
     }
   }

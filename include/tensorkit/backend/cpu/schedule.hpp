@@ -150,7 +150,8 @@ class Schedule {
   [[gnu::cold]] bool can_fold_directly() const {
     const Step& step = pass.steps[0];
     if (pass.steps.size() > 1 || pass.numel() < tuning::min_shared_elements || !step.info->reads_one_slot ||
-        step.reduced_axis == none || step.info->state_size > 8) {
+        step.reduced_axis == none || step.info->needs_order ||
+        step.info->state_size > greater(8, 3 * step.info->value_size)) {
       return false;
     }
     const PassOperand& values = pass.operand(step, 0);

@@ -9,32 +9,38 @@
 
 #include <cub/block/block_exchange.cuh>
 #include <cub/block/block_scan.cuh>
+#include <cub/util_ptx.cuh>
 
 #include <tensorkit/backend/backend.hpp>
 #include <tensorkit/backend/cuda/plain_launch.cuh>
 #include <tensorkit/backend/cuda/tuning.hpp>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/expr/stage.hpp>
 
 namespace tensorkit::detail {
 
-/// A value that one block hands to others. Each half travels with its own flag, so no fence is needed.
+/// A value that one block hands to others. Each part of 32 bits travels with its own flag, so no fence is needed.
 template <class V>
 struct Mailbox {
-  static constexpr int halves = sizeof(V) / 4;
-  unsigned long long words[halves];
+  static constexpr int count = sizeof(V) / 4;
+  unsigned long long words[count];
 
   __device__ void post(V value) volatile {
-    std::uint32_t parts[halves];
+    std::uint32_t parts[count];
     memcpy(parts, &value, sizeof(V));
-    for (int h = 0; h < halves; ++h) words[h] = 1ULL << 32U | parts[h];
+    for (int h = 0; h < count; ++h) words[h] = 1ULL << 32U | parts[h];
   }
 
   __device__ V await() const volatile {
-    std::uint32_t parts[halves];
-    for (int h = 0; h < halves; ++h) {
-      unsigned long long word = words[h];
-      for (; word == 0; word = words[h]) __nanosleep(gpu_tuning::scan_poll_nanoseconds);
-      parts[h] = static_cast<std::uint32_t>(word);
+    std::uint32_t parts[count];
+    for (;; __nanosleep(gpu_tuning::scan_poll_nanoseconds)) {
+      bool has_arrived = true;
+      for (int h = 0; h < count; ++h) {
+        const unsigned long long word = words[h];
+        has_arrived &= word != 0;
+        parts[h] = static_cast<std::uint32_t>(word);
+      }
+      if (has_arrived) break;
     }
     V value;
     memcpy(&value, parts, sizeof(V));
@@ -62,7 +68,9 @@ struct TreePrefix {
       if (posts && threadIdx.x == 0) level[at].post(own);
       const unsigned earlier = at % 32;
       V before = threadIdx.x < earlier ? level[at - earlier + threadIdx.x].await() : reducer.identity();
-      for (int gap = 16; gap > 0; gap /= 2) before = reducer.combine(before, __shfl_xor_sync(~0U, before, gap));
+      for (unsigned gap = 16; gap > 0; gap /= 2) {
+        before = reducer.combine(before, cub::ShuffleIndex<32>(before, static_cast<int>(threadIdx.x ^ gap), ~0U));
+      }
       prefix = reducer.combine(before, prefix);
       own = reducer.combine(before, own);
       posts &= earlier == 31;
@@ -83,12 +91,15 @@ template <class V>
 inline constexpr int scan_items = gpu_tuning::scan_thread_bytes / static_cast<int>(sizeof(V));
 
 template <class Reducer, int Threads, class In, class Out, class V = Compute<Out>>
-__global__ void __launch_bounds__(Threads) scan_rows_kernel(const In* in, Out* out, std::int64_t length, unsigned tiles,
-                                                            Mailbox<V>* boxes, std::int64_t row_boxes) {
+__global__ void __launch_bounds__(Threads, gpu_tuning::min_scan_blocks)
+    scan_rows_kernel(const In* in, Out* out, std::int64_t length, unsigned tiles, Mailbox<StateOf<Reducer>>* boxes,
+                     std::int64_t row_boxes) {
+  using State = StateOf<Reducer>;
+  const Reducer reducer;
   constexpr int items = scan_items<V>;
   constexpr int size = Threads * items;
   using Exchange = cub::BlockExchange<V, Threads, items>;
-  using Scan = cub::BlockScan<V, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using Scan = cub::BlockScan<State, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Exchange::TempStorage exchange;
   __shared__ typename Scan::TempStorage scan;
 
@@ -101,15 +112,24 @@ __global__ void __launch_bounds__(Threads) scan_rows_kernel(const In* in, Out* o
 
   V values[items];
   for (int k = 0; k < items; ++k) {
-    values[k] = 32 * k < valid ? static_cast<V>(static_cast<Compute<In>>(in[origin + 32 * k])) : Reducer{}.identity();
+    // What lies beyond the end of the row reaches no result.
+    values[k] = 32 * k < valid ? static_cast<V>(static_cast<Compute<In>>(in[origin + 32 * k])) : V(1);
   }
   Exchange(exchange).WarpStripedToBlocked(values, values);
-  TreePrefix<Reducer, V> prefix{boxes + row * row_boxes, tile, tiles};
-  // What comes before is joined last, so that a large total does not swallow small terms one by one.
-  for (int k = 1; k < items; ++k) values[k] = Reducer{}.combine(values[k - 1], values[k]);
-  V before;
-  Scan(scan).ExclusiveScan(values[items - 1], before, Combining<Reducer>{}, prefix);
-  for (int k = 0; k < items; ++k) values[k] = Reducer{}.combine(before, values[k]);
+  TreePrefix<Reducer, State> prefix{boxes + row * row_boxes, tile, tiles};
+  const auto exclusive_scan = [&](const State& total) {
+    State before;
+    Scan(scan).ExclusiveScan(total, before, Combining<Reducer>{}, prefix);
+    return before;
+  };
+  if constexpr (std::is_same_v<State, V>) {
+    // What comes before is joined last, so that a large total does not swallow small terms one by one.
+    for (int k = 1; k < items; ++k) values[k] = reducer.combine(values[k - 1], values[k]);
+    const V before = exclusive_scan(values[items - 1]);
+    for (int k = 0; k < items; ++k) values[k] = reducer.combine(before, values[k]);
+  } else {
+    reducer.scan_several(values, exclusive_scan);
+  }
   __syncwarp();
   Exchange(exchange).BlockedToWarpStriped(values, values);
   for (int k = 0; k < items; ++k) {
@@ -118,7 +138,7 @@ __global__ void __launch_bounds__(Threads) scan_rows_kernel(const In* in, Out* o
 }
 
 /// A thread for each column. Its one long chain accumulates floats in double.
-template <class Reducer, class In, class Out>
+template <class Reducer, class V, class In, class Out>
 __global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__ out, ScanShape shape) {
   const std::int64_t column = thread_number();
   if (column >= shape.outer * shape.inner) return;
@@ -127,8 +147,8 @@ __global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__
   std::int64_t at = column / shape.inner * shape.length * shape.inner + column % shape.inner;
 #pragma unroll 8
   for (std::int64_t r = 0; r < shape.length; ++r, at += shape.inner) {
-    total = reducer.combine(total, static_cast<decltype(total)>(static_cast<Compute<In>>(in[at])));
-    out[at] = static_cast<Out>(total);
+    total = reducer.accumulate(total, static_cast<V>(static_cast<Compute<In>>(in[at])));
+    out[at] = static_cast<Out>(reducer.finish(total));
   }
 }
 
@@ -141,7 +161,7 @@ template <class Reducer, int Threads, class In, class Out>
 void scan_rows(int device, const In* in, Out* out, const ScanShape& shape) {
   using V = Compute<Out>;
   const std::int64_t tiles = divide_up(shape.length, Threads * scan_items<V>);
-  const DeviceArray<Mailbox<V>> boxes(device, shape.outer * boxes_for(tiles));
+  const DeviceArray<Mailbox<StateOf<Reducer>>> boxes(device, shape.outer * boxes_for(tiles));
   boxes.clear();
   launch_blocks(&scan_rows_kernel<Reducer, Threads, In, Out>, shape.outer * tiles, Threads, in, out, shape.length,
                 static_cast<unsigned>(tiles), boxes.data(), boxes_for(tiles));
@@ -153,7 +173,7 @@ void scan_dense(const Cuda& gpu, const In* in, Out* out, const ScanShape& shape)
   const DeviceScope scope(gpu.device);
   if (!scans_only_rows(gpu, shape)) {
     using Wide = std::conditional_t<Floating<V>, double, V>;
-    launch_threads(&scan_columns_kernel<Reducer<Wide>, In, Out>, shape.outer * shape.inner, in, out, shape);
+    launch_threads(&scan_columns_kernel<Reducer<Wide>, Wide, In, Out>, shape.outer * shape.inner, in, out, shape);
   } else if (shape.length < gpu_tuning::scan_threads * scan_items<V>) {
     scan_rows<Reducer<V>, 32>(gpu.device, in, out, shape);
   } else {

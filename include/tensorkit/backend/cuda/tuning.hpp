@@ -135,6 +135,8 @@ inline constexpr int cached_launches = 1024;
 inline constexpr int plain_threads = 256;
 inline constexpr int scan_threads = 256;
 inline constexpr int scan_thread_bytes = 96;
+/// Blocks on a multiprocessor, which caps the registers that the rare path of a product would take.
+inline constexpr int min_scan_blocks = 4;
 inline constexpr unsigned scan_poll_nanoseconds = 200;
 /// One thread scans a line if it is this short, or if there are this many side by side.
 inline constexpr std::int64_t max_serial_scan = 32;
