@@ -14,7 +14,7 @@ namespace tensorkit {
 
 /// What `eval` would do.
 struct Explanation {
-  /// Kernel launches on a GPU; sweeps over memory on the CPU.
+  /// Kernel launches on a GPU; passes over memory on the CPU.
   int kernels = 0;
   /// All memory that is allocated besides the outputs.
   std::size_t temporary_bytes = 0;
@@ -62,7 +62,7 @@ Explanation explain_roots(const B& backend, const Roots&... roots) {
     return target;
   };
   const Request requests[] = {request_for(roots, target_for(roots))...};
-  Plan plan("explain", requests, sizeof...(Roots), fusion_judge(backend));
+  Plan plan("explain", requests, sizeof...(Roots), fusion_predicate(backend));
   Explanation result;
   result.temporary_bytes = plan.temporary_bytes();
   plan.for_each_pass([&](const Pass& pass) {

@@ -21,7 +21,7 @@ namespace tensorkit::detail {
 
 /// A back end that does not say otherwise gets one stage at a time.
 template <class B>
-FusionJudge fusion_judge(const B& backend) {
+FusionPredicate fusion_predicate(const B& backend) {
   return {&backend, [](const void* erased, const Pass& pass) {
             if constexpr (requires { backend_traits<B>::can_fuse(backend, pass); }) {
               return backend_traits<B>::can_fuse(*static_cast<const B*>(erased), pass);
@@ -64,7 +64,7 @@ template <class B>
                                  const Access& to, const Copier& copier, IndexFault* fault = nullptr) {
   const Word no_words{};
   const Request request{copier.info, &shape, &from, &no_words, to};
-  Plan plan(op, &request, 1, fusion_judge(backend));
+  Plan plan(op, &request, 1, fusion_predicate(backend));
   plan.note_uses();
   plan.for_each_pass([&](Pass& pass) {
     const ProfiledRange range(pass);
@@ -86,7 +86,7 @@ std::shared_ptr<Storage> new_fault_record([[maybe_unused]] const B& backend) {
 
 template <class B>
 [[gnu::noinline]] void run_plan(const char* op, const B& backend, const Request* requests, int count, PassRunner run) {
-  Plan plan(op, requests, count, fusion_judge(backend));
+  Plan plan(op, requests, count, fusion_predicate(backend));
   std::shared_ptr<Storage> temporaries;
   if (plan.temporary_bytes() > 0) {
     temporaries = backend_traits<B>::allocate(backend, plan.temporary_bytes());
@@ -108,9 +108,9 @@ template <class B>
     const PassRunner engine = pass.steps[0].info->engine;
     (engine ? engine : run)(&backend, pass);
   });
-  for (const Plan::Diversion& diversion : plan.diversions()) {
-    copy_bits(op, backend, diversion.shape, {diversion.from, temporaries}, diversion.to,
-              *requests[diversion.output].copier, fault);
+  for (const Plan::Writeback& writeback : plan.writebacks()) {
+    copy_bits(op, backend, writeback.shape, {writeback.from, temporaries}, writeback.to,
+              *requests[writeback.output].copier, fault);
   }
   log_writes(true);
 }

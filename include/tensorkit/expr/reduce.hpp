@@ -91,13 +91,13 @@ auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims)
   return bind_slot<Result>(bind_result(std::move(node), shape), shape, source.backend());
 }
 
-/// `reduction`, which reads another's result. `standalone` has the same value without that, at more cost for each
-/// element. The plan takes it if the two would otherwise read their input in separate passes.
+/// Gives `reduction`, which reads the result of another reduction, an online form: a costlier reduction with the same
+/// value that needs no such result, as in online softmax. The planner uses it if the two would take separate passes.
 template <class A, class B>
-auto with_standalone(const A& reduction, const B& standalone) {
-  new_stage_of(*data_of(reduction).slots).standalone =
-      std::static_pointer_cast<const StageNode>(data_of(standalone).slots->owner);
-  return either(true, [&] { return reduction; }, [&] { return standalone; });
+auto with_online_form(const A& reduction, const B& online_form) {
+  new_stage_of(*data_of(reduction).slots).online_form =
+      std::static_pointer_cast<const StageNode>(data_of(online_form).slots->owner);
+  return either(true, [&] { return reduction; }, [&] { return online_form; });
 }
 
 /// A differentiable reduction. `rule(cotangent, x, result)` gives the cotangent of `x`; all three broadcast together.

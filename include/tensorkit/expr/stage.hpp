@@ -191,8 +191,8 @@ struct StageNode {
   std::vector<std::shared_ptr<const Update>> updates;
   /// Set if the result depends on a variable that is being differentiated.
   std::shared_ptr<const Pullback> pullback;
-  /// May be set for a reduction that waits for another: a stage of the same value that does not.
-  std::shared_ptr<const StageNode> standalone;
+  /// For a reduction that depends on another, as softmax's sum does, a stage of the same value that does not. Or null.
+  std::shared_ptr<const StageNode> online_form;
 
   Shape result_shape() const { return reduced_shape(domain, reduced, true); }
 };

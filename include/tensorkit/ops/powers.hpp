@@ -79,8 +79,8 @@ struct RunningPowers {
 template <template <class> class Total, class Powers, class X>
 auto total_of_powers(const char* op, const Powers& powers, const X& x, Over row) {
   using T = typename X::value_type;
-  return with_standalone(reduce_stage<T>(op, Total<Compute<T>>{}, powers, row),
-                         reduce_stage<T>(op, RunningPowers<Compute<T>, Total>{}, x, row));
+  return with_online_form(reduce_stage<T>(op, Total<Compute<T>>{}, powers, row),
+                          reduce_stage<T>(op, RunningPowers<Compute<T>, Total>{}, x, row));
 }
 
 }  // namespace tensorkit::detail

@@ -1,6 +1,7 @@
 #pragma once
 
-// The commonest evaluation, a map over contiguous tensors of one shape, needs no plan.
+// The fast path that skips planning. The commonest evaluation is one pointwise formula over contiguous tensors of one
+// shape, which is a single flat loop. For small tensors, planning would take far longer than that loop.
 
 #include <cstdint>
 
@@ -12,11 +13,11 @@
 
 namespace tensorkit::detail {
 
-/// `out[i] = formula(slots[0][i], slots[1][i], ...)` for each i below `count`, which is at least 1. A slot is either
-/// the output exactly or apart from it. The output holds the formula's `value_type`.
+/// Describes `out[i] = formula(slots[0][i], slots[1][i], ...)` for each i below `count`, which is at least 1. Each slot
+/// is either exactly the output or disjoint from it. The output's elements have the formula's `value_type`.
 ///
-/// A back end may have `template <class F> static bool run_flat(const B&, const FlatMap&)`, which gives the same bits
-/// as `run` would, or returns false to have the map planned after all.
+/// A back end may define `template <class F> static bool run_flat(const B&, const FlatMap&)`. That must give the same
+/// bits as its `run`, or return false to have the evaluation planned after all.
 struct FlatMap {
   std::int64_t count;
   const void* slots[32];
@@ -29,11 +30,12 @@ constexpr bool may_be_flat(const Outline& outline) {
   return outline.positions == 0 && !outline.fetches && !outline.checks_indices && !outline.has_effects;
 }
 
-/// Fills in `map`, whose `out` is set, and tells the inputs' memory of their use. False if the layouts need a plan.
+/// Fills in `map`, whose `out` must already be set, and tells each input's storage of its use. Returns false if the
+/// layouts need a plan.
 [[gnu::noinline]] inline bool describe_flat(const char* op, FlatMap& map, const FormulaData& data, int slot_count,
                                             const Shape& shape, const Shape& strides, std::int64_t out_size) {
   if (data.shape.size() != shape.size()) return false;
-  // One loop checks all the layouts, since this is a good part of a small evaluation.
+  // One loop checks all the layouts, since this check is a large part of a small evaluation's time.
   std::int64_t count = 1;
   for (int d = shape.size() - 1; d >= 0; count *= shape[d--]) {
     if (data.shape[d] != shape[d]) return false;

@@ -1,7 +1,15 @@
 #pragma once
 
-// Chooses which stages share a pass, and in what order the passes run, so that no output is written before everything
-// that overlaps it has been read, and none that is also read before every index has been checked.
+// The second phase of planning: chooses which nodes of the graph share a pass, and in what order the passes run.
+//
+// Fusion is greedy list scheduling. The smallest node whose inputs are ready becomes the seed of a group, and gives the
+// group its iteration space. Other nodes join if their dimensions can be mapped onto the seed's, and if the back end
+// accepts the resulting pass. In softmax the seed is the row maximum, and the sum and the output then join it.
+//
+// Outputs may overlap inputs, which creates write-after-read hazards. In `x.assign(x + 1)` each element is read by the
+// tile that writes it, so the hazard is harmless. In `x.assign(x.t())` it is not. A writer is deferred until its
+// readers have run, and if no order works, it writes to a temporary that is copied back at the end. An output that is
+// also read waits in the same way for all index checks, so that a failed update leaves it unchanged.
 
 #include <cstdint>
 #include <optional>
@@ -16,26 +24,27 @@
 
 namespace tensorkit::detail {
 
-/// Asks a back end whether it can run a pass of several steps well.
-struct FusionJudge {
+/// A type-erased call that asks a back end whether it can run a pass of several steps well.
+struct FusionPredicate {
   const void* backend;
   bool (*can_fuse)(const void* backend, const Pass& pass);
 };
 
 class Scheduler {
  public:
-  [[gnu::cold]] Scheduler(Graph& graph, FusionJudge judge, const Request* requests) : graph_(graph), judge_(judge) {
+  [[gnu::cold]] Scheduler(Graph& graph, FusionPredicate predicate, const Request* requests)
+      : graph_(graph), predicate_(predicate) {
     for (const Node& node : graph.nodes) state_.push_back(node.live() ? State::waiting : State::done);
-    find_conflicts(requests);
-    if (!conflicts_.empty()) put_checks_first();
+    find_hazards(requests);
+    if (!hazards_.empty()) put_checks_first();
   }
 
-  /// Fills in the next pass, or returns false if none is left. `divert(node)` is called for an output that cannot be
-  /// written in place, and must mark the node as diverted.
-  template <class Divert>
-  [[gnu::cold]] bool next(Pass& pass, const Divert& divert) {
+  /// Fills in the next pass, or returns false if none is left. `buffer_output(node)` is called for an output that
+  /// cannot be written in place, and must mark the node as buffered.
+  template <class BufferOutput>
+  [[gnu::cold]] bool next(Pass& pass, const BufferOutput& buffer_output) {
     for (;;) {
-      for (State& state : state_) state = state == State::put_off ? State::waiting : state;
+      for (State& state : state_) state = state == State::deferred ? State::waiting : state;
       int blocked = none;
       Outcome outcome = Outcome::blocked;
       for (int seed = choose_seed(); seed != none && outcome == Outcome::blocked; seed = choose_seed()) {
@@ -44,31 +53,32 @@ class Scheduler {
       }
       if (blocked == none || outcome == Outcome::formed) return blocked != none;
       if (outcome == Outcome::blocked) {
-        divert(graph_.nodes[blocked]);
-        for (Conflict& conflict : conflicts_) conflict.writer = conflict.writer == blocked ? none : conflict.writer;
+        buffer_output(graph_.nodes[blocked]);
+        for (Hazard& hazard : hazards_) hazard.writer = hazard.writer == blocked ? none : hazard.writer;
       }
     }
   }
 
-  /// Whether a stage that has a standalone form began a pass, rather than join that of the reduction which it waits
-  /// for.
-  bool wants_standalone() const { return wants_standalone_; }
+  /// Whether a reduction that has an online form had to start a pass of its own, apart from the reduction that it
+  /// depends on.
+  bool wants_online_form() const { return wants_online_form_; }
 
  private:
-  enum class State : std::uint8_t { waiting, put_off, done };
+  enum class State : std::uint8_t { waiting, deferred, done };
   enum class Outcome : std::uint8_t { formed, blocked, graph_changed };
 
-  /// An output that overlaps an input. Without an input, one that must wait for the reader's checks.
-  struct Conflict {
+  /// An output of `writer` that overlaps `input` of `reader`. If `input` is null, the writer must instead wait for the
+  /// reader's index checks.
+  struct Hazard {
     int writer;
     int reader;
     const Input* input;
   };
 
   const Node& node_at(int n) const { return graph_.nodes[n]; }
-  bool is_due(int n) const { return state_[n] == State::waiting && node_at(n).stored; }
+  bool is_pending(int n) const { return state_[n] == State::waiting && node_at(n).stored; }
 
-  [[gnu::cold]] void find_conflicts(const Request* requests) {
+  [[gnu::cold]] void find_hazards(const Request* requests) {
     for (int w = 0; w < graph_.nodes.size(); ++w) {
       const Node& writer = node_at(w);
       if (writer.output == none || !requests[writer.output].copier) continue;
@@ -76,34 +86,35 @@ class Scheduler {
         for (const Input& input : graph_.inputs(node_at(r))) {
           if (node_at(r).live() && input.source == Access::Source::memory &&
               may_overlap(writer.target, writer.result_shape(), input, node_at(r).domain)) {
-            conflicts_.push_back({w, r, &input});
+            hazards_.push_back({w, r, &input});
           }
         }
       }
     }
   }
 
-  /// Makes each output that is also read wait for the stages that check, so that a failed update loses nothing.
+  /// Makes each output that is also read wait for the nodes that check indices, so that a failed update loses nothing.
   [[gnu::cold]] void put_checks_first() {
-    const int overlaps = conflicts_.size();
+    const int overlaps = hazards_.size();
     for (int c = 0; c < overlaps; ++c) {
-      const int w = conflicts_[c].writer;
-      if (c > 0 && conflicts_[c - 1].writer == w) continue;
+      const int w = hazards_[c].writer;
+      if (c > 0 && hazards_[c - 1].writer == w) continue;
       Node& writer = graph_.nodes[w];
       for (int n = 0; n < graph_.nodes.size(); ++n) {
         Node& checker = graph_.nodes[n];
         if (!checker.live() || !checker.info->outline.checks_indices) continue;
         writer.guarded = true;
-        // Storing a few checked indices is cheaper than diverting the output.
+        // Storing a few checked indices is cheaper than buffering the whole output.
         checker.stored |= checker.result_bytes() < writer.result_bytes();
-        conflicts_.push_back({w, n, nullptr});
+        hazards_.push_back({w, n, nullptr});
       }
-      // Another library cannot be told to skip its work, so it writes to a temporary.
-      if (writer.guarded && writer.info->engine) conflicts_.push_back({w, w, nullptr});
+      // An external library such as BLAS cannot be told to skip its work, so it writes to a temporary.
+      if (writer.guarded && writer.info->engine) hazards_.push_back({w, w, nullptr});
     }
   }
 
-  /// The smallest stage that can run. Small ones go first, so that more is ready when a large one reads its tensors.
+  /// Returns the smallest pending node whose inputs are ready. Small nodes go first, so that more can join the pass of
+  /// a large one and share its reads.
   [[gnu::cold]] int choose_seed() const {
     InlineVector<bool, 32> ready;
     int seed = none;
@@ -114,24 +125,26 @@ class Scheduler {
         if (p != none) has_inputs &= node_at(p).stored ? state_[p] == State::done : ready[p];
       }
       ready.push_back(has_inputs);
-      if (has_inputs && is_due(n) && (seed == none || node_at(n).domain.numel() < node_at(seed).domain.numel())) {
+      if (has_inputs && is_pending(n) && (seed == none || node_at(n).domain.numel() < node_at(seed).domain.numel())) {
         seed = n;
       }
     }
     return seed;
   }
 
+  /// Grows a group from `seed` and lowers it to `pass`. If a member would overwrite something too early, that member is
+  /// deferred and the group is grown again without it.
   [[gnu::cold]] Outcome form_pass(int seed, Pass& pass) {
-    Group start;
+    FusionGroup start;
     start.domain = node_at(seed).domain;
-    DimMap same;
-    for (int d = 0; d < start.domain.size(); ++d) same.to[d] = static_cast<std::int8_t>(d);
-    if (add(start, seed, same) == none || !fits(start, pass)) {
+    DimMap identity;
+    for (int d = 0; d < start.domain.size(); ++d) identity.to[d] = static_cast<std::int8_t>(d);
+    if (add(start, seed, identity) == none || !fits(start, pass)) {
       store_smallest_producer(seed);
       return Outcome::graph_changed;
     }
     for (;;) {
-      Group group = start;
+      FusionGroup group = start;
       grow(group, seed);
       const int writer = premature_writer(group);
       if (writer == none) {
@@ -139,15 +152,16 @@ class Scheduler {
         for (const Member& member : group.members) {
           if (node_at(member.node).stored) state_[member.node] = State::done;
         }
-        wants_standalone_ |= node_at(seed).has_standalone;
+        wants_online_form_ |= node_at(seed).has_online_form;
         return Outcome::formed;
       }
-      state_[writer] = State::put_off;
+      state_[writer] = State::deferred;
       if (writer == seed) return Outcome::blocked;
     }
   }
 
-  /// A stage that does not fit a pass together with the maps that it reads gets them through memory instead.
+  /// For a node that does not fit in one pass with the producers that it would recompute, makes the smallest of them a
+  /// stored node, whose result it can read from memory.
   [[gnu::cold]] void store_smallest_producer(int n) {
     Node* smallest = nullptr;
     for (const Input& input : graph_.inputs(node_at(n))) {
@@ -159,13 +173,16 @@ class Scheduler {
     smallest->stored = true;
   }
 
-  [[gnu::cold]] bool fits(const Group& group, Pass& pass) const {
+  /// Lowers `group` to `pass`, and returns whether the back end can run that.
+  [[gnu::cold]] bool fits(const FusionGroup& group, Pass& pass) const {
     pass = Pass();
-    return Lowering(graph_, group, pass).run() && (pass.steps.size() == 1 || judge_.can_fuse(judge_.backend, pass));
+    return Lowering(graph_, group, pass).run() &&
+           (pass.steps.size() == 1 || predicate_.can_fuse(predicate_.backend, pass));
   }
 
-  /// Adds a node after the maps that it runs for itself. Returns its place, or `none` if it cannot join.
-  [[gnu::cold]] int add(Group& group, int n, const DimMap& dims) const {
+  /// Adds node `n` to the group, after the producers that it recomputes. Returns its index among the members, or `none`
+  /// if it cannot join.
+  [[gnu::cold]] int add(FusionGroup& group, int n, const DimMap& dims) const {
     for (int m = 0; m < group.members.size(); ++m) {
       if (group.members[m].node == n && group.members[m].dims == dims) return m;
     }
@@ -182,7 +199,9 @@ class Scheduler {
     return group.members.size() < max_steps ? group.members.push_back(member) : none;
   }
 
-  [[gnu::cold]] int join_producer(Group& group, const Node& reader, const Input& input,
+  /// Returns the member that gives `input` its values on chip, or `none` if there can be none. The dimensions that a
+  /// producer reduces become untiled, since the reader needs finished results.
+  [[gnu::cold]] int join_producer(FusionGroup& group, const Node& reader, const Input& input,
                                   const DimMap& reader_dims) const {
     const Node& producer = node_at(input.producer);
     std::optional<DimMap> dims = graph_.match(reader, input);
@@ -198,17 +217,19 @@ class Scheduler {
     return m;
   }
 
-  /// Stages that reduce other dimensions than the seed come last, lest they crowd out those that finish its formula.
-  [[gnu::cold]] void grow(Group& group, int seed) const {
+  /// Adds pending nodes to the group until no more fit. Reductions over other dimensions than the seed's are tried
+  /// last, so that they do not crowd out the nodes that complete the seed's expression.
+  [[gnu::cold]] void grow(FusionGroup& group, int seed) const {
     if (group.domain.numel() == 0 || node_at(seed).info->outline.has_effects) return;
     DimSet preferred = node_at(seed).reduced;
     for (const bool any_reduction : {false, true}) {
       for (bool grew = true; grew;) {
         grew = false;
         for (int n = 0; n < graph_.nodes.size(); ++n) {
-          if (!is_due(n) || group.find(n) != none || node_at(n).info->outline.has_effects) continue;
+          if (!is_pending(n) || group.find(n) != none || node_at(n).info->outline.has_effects) continue;
           Candidate candidate{n, any_reduction ? 0 : preferred};
-          if (!place(group, candidate, 0, 0, true) && !(candidate.tries == 0 && place(group, candidate, 0, 0, false))) {
+          if (!map_dims(group, candidate, 0, 0, true) &&
+              !(candidate.tries == 0 && map_dims(group, candidate, 0, 0, false))) {
             continue;
           }
           grew = true;
@@ -220,13 +241,14 @@ class Scheduler {
 
   struct Candidate {
     int node;
-    DimSet only_reducing;  // 0 for any
+    DimSet only_reducing;  // If not 0, a reduction may join only if it reduces these dimensions of the group.
     DimMap dims = {};
     int tries = 0;
   };
 
-  /// Tries the ways to lay the candidate's dimensions, from `dim` on, over unused ones of equal extent.
-  [[gnu::cold]] bool place(Group& group, Candidate& candidate, int dim, DimSet used, bool in_order) const {
+  /// Searches, by backtracking, for a map from the candidate's dimensions (from `dim` on) to unused dimensions of the
+  /// group that have the same extents. Returns true once the candidate has joined. `in_order` rules out permutations.
+  [[gnu::cold]] bool map_dims(FusionGroup& group, Candidate& candidate, int dim, DimSet used, bool in_order) const {
     const Node& node = node_at(candidate.node);
     if (dim == node.domain.size()) {
       ++candidate.tries;
@@ -237,31 +259,33 @@ class Scheduler {
     for (int d = first; d < group.domain.size() && candidate.tries < max_tries; ++d) {
       if (contains(used, d) || group.domain[d] != node.domain[dim]) continue;
       candidate.dims.to[dim] = static_cast<std::int8_t>(d);
-      if (place(group, candidate, dim + 1, used | 1U << d, in_order)) return true;
+      if (map_dims(group, candidate, dim + 1, used | 1U << d, in_order)) return true;
     }
     return false;
   }
 
-  [[gnu::cold]] bool try_to_join(Group& group, const Candidate& candidate, DimSet used) const {
+  [[gnu::cold]] bool try_to_join(FusionGroup& group, const Candidate& candidate, DimSet used) const {
     const Node& node = node_at(candidate.node);
     const DimSet reduced = mapped_dims(candidate.dims, node.reduced);
     if (reduced != 0 && candidate.only_reducing != 0 && reduced != candidate.only_reducing) return false;
-    // An index counts in the stage's own order of dimensions, and a pass in the seed's.
+    // An argmin counts its index in the order of its own dimensions, and a pass counts in the seed's, so the two must
+    // agree.
     for (int d = 1; d < node.domain.size() && node.info->needs_order; ++d) {
       if (candidate.dims.to[d] < candidate.dims.to[d - 1]) return false;
     }
-    Group larger = group;
+    FusionGroup larger = group;
     const int m = add(larger, candidate.node, candidate.dims);
-    const DimSet lacking = first_members(group.domain.size()) & ~used;
-    if (m == none || (lacking != 0 && !reads_stored_member(larger, m))) return false;
-    larger.whole |= lacking;  // or several tiles would write the same result
+    const DimSet missing = first_members(group.domain.size()) & ~used;
+    if (m == none || (missing != 0 && !reads_stored_member(larger, m))) return false;
+    larger.whole |= missing;  // Otherwise several tiles would write the same result.
     Pass pass;
     if (!fits(larger, pass)) return false;
     group = larger;
     return true;
   }
 
-  [[gnu::cold]] bool reads_stored_member(const Group& group, int m) const {
+  /// Whether member `m` depends on a stored node of the same group.
+  [[gnu::cold]] bool reads_stored_member(const FusionGroup& group, int m) const {
     const Member& member = group.members[m];
     for (int s = 0; s < node_at(member.node).info->outline.slots; ++s) {
       const int source = member.source[s];
@@ -271,8 +295,8 @@ class Scheduler {
     return false;
   }
 
-  /// Whether a node still has to run after the group.
-  [[gnu::cold]] bool runs_later(const Group& group, int n) const {
+  /// Whether node `n` still has to run in a pass after this group's.
+  [[gnu::cold]] bool runs_later(const FusionGroup& group, int n) const {
     if (node_at(n).stored) return state_[n] != State::done && group.find(n) == none;
     for (int r = n + 1; r < graph_.nodes.size(); ++r) {
       bool reads = false;
@@ -282,7 +306,8 @@ class Scheduler {
     return false;
   }
 
-  /// Whether each element is read only by the tile that writes it.
+  /// Whether two accesses reach the same address at each point of the group's iteration space. Each element is then
+  /// read only by the tile that writes it.
   [[gnu::cold]] static bool same_elements(const Access& a, const DimMap& a_dims, const Access& b,
                                           const DimMap& b_dims) {
     std::int64_t difference[max_rank] = {};
@@ -293,17 +318,17 @@ class Scheduler {
     return same;
   }
 
-  /// A node of the group that would write over something before it is read.
-  [[gnu::cold]] int premature_writer(const Group& group) const {
-    for (const Conflict& conflict : conflicts_) {
-      const int w = group.find(conflict.writer);
+  /// Returns a node of the group that would overwrite something before it has been read or checked, or `none`.
+  [[gnu::cold]] int premature_writer(const FusionGroup& group) const {
+    for (const Hazard& hazard : hazards_) {
+      const int w = group.find(hazard.writer);
       if (w == none) continue;
-      if (runs_later(group, conflict.reader)) return conflict.writer;
+      if (runs_later(group, hazard.reader)) return hazard.writer;
       for (const Member& member : group.members) {
-        if (member.node != conflict.reader) continue;
-        if (!conflict.input ||
-            !same_elements(node_at(conflict.writer).target, group.members[w].dims, *conflict.input, member.dims)) {
-          return conflict.writer;
+        if (member.node != hazard.reader) continue;
+        if (!hazard.input ||
+            !same_elements(node_at(hazard.writer).target, group.members[w].dims, *hazard.input, member.dims)) {
+          return hazard.writer;
         }
       }
     }
@@ -311,10 +336,10 @@ class Scheduler {
   }
 
   Graph& graph_;
-  FusionJudge judge_;
+  FusionPredicate predicate_;
   InlineVector<State, 32> state_;
-  InlineVector<Conflict, 16> conflicts_;
-  bool wants_standalone_ = false;
+  InlineVector<Hazard, 16> hazards_;
+  bool wants_online_form_ = false;
 };
 
 }  // namespace tensorkit::detail

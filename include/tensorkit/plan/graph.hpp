@@ -1,6 +1,16 @@
 #pragma once
 
-// The stages of one evaluation as a flat list, producers first, with equal stages merged and needless copies gone.
+// The first phase of planning: turns the stages of one evaluation into a dataflow graph, and simplifies it. A stage is
+// a pointwise formula over an iteration space (its domain), perhaps followed by a reduction. The graph lists one node
+// for each, in topological order. Four rewrites give fusion more to work with:
+//
+//   Common subexpression elimination   Equal stages over equal inputs become one node.
+//   Copy propagation                   A reader of a plain copy, as `reshape` makes, reads the source if strides allow.
+//   Copy elision                       If an output only copies a stage's result, that stage writes the output itself.
+//   Dimension splitting                If a result of shape (6) is read as (2, 3), its domain becomes (2, 3) too.
+//
+// Planning runs on every evaluation and is not a template. It is marked cold, which keeps it from being inlined into
+// each expression, and it uses inline vectors, so that most evaluations allocate nothing.
 
 #include <cstddef>
 #include <cstdint>
@@ -15,45 +25,55 @@
 
 namespace tensorkit::detail {
 
+/// Stands for an absent index.
 inline constexpr int none = -1;
 
-/// One output of an evaluation: a map whose result goes to the caller's memory.
+/// One output of an evaluation: a pointwise stage whose result goes to the caller's memory.
 struct Request {
   const StageInfo* info;
   const Shape* shape;
   const Binding* slots;
   const Word* words;
   Access target;
-  /// Null if the target is new memory, which overlaps no input, even an empty one whose address happens to lie in it.
+  /// Copies the output from a temporary, if it cannot be written in place. Null if the target is newly allocated and so
+  /// overlaps no input, not even an empty one whose address happens to lie inside it.
   const Copier* copier = nullptr;
-  /// Null if no expression could see the write.
+  /// Records the write, so that older expressions over the target can be refused. Null if there can be no such
+  /// expression.
   WriteLog* log = nullptr;
 };
 
+/// What one slot of a node's formula reads. `producer` is the node that computes it, and `storage` is the tensor memory
+/// that holds it. At most one of the two is set.
 struct Input : Access {
   int producer = none;
   const Storage* storage = nullptr;
 };
 
-/// A stage over a domain that has no dimension of extent 1, unless that is all it reduces.
+/// A stage in the graph. Dimensions of extent 1 are dropped from its domain, but a reduction keeps one if it would
+/// otherwise have nothing to reduce.
 struct Node {
   const StageInfo* info = nullptr;
   const char* op = "pointwise";
   const Word* words = nullptr;
   Shape domain;
   DimSet reduced = 0;
+  /// The index in the graph's list of the first of this node's inputs, which are consecutive.
   int first_input = 0;
   int result_size = 0;
-  /// How many inputs read the result. A node without readers or output is not run.
+  /// The number of inputs that read the result. A node with no readers and no output is dead.
   int readers = 0;
-  /// A stored node runs once. Any other is a map that runs inside each pass that reads it.
+  /// A stored node is computed exactly once, and its result goes to memory if a later pass reads it. Any other node is
+  /// pointwise, and is recomputed in each pass that reads it.
   bool stored = false;
+  /// The index of the request whose target this node writes, or `none`.
   int output = none;
-  /// The output overlaps an input, and goes to a temporary first.
-  bool diverted = false;
-  /// The output is also read, so it may be written only once every check of the evaluation has passed.
+  /// Whether the output goes to a temporary first, because it overlaps an input.
+  bool buffered = false;
+  /// Whether the output is also read, and so may be written only after every index check of the evaluation has passed.
   bool guarded = false;
-  bool has_standalone = false;
+  /// Whether the stage has an online form, which this graph did not take.
+  bool has_online_form = false;
   Access target;
 
   bool live() const { return readers > 0 || output != none; }
@@ -61,7 +81,7 @@ struct Node {
 
   std::int64_t result_bytes() const { return result_shape().numel() * result_size; }
 
-  /// Row-major, and 0 along reduced dimensions.
+  /// The strides of the result in a temporary: row-major, and 0 along reduced dimensions.
   Shape result_strides() const {
     Access access;
     access.set_strides(result_shape(), row_major_strides(result_shape()));
@@ -69,21 +89,23 @@ struct Node {
   }
 };
 
-/// For each dimension of one domain, the dimension of another that it stands for.
+/// For each dimension of one domain, the corresponding dimension of another.
 struct DimMap {
   std::int8_t to[max_rank] = {none, none, none, none, none, none, none, none};
 
   bool operator==(const DimMap&) const = default;
 };
 
-/// Which form to take of a stage that has a standalone one.
-enum class Forms : bool { usual, standalone };
+/// Selects between two ways to compute a reduction that depends on another. The plain form of softmax finds the maximum
+/// and then sums exp(x - maximum). Its online form ("online softmax") rescales a running sum whenever the maximum
+/// grows, which takes more arithmetic but reads the input only once.
+enum class ReductionForm : bool { plain, online };
 
 class Graph {
  public:
   InlineVector<Node, 8> nodes;
 
-  [[gnu::cold]] Graph(const Request* requests, int count, Forms forms) : forms_(forms) {
+  [[gnu::cold]] Graph(const Request* requests, int count, ReductionForm form) : form_(form) {
     for (int r = 0; r < count; ++r) {
       const Request& request = requests[r];
       if (request.shape->numel() == 0) continue;
@@ -98,10 +120,11 @@ class Graph {
     count_readers();
     if (seen_.empty()) return;
     for (Node& node : nodes) {
-      if (node.output != none && node.info->is_copy()) hand_output_to_producer(node);
+      if (node.output != none && node.info->is_copy()) elide_output_copy(node);
     }
     while (split_for_a_reshape()) {
     }
+    // A result that is read out of order, or only in part, cannot be computed within its reader's pass.
     for (const Node& node : nodes) {
       for (const Input& input : inputs(node)) {
         if (node.live() && input.producer != none && !match(node, input)) nodes[input.producer].stored = true;
@@ -121,8 +144,8 @@ class Graph {
     return {&inputs_[node.first_input], &inputs_[node.first_input] + node.info->outline.slots};
   }
 
-  /// If `input` shows all of its producer's result, dimension for dimension: the reader's dimension for each that the
-  /// producer keeps. Only then can the two share a pass.
+  /// Maps each dimension that the producer of `input` keeps to a dimension of `reader`. This succeeds only if the input
+  /// is the producer's entire result, perhaps permuted or broadcast. Only then can the two nodes share a pass.
   [[gnu::cold]] std::optional<DimMap> match(const Node& reader, const Input& input) const {
     const Node& producer = nodes[input.producer];
     if (input.addressed || input.origin != 0 || reader.domain.numel() == 0 || producer.domain.numel() == 0) return {};
@@ -159,7 +182,7 @@ class Graph {
     return result;
   }
 
-  /// Adds a stage's producers and inputs, and returns its node.
+  /// Adds a stage's producers and inputs to the graph, and returns its node without adding that.
   [[gnu::cold]] Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, const Binding* slots,
                              const Word* words) {
     Node node;
@@ -182,20 +205,21 @@ class Graph {
     for (int s = 0; s < info->outline.slots; ++s) {
       Input input{slots[s], producers[s], slots[s].source == Access::Source::memory ? slots[s].storage() : nullptr};
       input.strides = without_unit_dims(input.strides, domain, node);
-      if (input.producer != none) read_past_copy(input, node.domain);
+      if (input.producer != none) propagate_copy(input, node.domain);
       inputs_.push_back(input);
     }
     return node;
   }
 
+  /// Returns the index of the node that computes `stage`, and adds one unless an equal node exists.
   [[gnu::cold]] int add(const StageNode& stage) {
-    if (stage.standalone && forms_ == Forms::standalone) return add(*stage.standalone);
+    if (stage.online_form && form_ == ReductionForm::online) return add(*stage.online_form);
     for (const Seen& seen : seen_) {
       if (seen.stage == &stage) return seen.node;
     }
     Node node = prepare(stage.info, stage.domain, stage.reduced, stage.slots.data(), stage.words.data());
     node.op = stage.op;
-    node.has_standalone = stage.standalone != nullptr;
+    node.has_online_form = stage.online_form != nullptr;
     node.result_size = stage.result_size;
     node.stored = stage.stored || node.reduced != 0;
     int index = 0;
@@ -223,8 +247,9 @@ class Graph {
     return true;
   }
 
-  /// Makes an input read what its producer only copies, if strides can say so.
-  [[gnu::cold]] void read_past_copy(Input& input, const Shape& domain) const {
+  /// If the producer of `input` is a plain copy, redirects the input to the copy's source, provided that strides can
+  /// express the same elements.
+  [[gnu::cold]] void propagate_copy(Input& input, const Shape& domain) const {
     const Node& copy = nodes[input.producer];
     if (!copy.info->is_copy() || copy.stored || copy.domain.numel() == 0) return;
     Input direct = inputs_[copy.first_input];
@@ -241,7 +266,8 @@ class Graph {
     input = direct;
   }
 
-  /// Turns `source`, over `shape`, into `view` of it. Fails if a dimension of the view crosses one of the source's.
+  /// Applies `view`, a view of a row-major array of `shape`, to the strided array `source` of that shape. Returns false
+  /// if a dimension of the view runs across two dimensions of the source.
   [[gnu::cold]] static bool compose(Access& source, const Shape& shape, const Access& view, const Shape& view_shape) {
     const Shape logical = row_major_strides(shape);
     Shape low = shape;
@@ -255,10 +281,10 @@ class Graph {
       if (strides[d] == 0) continue;
       int k = 0;
       while (logical[k] > magnitude(strides[d])) ++k;
-      const std::int64_t step = strides[d] / logical[k];
-      (step < 0 ? low : high)[k] += step * (view_shape[d] - 1);
+      const std::int64_t index_stride = strides[d] / logical[k];
+      (index_stride < 0 ? low : high)[k] += index_stride * (view_shape[d] - 1);
       if (strides[d] % logical[k] != 0 || low[k] < 0 || high[k] >= shape[k]) return false;
-      strides[d] = step * source.strides[k];
+      strides[d] = index_stride * source.strides[k];
     }
     source.strides = strides;
     return true;
@@ -273,8 +299,9 @@ class Graph {
     }
   }
 
-  /// If an output only copies a result that nothing else reads, its producer writes there instead.
-  [[gnu::cold]] void hand_output_to_producer(Node& copy) {
+  /// If the output node `copy` only copies a result that nothing else reads, makes the producer write the output
+  /// instead.
+  [[gnu::cold]] void elide_output_copy(Node& copy) {
     const Input& input = inputs_[copy.first_input];
     if (input.producer == none) return;
     Node& producer = nodes[input.producer];
@@ -299,7 +326,8 @@ class Graph {
     copy.output = none;
   }
 
-  /// Where a reader sees a result under another shape, splits one dimension of either so that they come closer.
+  /// Finds a result that is read under another shape, and splits one dimension of the reader or the producer to bring
+  /// their shapes closer. Returns false if there is nothing left to split.
   [[gnu::cold]] bool split_for_a_reshape() {
     for (Node& reader : nodes) {
       if (!reader.live() || reader.domain.numel() == 0) continue;
@@ -313,6 +341,7 @@ class Graph {
     return false;
   }
 
+  /// Splits the first dimension of `node` that can be divided evenly at one of the strides in `boundaries`.
   [[gnu::cold]] bool split_at_any(Node& node, const Shape& strides, const Shape& boundaries) {
     for (int d = 0; d < node.domain.size() && node.domain.size() < max_rank; ++d) {
       const std::int64_t span = strides[d] * node.domain[d];
@@ -325,7 +354,8 @@ class Graph {
     return false;
   }
 
-  /// The result stays the same row-major array, so other readers are not affected.
+  /// Splits dimension `dim` in two, of which the second has extent `inner`. The result remains the same row-major
+  /// array, so other readers are not affected.
   [[gnu::cold]] void split(Node& node, int dim, std::int64_t inner) {
     ViewMap map;
     map.add_unchanged(node.domain, 0, dim);
@@ -338,7 +368,7 @@ class Graph {
     if (node.output != none) node.target.apply(map);
   }
 
-  Forms forms_;
+  ReductionForm form_;
   InlineVector<Input, 16> inputs_;
   InlineVector<Seen, 16> seen_;
 };

@@ -1,6 +1,12 @@
 #pragma once
 
-// From a group of stages to a pass: finds the distinct operands, then sorts and merges dimensions into three axes.
+// The third phase of planning: lowers a group of fused nodes to a pass. It finds the distinct operands, sorts the
+// dimensions into memory order, coalesces those that every operand can address with one stride, and assigns what is
+// left to three axes. A fixed number of axes keeps the back ends independent of the rank of tensors.
+//
+// Dimensions can share an axis only if they have the same role, which means that the same steps have them and the same
+// steps reduce them. A sum over dimensions 0 and 2 of an N x C x H tensor has two roles: N and H form one axis,
+// although they do not coalesce, and C forms another. A group with more than three roles cannot be a pass.
 
 #include <cstdint>
 #include <cstring>
@@ -13,17 +19,18 @@
 
 namespace tensorkit::detail {
 
-/// A stage in a group, and the group's dimension for each of its own.
+/// A node in a group. `dims` maps the node's dimensions to the group's.
 struct Member {
   int node = none;
   DimMap dims;
-  /// For each slot, the member whose result it reads on chip.
+  /// For each slot, the member whose result it reads on chip, or `none`.
   std::int8_t source[32] = {};
 };
 
-/// Stages that might run as one pass, producers first.
-struct Group {
+/// Nodes that may run as one pass, in topological order.
+struct FusionGroup {
   Shape domain;
+  /// The dimensions that must stay untiled.
   DimSet whole = 0;
   InlineVector<Member, max_steps> members;
 
@@ -35,6 +42,7 @@ struct Group {
   }
 };
 
+/// Returns the image of the set `dims` under `map`.
 inline DimSet mapped_dims(const DimMap& map, DimSet dims) {
   DimSet result = 0;
   for (int d = 0; d < max_rank; ++d) result |= contains(dims, d) && map.to[d] != none ? 1U << map.to[d] : 0;
@@ -43,9 +51,9 @@ inline DimSet mapped_dims(const DimMap& map, DimSet dims) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const Group& group, Pass& pass) : graph_(graph), group_(group), pass_(pass) {}
+  Lowering(const Graph& graph, const FusionGroup& group, Pass& pass) : graph_(graph), group_(group), pass_(pass) {}
 
-  /// False if the group does not fit the form of a pass.
+  /// Fills in the pass. Returns false if the group exceeds the limits of a pass.
   [[gnu::cold]] bool run() {
     if (!collect_steps()) return false;
     collect_dims();
@@ -57,11 +65,12 @@ class Lowering {
  private:
   using Place = PassOperand::Place;
 
-  /// One or more of the group's dimensions that every operand walks with a single stride.
+  /// One or more of the group's dimensions, coalesced.
   struct Dim {
     std::int64_t extent;
+    /// The innermost of those dimensions, whose stride serves for all of them.
     int inner;
-    /// Which members have it and which reduce it. Only dimensions with the same role can share an axis.
+    /// Bit m is set if member m has the dimension, and bit 32 + m if it reduces it.
     std::uint64_t role;
     int axis;
   };
@@ -71,6 +80,7 @@ class Lowering {
            std::memcmp(a.strides, b.strides, sizeof(a.strides)) == 0;
   }
 
+  /// Returns the index of an input operand, and adds it unless an equal one exists.
   [[gnu::cold]] int add_input(PassOperand operand) {
     operand.is_read = true;
     for (Step& earlier : pass_.steps) {
@@ -91,13 +101,14 @@ class Lowering {
   [[gnu::cold]] PassOperand result_of(int m, Place place) const {
     const Member& member = group_.members[m];
     const Node& node = graph_.nodes[member.node];
-    if (node.output != none && !node.diverted) return operand_of(place, node.target, none, member.dims);
+    if (node.output != none && !node.buffered) return operand_of(place, node.target, none, member.dims);
     Access access;
     access.size = static_cast<std::uint8_t>(node.result_size);
     access.strides = node.result_strides();
     return operand_of(place, access, place == Place::memory ? member.node : none, member.dims);
   }
 
+  /// Returns the operand that a slot reads: the on-chip result of member `source`, or with `none` an input of the pass.
   [[gnu::cold]] int read(const Input& input, const Member& member, int source) {
     if (source == none) {
       const Place place = input.addressed || input.source == Access::Source::position ? Place::position : Place::memory;
@@ -126,14 +137,14 @@ class Lowering {
         step.target = pass_.operands.push_back(result_of(m, Place::memory));
       }
       pass_.steps.push_back(step);
-      pass_.is_guarded |= node.guarded && !node.diverted;
+      pass_.is_guarded |= node.guarded && !node.buffered;
       words += node.info->words;
     }
     return pass_.steps.size() <= max_steps && pass_.operands.size() <= max_operands &&
            pass_.slots.size() <= max_slots && words <= max_words;
   }
 
-  /// Whether a stored stage outside the group needs `node`, directly or through maps that it will run for itself.
+  /// Whether a stored node outside the group needs `node`, either directly or through producers that it recomputes.
   [[gnu::cold]] bool is_read_later(int node) const {
     for (int n = node + 1; n < graph_.nodes.size(); ++n) {
       const Node& reader = graph_.nodes[n];
@@ -157,14 +168,15 @@ class Lowering {
     return role;
   }
 
+  /// An operand's say in the order of dimensions, which is its size in bytes.
   [[gnu::cold]] std::int64_t weight(const PassOperand& operand) const {
     if (operand.place != Place::memory) return 0;
     std::int64_t bytes = operand.size;
     for (int d = 0; d < group_.domain.size(); ++d) bytes *= operand.strides[d] != 0 ? group_.domain[d] : 1;
-    return bytes + (operand.is_read ? 0 : 1);  // among equals, follow an output
+    return bytes + (operand.is_read ? 0 : 1);  // Among operands of equal size, an output decides.
   }
 
-  /// Whether `a` should be walked inside `b`, as judged by the largest operand that moves along both.
+  /// Whether `a` belongs inside `b` in the loop order, as judged by the largest operand that varies along both.
   [[gnu::cold]] bool is_inner(const Dim& a, const Dim& b) const {
     std::int64_t best = 0;
     bool inner = a.inner > b.inner;
@@ -178,6 +190,7 @@ class Lowering {
     return a.extent == 1 || b.extent == 1 ? b.extent == 1 : inner;
   }
 
+  /// Whether a reduction that counts indices, such as argmin, reduces this dimension.
   bool must_keep_order(const Dim& dim) const {
     for (int m = 0; m < pass_.steps.size(); ++m) {
       if (pass_.steps[m].info->needs_order && (dim.role >> (32 + m) & 1) != 0) return true;
@@ -193,7 +206,7 @@ class Lowering {
     return true;
   }
 
-  /// Lists the dimensions from the outermost in, merging those that can be.
+  /// Sorts the dimensions into memory order, outermost first, and coalesces those of one role where strides allow.
   [[gnu::cold]] void collect_dims() {
     for (int d = 0; d < group_.domain.size(); ++d) {
       int at = dims_.push_back({group_.domain[d], d, role_of(d), none});
@@ -217,7 +230,7 @@ class Lowering {
     dims_.truncate(kept);
   }
 
-  /// The dimension that an operand walks with the shortest stride.
+  /// Returns the dimension along which an operand has its shortest stride.
   [[gnu::cold]] int fastest_dim(const PassOperand& operand) const {
     int fastest = none;
     for (int d = 0; d < dims_.size(); ++d) {
@@ -227,7 +240,8 @@ class Lowering {
     return fastest;
   }
 
-  /// Each role gets an axis. Spare axes go to kept dimensions: first to those along which an operand is contiguous.
+  /// Gives each role an axis. Any spare axes go to dimensions that are not reduced, and first to those along which a
+  /// large operand is contiguous.
   [[gnu::cold]] bool form_axes() {
     int count = 0;
     for (int d = 0; d < dims_.size(); ++d) {
@@ -249,7 +263,7 @@ class Lowering {
     }
     for (int d = dims_.size() - 2; d >= 0; --d) separate(d);
 
-    // Number the axes from the innermost, and list each one's dimensions together.
+    // Number the axes so that the innermost is last, and list the dimensions of each axis together.
     int renamed[axis_count] = {none, none, none};
     int next = axis_count;
     for (int d = dims_.size() - 1; d >= 0; --d) {
@@ -272,6 +286,7 @@ class Lowering {
     return true;
   }
 
+  /// Permutes each operand's strides into the pass's order of dimensions, and summarises them for each axis.
   [[gnu::cold]] void describe_operands() {
     for (PassOperand& operand : pass_.operands) {
       const PassOperand unsorted = operand;
@@ -283,7 +298,7 @@ class Lowering {
         for (int d = last; d >= pass_.axes[a].first_dim; --d) {
           if (operand.strides[d] != 0) operand.varies |= 1U << a;
           if (d == last) {
-            operand.step[a] = operand.strides[d];
+            operand.axis_strides[a] = operand.strides[d];
           } else if (operand.strides[d] != operand.strides[d + 1] * pass_.extents[d + 1]) {
             operand.irregular |= operand.place == Place::on_chip ? 0 : 1U << a;
           }
@@ -292,21 +307,23 @@ class Lowering {
     }
   }
 
+  /// Gives each step its axes, and chooses the cross-tile axis. Returns false if a step would reduce two axes.
   [[gnu::cold]] bool assign_step_axes() {
-    AxisSet streamed = 0;
+    AxisSet cross_tile = 0;
     for (int m = 0; m < pass_.steps.size(); ++m) {
       Step& step = pass_.steps[m];
+      // Decode the roles into the axes that this step has and reduces.
       for (int a = 0; a < axis_count; ++a) {
         if ((role_[a] >> m & 1) != 0) step.axes |= 1U << a;
         if ((role_[a] >> (32 + m) & 1) == 0) continue;
         if (step.reduced_axis != none) return false;
         step.reduced_axis = a;
-        if (!pass_.axes[a].whole) streamed |= 1U << a;
+        if (!pass_.axes[a].whole) cross_tile |= 1U << a;
       }
     }
-    // Only one axis can be streamed: the longest.
+    // A pass has only one cross-tile axis. The longest candidate is chosen, and the others stay untiled.
     for (int a = 0; a < axis_count; ++a) {
-      if (!contains(streamed, a)) continue;
+      if (!contains(cross_tile, a)) continue;
       int& chosen = pass_.streamed_axis;
       const int other =
           chosen == none || pass_.axes[a].extent > pass_.axes[chosen].extent ? std::exchange(chosen, a) : a;
@@ -316,9 +333,10 @@ class Lowering {
   }
 
   const Graph& graph_;
-  const Group& group_;
+  const FusionGroup& group_;
   Pass& pass_;
   InlineVector<Dim, max_rank> dims_;
+  /// For each dimension of the pass, the group's dimension that gives its strides.
   int source_dim_[max_rank] = {};
   std::uint64_t role_[axis_count] = {};
 };

@@ -1,6 +1,17 @@
 #pragma once
 
-// A pass: what one kernel does. It walks a box of three axes tile by tile, and runs a list of steps over each tile.
+// A pass is the planner's description of one fused kernel, and is all that a back end receives. It has an iteration
+// space, the distinct operands, and a list of steps, each of which is one stage. The back end cuts the iteration space
+// into tiles and runs all steps on each tile, so that results pass from step to step on chip (in cache or shared
+// memory).
+//
+// The dimensions are grouped into at most three axes, such that each step keeps, reduces or ignores an axis as a whole.
+// A softmax over the last dimension of an 8 x 16 x 1000 tensor has an axis of 128 rows and an axis of 1000 columns. Its
+// steps are the maximum, the sum of exponentials (which finishes as its reciprocal), and the output.
+//
+// A reduced axis is one of two kinds. If a later step uses the result, as in softmax, the axis is untiled: each tile
+// must span all of it. Otherwise, as in a plain sum, it may be the pass's cross-tile axis, along which partial results
+// are carried from one tile to the next.
 
 #include <cstdint>
 
@@ -14,85 +25,97 @@ namespace tensorkit::detail {
 
 inline constexpr int axis_count = 3;
 
-/// The most that one pass may hold, since it travels as a kernel's parameters. A single stage always fits.
+/// The limits of one pass, which must fit in the parameters of a CUDA kernel. A single stage always fits.
 inline constexpr int max_steps = 20;
 inline constexpr int max_operands = 40;
 inline constexpr int max_slots = 96;
 inline constexpr int max_words = 112;
 
-/// Bit a stands for axis a.
+/// A set of axes, in which bit a stands for axis a.
 using AxisSet = unsigned;
 
-/// One or more dimensions that play the same part in every step, counted together in row-major order.
+/// Consecutive dimensions of a pass that every step treats alike. They are indexed together in row-major order.
 struct Axis {
   std::int64_t extent = 1;
   int first_dim = 0;
   int dim_count = 0;
-  /// A tile must span it, because results that are reduced along it are used within the pass.
+  /// Whether the axis is untiled, as it must be if a result that is reduced along it is used within the pass.
   bool whole = false;
 };
 
-/// Something that steps read or write. Equal inputs are one operand, and so are read once.
+/// An array that steps read or write. Equal inputs of several steps are one operand, and so are loaded once.
 struct PassOperand {
   enum class Place : std::uint8_t {
     memory,
-    position,  // numbers without memory, addresses among them
+    position,  // indices or addresses, which are computed and not loaded
     on_chip,   // a step's result for the current tile
   };
 
   Place place = Place::memory;
+  /// The size of an element in bytes.
   std::uint8_t size = 0;
   bool is_read = false;
-  /// The node whose temporary `origin` counts from, until the plan binds it.
+  /// The graph node in whose temporary the operand lies, or `none`. While it is set, `origin` is relative to that
+  /// temporary.
   int temporary = none;
-  /// The address of the first element, in elements of `size` bytes, or the first position.
+  /// The address of the first element divided by `size`, or the first position.
   std::int64_t origin = 0;
-  /// For each dimension of the pass, in elements.
+  /// The stride in elements along each dimension of the pass.
   std::int64_t strides[max_rank] = {};
   /// The stride of each axis's innermost dimension.
-  std::int64_t step[axis_count] = {};
+  std::int64_t axis_strides[axis_count] = {};
+  /// The axes along which the operand is not broadcast.
   AxisSet varies = 0;
-  /// The axes along which `step` alone does not give the offset.
+  /// The axes whose dimensions do not coalesce into one stride for this operand.
   AxisSet irregular = 0;
 };
 
+/// A stage within a pass.
 struct Step {
   const StageInfo* info = nullptr;
   const char* op = "";
+  /// The parameters of the formula, followed by those of the reducer.
   const Word* words = nullptr;
+  /// Where the operands of the formula's slots begin in `Pass::slots`.
   int first_slot = 0;
+  /// The axes of the stage's own domain, including the one that it reduces.
   AxisSet axes = 0;
   int reduced_axis = none;
-  /// The operands that receive the result: for later steps, and in memory. One may be `none`.
+  /// The operands that receive the result: `on_chip` for later steps, and `target` in memory. One of them may be
+  /// `none`.
   int on_chip = none;
   int target = none;
   int result_size = 0;
-  /// A later step reads what the target held before.
+  /// Whether a later step reads the old contents of the target, so that the write must wait for it.
   bool overwrites_input = false;
 
   AxisSet result_axes() const { return reduced_axis == none ? axes : axes & ~(1U << reduced_axis); }
 };
 
+/// Returns the address of a step's reducer object.
 inline const Word* reducer_of(const Step& step) { return step.words + step.info->outline.words; }
 
 struct Pass {
   Shape extents;
-  /// The last is the innermost in the largest operand.
+  /// The last axis is the innermost one in the largest operand.
   Axis axes[axis_count];
-  /// The axis that is reduced tile by tile, if any. It may be split among blocks or threads.
+  /// The cross-tile axis, or `none`. A back end may also split it among blocks or threads.
   int streamed_axis = none;
   InlineVector<PassOperand, 12> operands;
   InlineVector<Step, 6> steps;
-  /// The operand of each slot of each step.
+  /// The index of the operand for each slot of each step.
   InlineVector<std::uint8_t, max_slots> slots;
-  /// The pass writes an output that a failed check must leave as it was. It checks nothing itself.
+  /// Whether the pass writes an output that a failed index check must leave unchanged. Such a pass checks nothing
+  /// itself.
   bool is_guarded = false;
-  /// For a back end that learns of failed checks late, if the plan guards an output: a record in the back end's memory.
-  /// Checks report there, and a guarded pass that finds it set hands the report on and does nothing else.
+  /// A record of failed checks in the back end's memory. It is set only if the plan guards an output and the back end's
+  /// kernels cannot throw. Checks report to it, and a guarded pass that finds a report there forwards it and writes
+  /// nothing.
   IndexFault* fault = nullptr;
 
   const PassOperand& operand(const Step& step, int slot) const { return operands[slots[step.first_slot + slot]]; }
 
+  /// Whether `step` reduces the cross-tile axis.
   bool streams(const Step& step) const { return streamed_axis != none && step.reduced_axis == streamed_axis; }
 
   std::int64_t numel(AxisSet set = ~0U) const {
@@ -101,9 +124,9 @@ struct Pass {
     return count;
   }
 
-  /// In elements, from the operand's origin.
+  /// Returns the distance in elements from an operand's origin to `index` along an axis.
   std::int64_t offset(const PassOperand& operand, int axis, std::int64_t index) const {
-    if (!contains(operand.irregular, axis)) return index * operand.step[axis];
+    if (!contains(operand.irregular, axis)) return index * operand.axis_strides[axis];
     std::int64_t total = 0;
     for (int d = axes[axis].first_dim + axes[axis].dim_count - 1; d >= axes[axis].first_dim; --d) {
       total += index % extents[d] * operand.strides[d];
@@ -112,14 +135,15 @@ struct Pass {
     return total;
   }
 
+  /// Returns the untiled axes that are longer than 1.
   AxisSet whole_axes() const {
     AxisSet set = 0;
     for (int a = 0; a < axis_count; ++a) set |= axes[a].whole && axes[a].extent > 1 ? 1U << a : 0;
     return set;
   }
 
-  /// Whether some step reads a reduction's result across the axis that it reduced, as softmax does. Keeping long rows
-  /// on chip pays only then.
+  /// Whether some step broadcasts a reduction's result back along the reduced axis, as softmax does. Only then does it
+  /// pay to keep long rows on chip.
   bool broadcasts_back() const {
     AxisSet reduced = 0;
     for (const Step& step : steps) {

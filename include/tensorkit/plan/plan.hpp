@@ -1,6 +1,14 @@
 #pragma once
 
-// A plan: the passes of one evaluation, and the temporaries between them.
+// A plan is the list of passes (fused kernels) of one evaluation, and the temporaries between them. Planning is the
+// same for every back end, which is only asked whether a candidate pass fits its hardware. It has three phases:
+//
+//   graph.hpp      builds and simplifies the dataflow graph of the stages.
+//   fusion.hpp     partitions the graph into groups, and orders them.
+//   lowering.hpp   turns each group into a pass.
+//
+// Planning first tries the plain form of softmax, which is the cheaper one while a row fits on chip. If the sum then
+// cannot share a pass with the maximum, planning starts again with the online form, which saves one read of the input.
 
 #include <cstddef>
 #include <cstdint>
@@ -19,8 +27,8 @@ namespace tensorkit::detail {
 
 class Plan {
  public:
-  /// An output that goes to a temporary, which is copied to its place after the last pass.
-  struct Diversion {
+  /// The copy, after the last pass, of an output that had to be computed into a temporary.
+  struct Writeback {
     int node;
     int output;
     Shape shape;
@@ -28,14 +36,14 @@ class Plan {
     Access to;
   };
 
-  [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionJudge judge)
-      : graph_(requests, count, Forms::usual) {
+  [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionPredicate predicate)
+      : graph_(requests, count, ReductionForm::plain) {
     check_targets(op, requests, count);
-    if (schedule(judge, requests) == Forms::standalone) {
-      graph_ = Graph(requests, count, Forms::standalone);
+    if (schedule(predicate, requests) == ReductionForm::online) {
+      graph_ = Graph(requests, count, ReductionForm::online);
       later_.clear();
-      diversions_.truncate(0);
-      schedule(judge, requests);
+      writebacks_.truncate(0);
+      schedule(predicate, requests);
     }
     for (int n = 0; n < graph_.nodes.size(); ++n) offsets_.push_back(none);
     for_each_pass([&](const Pass& pass) {
@@ -49,19 +57,19 @@ class Plan {
     for (Pass& pass : later_) visit(pass);
   }
 
-  const InlineVector<Diversion, 1>& diversions() const { return diversions_; }
+  const InlineVector<Writeback, 1>& writebacks() const { return writebacks_; }
 
-  /// Whether an output, or with `none` any output, is written only if no check fails.
+  /// Whether an output is written only if no index check fails. With `none`, whether that holds for any output.
   bool guards(int output = none) const {
     bool found = false;
     for (const Node& node : graph_.nodes) found |= node.guarded && (output == none || node.output == output);
     return found;
   }
 
-  /// The size of the one block that holds all temporaries.
+  /// The size of the one block of memory that holds all temporaries.
   std::size_t temporary_bytes() const { return static_cast<std::size_t>(bytes_); }
 
-  /// Places the temporaries in a block of `temporary_bytes()`.
+  /// Gives the temporaries their addresses in a block of `temporary_bytes()`.
   [[gnu::cold]] void bind(void* block) {
     const auto address = [&](int node) {
       return (static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(block)) + offsets_[node]) /
@@ -72,10 +80,10 @@ class Plan {
         if (operand.temporary != none) operand.origin += address(std::exchange(operand.temporary, none));
       }
     });
-    for (Diversion& diversion : diversions_) diversion.from.origin = address(diversion.node);
+    for (Writeback& writeback : writebacks_) writeback.from.origin = address(writeback.node);
   }
 
-  /// Tells the memory of each input that work on it is about to be queued.
+  /// Tells the storage of each input that work on it is about to be queued, so that it is not freed too early.
   void note_uses() const {
     for (const Node& node : graph_.nodes) {
       for (const Input& input : graph_.inputs(node)) {
@@ -85,6 +93,7 @@ class Plan {
   }
 
  private:
+  /// Throws if two elements of the outputs may share an address, since the result would depend on the order of writes.
   [[gnu::cold]] static void check_targets(const char* op, const Request* requests, int count) {
     for (int r = 0; r < count; ++r) {
       const Request& request = requests[r];
@@ -100,24 +109,25 @@ class Plan {
     }
   }
 
-  /// Forms the passes, and returns the forms of stages that would suit them.
-  [[gnu::cold]] Forms schedule(FusionJudge judge, const Request* requests) {
-    Scheduler scheduler(graph_, judge, requests);
-    const auto divert = [&](Node& node) { this->divert(node); };
-    if (scheduler.next(first_, divert)) {
-      for (Pass pass; scheduler.next(pass, divert);) later_.push_back(pass);
+  /// Forms the passes, and returns the form of reductions that would suit them.
+  [[gnu::cold]] ReductionForm schedule(FusionPredicate predicate, const Request* requests) {
+    Scheduler scheduler(graph_, predicate, requests);
+    const auto buffer_output = [&](Node& node) { this->buffer_output(node); };
+    if (scheduler.next(first_, buffer_output)) {
+      for (Pass pass; scheduler.next(pass, buffer_output);) later_.push_back(pass);
     }
-    return scheduler.wants_standalone() ? Forms::standalone : Forms::usual;
+    return scheduler.wants_online_form() ? ReductionForm::online : ReductionForm::plain;
   }
 
-  [[gnu::cold]] void divert(Node& node) {
-    Diversion diversion{static_cast<int>(&node - graph_.nodes.begin()), node.output, node.result_shape(), node.target,
+  [[gnu::cold]] void buffer_output(Node& node) {
+    Writeback writeback{static_cast<int>(&node - graph_.nodes.begin()), node.output, node.result_shape(), node.target,
                         node.target};
-    diversion.from.strides = node.result_strides();
-    diversions_.push_back(diversion);
-    node.diverted = true;
+    writeback.from.strides = node.result_strides();
+    writebacks_.push_back(writeback);
+    node.buffered = true;
   }
 
+  /// Gives a node's temporary its offset in the block, unless it has one.
   [[gnu::cold]] void reserve(int node) {
     if (node == none || offsets_[node] != none) return;
     constexpr std::int64_t alignment = 64;
@@ -126,10 +136,11 @@ class Plan {
   }
 
   Graph graph_;
-  Pass first_;  // apart from the others, so that most evaluations allocate nothing
+  Pass first_;  // The first pass is held inline, so that most plans allocate nothing.
   std::vector<Pass> later_;
+  /// The offset in bytes of each node's temporary, or `none`.
   InlineVector<std::int64_t, 16> offsets_;
-  InlineVector<Diversion, 1> diversions_;
+  InlineVector<Writeback, 1> writebacks_;
   std::int64_t bytes_ = 0;
 };
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// A look at all the stages of an evaluation before it is planned: whether the tensors that they read still have the
-// values that the expression stands for, and what side effects they hold.
+// One traversal of an evaluation's stages before it is planned. An expression is lazy but stands for the values that
+// its tensors had when it was built, so the traversal throws if one of them has been written since. It also collects
+// the side effects that the stages carry, such as the update of batch norm's running statistics.
 
 #include <memory>
 
@@ -14,7 +15,7 @@
 
 namespace tensorkit::detail {
 
-/// Refuses a slot in memory, over `domain`, that has been written since it was bound.
+/// Throws if the memory that `slot` reads over `domain` has been written since the expression was built.
 inline void require_unchanged(const char* op, const Binding& slot, const Shape& domain) {
   if (write_log_of(*slot.storage()).has_changed(slot.version, slot, domain)) {
     fail<ValueError>(op,
@@ -25,10 +26,13 @@ inline void require_unchanged(const char* op, const Binding& slot, const Shape& 
 
 class Survey {
  public:
+  /// The side effects that were found. Several may describe the same write.
   UpdateList updates;
+  /// Whether some stage draws unseeded random numbers, which a replayed CUDA graph could not renew.
   bool has_fresh_draw = false;
 
-  /// Takes in a formula's slots and the stages behind them. If `is_live`, their tensors may have been written.
+  /// Visits a formula's slots and the stages behind them. With `is_live`, as under `tk::live`, their tensors may have
+  /// been written.
   [[gnu::noinline]] void add(const char* op, const Shape& domain, const Binding* slots, int count,
                              bool is_live = false) {
     for (const Binding* slot = slots; slot != slots + count; ++slot) {

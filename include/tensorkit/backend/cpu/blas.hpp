@@ -1,6 +1,7 @@
 #pragma once
 
-// Matrix products through CBLAS.
+// Matrix products on the CPU, as one call of CBLAS's GEMM for each matrix of a batch. The BLAS does its own threading.
+// A matrix's `pitch` is what BLAS calls its leading dimension.
 
 #include <algorithm>
 #include <cstdint>
@@ -15,8 +16,10 @@
 #include <tensorkit/core/error.hpp>
 
 namespace tensorkit::detail {
+namespace cpu {
 
-/// c = a b, or c += a b. A pitch is used only if there is a second line to reach.
+/// Computes c = a b, or c += a b if `accumulates`. A leading dimension is used only if the matrix has a second row or
+/// column to reach.
 template <class T>
 void call_gemm(const MatrixProduct& part, const T* a, const T* b, T* c, int c_pitch, bool accumulates) {
 #if __has_include(<cblas.h>)
@@ -36,31 +39,33 @@ void call_gemm(const MatrixProduct& part, const T* a, const T* b, T* c, int c_pi
 #endif
 }
 
-/// CBLAS counts in `int`. So a product is cut into blocks of at most `limit` a side, and a matrix whose pitch is above
-/// that goes one line at a time.
+}  // namespace cpu
+
+/// CBLAS takes its sizes as `int`. So a product is cut into blocks of at most `limit` in each dimension, and a matrix
+/// whose leading dimension is above that limit is passed one row or column at a time.
 template <class T>
 void multiply_matrices(const Cpu& /*cpu*/, const MatrixProduct& product, const T* a, const T* b, void* result,
                        int /*result_size*/, std::int64_t limit = std::int64_t{1} << 30) {
   using std::int64_t;
-  int64_t row_step = product.columns > limit ? 1 : limit;
-  int64_t column_step = limit;
-  int64_t depth_step = limit;
-  if (product.a.pitch > limit) (product.a.is_transposed != 0 ? depth_step : row_step) = 1;
-  if (product.b.pitch > limit) (product.b.is_transposed != 0 ? column_step : depth_step) = 1;
+  int64_t block_rows = product.columns > limit ? 1 : limit;
+  int64_t block_columns = limit;
+  int64_t block_depth = limit;
+  if (product.a.pitch > limit) (product.a.is_transposed != 0 ? block_depth : block_rows) = 1;
+  if (product.b.pitch > limit) (product.b.is_transposed != 0 ? block_columns : block_depth) = 1;
   MatrixProduct part = product;
   part.a.pitch = lesser(part.a.pitch, limit);
   part.b.pitch = lesser(part.b.pitch, limit);
   product.for_each_in_batch(0, [&](int64_t from_a, int64_t from_b, int64_t to) {
     T* const c = static_cast<T*>(result) + to;
     if (product.depth == 0) std::fill_n(c, product.rows * product.columns, T{0});
-    for (int64_t i = 0; i < product.rows; i += row_step) {
-      for (int64_t j = 0; j < product.columns; j += column_step) {
-        for (int64_t k = 0; k < product.depth; k += depth_step) {
-          part.rows = lesser(row_step, product.rows - i);
-          part.columns = lesser(column_step, product.columns - j);
-          part.depth = lesser(depth_step, product.depth - k);
-          call_gemm(part, a + from_a + product.a.offset(i, k), b + from_b + product.b.offset(k, j),
-                    c + i * product.columns + j, static_cast<int>(lesser(product.columns, limit)), k > 0);
+    for (int64_t i = 0; i < product.rows; i += block_rows) {
+      for (int64_t j = 0; j < product.columns; j += block_columns) {
+        for (int64_t k = 0; k < product.depth; k += block_depth) {
+          part.rows = lesser(block_rows, product.rows - i);
+          part.columns = lesser(block_columns, product.columns - j);
+          part.depth = lesser(block_depth, product.depth - k);
+          cpu::call_gemm(part, a + from_a + product.a.offset(i, k), b + from_b + product.b.offset(k, j),
+                         c + i * product.columns + j, static_cast<int>(lesser(product.columns, limit)), k > 0);
         }
       }
     }

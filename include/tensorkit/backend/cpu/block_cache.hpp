@@ -1,7 +1,7 @@
 #pragma once
 
 // malloc and free, with a small cache of freed blocks in front. Without it, glibc gives a loop's temporaries back to
-// the system after each step, and the next step takes a page fault for every 4 KB of them.
+// the system after each iteration, and the next iteration takes a page fault for every 4 KB of them.
 
 #include <atomic>
 #include <bit>
@@ -21,12 +21,12 @@ struct HostBlock {
 /// inherit it busy. The cache has no destructor, and so still serves the destructors of static objects.
 class BlockCache {
  public:
-  /// At least `bytes`, or a null block if there is no memory.
+  /// Returns a block of at least `bytes`, or a null block if there is no memory.
   HostBlock allocate(std::size_t bytes) {
     if (!is_cached(bytes)) return {std::malloc(bytes), bytes};
     // Rounding up by at most an eighth lets similar sizes share blocks.
-    const std::size_t step = std::bit_floor(bytes) / 8;
-    bytes = (bytes + step - 1) / step * step;
+    const std::size_t granule = std::bit_floor(bytes) / 8;
+    bytes = (bytes + granule - 1) / granule * granule;
     void* const found = take(bytes);
     return {found ? found : std::malloc(bytes), bytes};
   }
@@ -40,7 +40,7 @@ class BlockCache {
     return bytes >= tuning::min_cached_block_bytes && bytes <= tuning::max_cached_block_bytes;
   }
 
-  /// The newest block of this size, which is the likeliest to be in the processor's cache.
+  /// Removes and returns the newest block of this size, which is the likeliest to be in the CPU's cache, or null.
   [[gnu::noinline]] void* take(std::size_t bytes) {
     if (busy_.exchange(true, std::memory_order_acquire)) return nullptr;
     int i = count_ - 1;
@@ -53,7 +53,7 @@ class BlockCache {
     return found;
   }
 
-  /// Frees the oldest blocks to make room.
+  /// Caches a block, and frees the oldest ones to make room. Returns false if the cache is busy.
   [[gnu::noinline]] bool keep(HostBlock block) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     while (count_ == tuning::max_cached_blocks || bytes_ + block.bytes > tuning::max_cached_bytes) std::free(remove(0));

@@ -1,6 +1,16 @@
 #pragma once
 
-// The CPU back end.
+// The CPU back end. It runs a pass (a list of fused stages, called steps, over one iteration space) one cache-sized
+// tile at a time, so that intermediate results never reach main memory.
+//
+// Only the innermost loops are templates. These microkernels are compiled once for each formula or reducer and each
+// instruction set, and are called through function pointers. Tiling, threading, and the handling of strides and
+// broadcasting are ordinary code that all expressions share, which keeps compile time low. In the order of use:
+//
+//   schedule.hpp        chooses the tile, and groups tiles into tasks.
+//   run_pass.hpp        chooses the loop order within a tile, and gives the tasks to threads.
+//   tile_compiler.hpp   turns the steps into a list of loop nests, which a thread runs on one tile after another.
+//   microkernel.hpp     declares the call that is at the bottom of each loop nest.
 
 #include <cstddef>
 #include <cstdint>
@@ -10,9 +20,9 @@
 #include <type_traits>
 
 #include <tensorkit/backend/backend.hpp>
-#include <tensorkit/backend/cpu/map_loop.hpp>
+#include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
-#include <tensorkit/backend/cpu/reduce_loops.hpp>
+#include <tensorkit/backend/cpu/reduce_microkernels.hpp>
 #include <tensorkit/backend/cpu/reuse.hpp>
 #include <tensorkit/backend/cpu/run_pass.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
@@ -24,45 +34,50 @@
 namespace tensorkit {
 namespace detail::cpu {
 
+/// Collects the microkernels of one stage type, for the instruction set in use.
 template <class Stage>
 [[gnu::cold]] StepCode step_code() {
   using F = typename Stage::Formula;
-  StepCode code{nullptr, reduce_loops<Stage>(), {}};
-  if constexpr (!Stage::reduces || !is_slot<F>) code.map = compiled_loop<MapBody<F>>();
+  StepCode code{nullptr, reduce_microkernels<Stage>(), {}};
+  if constexpr (!Stage::reduces || !is_slot<F>) code.map = compiled_microkernel<MapMicrokernel<F>>();
   return code;
 }
 
+/// The functions that return a stage type's microkernels. `reuse` is null unless the stage's formula repeats that of a
+/// reduction in the same evaluation.
 struct StageCode {
   StepCode (*step)();
   Reuse (*reuse)();
 };
 
+/// Looks up each step's microkernels by the position of its stage type in `table`, and runs the pass.
 [[gnu::noinline]] inline void run_pass(const Pass& pass, StageTable table, const StageCode* code_of_type) {
   StepCode code[max_steps];
   for (int s = 0; s < pass.steps.size(); ++s) {
-    const StageCode& own = code_of_type[table.index_of(pass.steps[s])];
-    code[s] = own.step();
-    if (own.reuse) code[s].reuse = own.reuse();
+    const StageCode& stage = code_of_type[table.index_of(pass.steps[s])];
+    code[s] = stage.step();
+    if (stage.reuse) code[s].reuse = stage.reuse();
   }
   run_pass(pass, code);
 }
 
-/// False if the map is worth threads.
-[[gnu::noinline]] inline bool run_flat(const FlatMap& map, const StageInfo& info, Loop loop) {
+/// The fast path for a small pointwise map over contiguous tensors: one microkernel call on this thread. Returns false,
+/// having done nothing, if the map is large enough to gain from threads.
+[[gnu::noinline]] inline bool run_flat(const FlatMap& map, const StageInfo& info, Microkernel microkernel) {
   if (map.count >= tuning::min_parallel_elements) return false;
-  std::int64_t at[max_streams];
-  std::int64_t step[max_streams];
+  std::int64_t starts[max_arrays];
+  std::int64_t strides[max_arrays];
   for (int s = 0; s <= info.outline.slots; ++s) {
-    at[s] = address_of(s < info.outline.slots ? map.slots[s] : map.out);
-    step[s] = s < info.outline.slots ? slot_size(info.outline, s) : 0;
+    starts[s] = address_of(s < info.outline.slots ? map.slots[s] : map.out);
+    strides[s] = s < info.outline.slots ? slot_size(info.outline, s) : 0;
   }
-  const Sweep sweep{.length = map.count,
-                    .step = step,
-                    .pitch = step,
-                    .words = map.words,
-                    .narrow = info.declared_size < info.value_size};
-  TileState state;
-  map_with_care(loop, sweep, at, &state, info.outline, info.declared_size);
+  const MicrokernelArgs args{.length = map.count,
+                             .inner_stride = strides,
+                             .outer_stride = strides,
+                             .words = map.words,
+                             .narrow = info.declared_size < info.value_size};
+  TileState tile_state;
+  map_with_buffered_tail(microkernel, args, starts, &tile_state, info.outline, info.declared_size);
   return true;
 }
 
@@ -83,21 +98,24 @@ struct backend_traits<Cpu> {
   static void download(const Cpu& cpu, void* to, const void* from, std::size_t bytes) { upload(cpu, to, from, bytes); }
   static void synchronize(const Cpu& /*cpu*/) {}
 
+  /// A pass can be fused if its smallest possible tile fits in cache.
   [[gnu::cold]] static bool can_fuse(const Cpu& /*cpu*/, const detail::Pass& pass) {
     if (pass.whole_axes() == 0) return true;
-    const bool long_rows = pass.broadcasts_back() && pass.streamed_axis == detail::none;
-    // Long columns in narrower strips than this are slower than reading the input again for each stage.
+    const bool broadcasts_back = pass.broadcasts_back() && pass.streamed_axis == detail::none;
+    // A tile that spans long strided columns must also take a few cache lines from each row. With less than that, it is
+    // faster to read the input again for each stage.
     const detail::cpu::Schedule smallest(
-        pass, long_rows ? detail::cpu::tuning::short_run_bytes : detail::cpu::tuning::cache_line_bytes);
+        pass, broadcasts_back ? detail::cpu::tuning::short_segment_bytes : detail::cpu::tuning::cache_line_bytes);
     std::int64_t bytes = 0;
     for (const detail::PassOperand& operand : pass.operands) bytes += detail::cpu::bytes_within(smallest.tile, operand);
-    return bytes <= (long_rows ? detail::cpu::tuning::long_row_bytes : detail::cpu::tuning::short_row_bytes);
+    return bytes <= (broadcasts_back ? detail::cpu::tuning::max_broadcast_tile_bytes
+                                     : detail::cpu::tuning::max_fused_tile_bytes);
   }
 
   static PassCost cost(const Cpu& /*cpu*/, const detail::Pass& pass) {
     detail::cpu::Schedule schedule(pass);
     schedule.complete();
-    return {.kernels = schedule.columns > 0 ? 1 : 0,
+    return {.kernels = schedule.output_tiles > 0 ? 1 : 0,
             .temporary_bytes = schedule.partial_bytes(),
             .strategy = schedule.describe()};
   }
@@ -105,7 +123,7 @@ struct backend_traits<Cpu> {
   template <class F>
   static bool run_flat(const Cpu& /*cpu*/, const detail::FlatMap& map) {
     return detail::cpu::run_flat(map, detail::stage_info<detail::MapStage<F>>,
-                                 detail::cpu::compiled_loop<detail::cpu::MapBody<F>>());
+                                 detail::cpu::compiled_microkernel<detail::cpu::MapMicrokernel<F>>());
   }
 
   template <class... Stages>

@@ -1,13 +1,18 @@
 #pragma once
 
-// A formula often repeats what a reduction has just folded, as softmax does its exponentials. Such a formula gets a
-// second loop, which reads those values from the cache.
+// Common subexpression elimination between a reduction and a later step. Softmax sums exp(x - max), and then scales the
+// same exp(x - max) by the sum. Computing it twice would nearly double the time.
+//
+// The templates here search a formula's type for a subtree that is also the formula of a reduction in the same
+// evaluation. On a match the step gets a second microkernel, which loads that subtree's values from a buffer. Equal
+// types may still read different tensors, so MapPlanner compares the inputs at run time before it uses the second
+// microkernel.
 
 #include <cstddef>
 #include <type_traits>
 #include <utility>
 
-#include <tensorkit/backend/cpu/map_loop.hpp>
+#include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/expr/formula.hpp>
 
@@ -19,8 +24,8 @@
 
 namespace tensorkit::detail::cpu {
 
-/// Stands for `Part`, whose values are in its first slot. It has as many slots and words, so that others keep their
-/// numbers.
+/// A formula node that replaces the subtree `Part`, and loads its values from the first slot. It has as many slots and
+/// parameters as `Part`, so that the rest of the formula keeps its numbering.
 template <class Part>
 struct Reused {
   using value_type = typename Part::value_type;
@@ -42,12 +47,14 @@ template <class T, class Op, class... Nodes>
 inline constexpr bool is_worth_reusing<Apply<T, Op, Nodes...>> =
     (requires { typename Nodes::Children; } || ...) && (0 + ... + Nodes::outline.slots) > 0;
 
-/// Finds the first part below a formula's root that one of `Stages` folds. `type` is the formula with that reused.
+/// Finds the first subtree below the root of F that one of `Stages` reduces. If one is `found`, it is `Part`, its first
+/// slot and parameter are `slot` and `word`, and `type` is F with that subtree replaced.
 template <class F, class... Stages>
 struct ReuseIn {
   static constexpr bool found = false;
 };
 
+/// The result of the search where `Node` itself matches.
 template <class Node>
 struct ReuseOf {
   static constexpr bool found = true;
@@ -57,11 +64,14 @@ struct ReuseOf {
   using type = Reused<Node>;
 };
 
+/// Tests `Node` itself, and then searches below it.
 template <class Node, class... Stages>
 using ReuseAt = std::conditional_t<is_worth_reusing<Node> &&
                                        ((Stages::reduces && std::is_same_v<typename Stages::Formula, Node>) || ...),
                                    ReuseOf<Node>, ReuseIn<Node, Stages...>>;
 
+/// Searches the children of one node from left to right. `Before` is the node with the children that did not match, and
+/// `After` lists the rest.
 template <class Before, class After, class... Stages>
 struct ReuseAmong {
   static constexpr bool found = false;
@@ -86,18 +96,19 @@ struct ReuseAmong<Apply<T, Op, Before...>, Placement<Node, After...>, Stages...>
 template <class T, class Op, class... Nodes, class... Stages>
 struct ReuseIn<Apply<T, Op, Nodes...>, Stages...> : ReuseAmong<Apply<T, Op>, Placement<Nodes...>, Stages...> {};
 
-/// A step's second loop, if it has one, and the part that it leaves out: that part's own loop, and where it begins.
+/// A step's second microkernel `map`, or null, and the outline of its formula. `part` is the microkernel of the
+/// replaced subtree, which identifies it, and `slot` and `word` say where the subtree's inputs and parameters begin.
 struct Reuse {
-  Loop map = nullptr;
+  Microkernel map = nullptr;
   const Outline* outline = nullptr;
-  Loop part = nullptr;
+  Microkernel part = nullptr;
   int slot = 0;
   int word = 0;
 };
 
 template <class F, class Part, int S, int W>
 Reuse reuse_code() {
-  return {compiled_loop<MapBody<F>>(), &F::outline, compiled_loop<MapBody<Part>>(), S, W};
+  return {compiled_microkernel<MapMicrokernel<F>>(), &F::outline, compiled_microkernel<MapMicrokernel<Part>>(), S, W};
 }
 
 template <class Found>

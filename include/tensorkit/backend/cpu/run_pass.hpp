@@ -1,6 +1,13 @@
 #pragma once
 
-// Runs a pass: chooses the order of dimensions in cache, and deals the tasks out to threads.
+// Runs a pass on the CPU's threads. The schedule has fixed the tiles and the tasks, and this file does the rest:
+//
+//   1. It chooses the loop order within a tile, by compiling a few candidates and comparing their estimated times.
+//   2. It gives each thread ranges of tasks. A thread compiles its own program, which points into its own scratch
+//      buffers, and runs it on each tile while prefetching the next.
+//   3. If a reduction was split among tasks, it merges their partial states in a fixed tree.
+//
+// The states of a task do not depend on which thread runs it, so neither do the results.
 
 #include <atomic>
 #include <cstddef>
@@ -12,31 +19,33 @@
 #include <omp.h>
 #endif
 
+#include <tensorkit/backend/cpu/loop_nest.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
-#include <tensorkit/backend/cpu/nest.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
-#include <tensorkit/backend/cpu/tile_program.hpp>
+#include <tensorkit/backend/cpu/tile_compiler.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cpu {
 
-/// The order, from the innermost out, in which a tile is cheapest to compute. That is the order in memory unless its
-/// rows are short: lanes then follow some longer dimensions instead, which pays for transposing.
+/// Returns the loop order, innermost first, in which a tile is cheapest to compute. That is the memory order unless
+/// rows are short. The rows of an n x 3 array would fill only three SIMD lanes, so it pays to transpose the tile in
+/// cache and to vectorise along n.
 [[gnu::cold]] inline Shape choose_order(const Schedule& schedule, const StepCode* code) {
   namespace cost = tuning::cycles;
   const Pass& pass = schedule.pass;
   const int rank = schedule.order.size();
-  const auto tiles = static_cast<double>(schedule.columns * schedule.stream_tiles);
+  const auto tiles = static_cast<double>(schedule.output_tiles * schedule.reduction_tiles);
   const double try_cycles = cost::compile_step * cost::work_per_try * pass.steps.size();
-  if (rank < 2 || static_cast<double>(pass.numel()) * 4 * cost::fold_scalar < try_cycles) return schedule.order;
+  if (rank < 2 || static_cast<double>(pass.numel()) * 4 * cost::reduce_scalar < try_cycles) return schedule.order;
   Shape best;
   double least = 0;
   Shape tried[2 * max_rank + 2 * axis_count];
   int tries = 0;
   DimSet outer = ~0U;
-  // What goes inside: all but the first few dimensions, an axis or all but one, or a single dimension.
+  // Each candidate moves one set of dimensions inside the others: all but the innermost few, then each axis and its
+  // complement, and then each single dimension.
   for (int c = 0; c < 2 * rank + 2 * axis_count && (c == 0 || least * tiles > tries * try_cycles); ++c) {
     const int a = c - rank;
     const DimSet inside = c < rank             ? outer
@@ -66,105 +75,114 @@ namespace tensorkit::detail::cpu {
 struct Job {
   const Schedule& schedule;
   const StepCode* code;
+  /// The loop order within a tile.
   Shape order;
-  /// The states of each split of each column, if there are several.
+  /// The states of each split of each output tile, or null if the pass is not split.
   std::byte* partials;
 };
 
-/// One thread's part. It compiles a program for each shape of tile that it meets.
+/// The state of one thread. It compiles a program for each shape of tile that it meets: the full tile, and the partial
+/// tiles at the edges of the iteration space.
 class Worker {
  public:
   explicit Worker(const Job& job) : job_(job), schedule_(job.schedule), pass_(schedule_.pass) {}
 
+  /// Runs the tasks in [first, last). A second cursor stays one tile ahead, to queue that tile's prefetches.
   [[gnu::noinline]] void run_tasks(std::int64_t first, std::int64_t last) {
     if (first == last) return;
     if (!own_states_) own_states_ = scratch_.take(schedule_.state_bytes);
     Cursor cursors[2];
     Cursor* now = cursors;
     Cursor* next = cursors + 1;
-    move(*now, first, 0);
+    seek(*now, first, 0);
     for (bool more = true; more; std::swap(now, next)) {
-      const bool ends_task = now->step + 1 == now->steps;
+      const bool ends_task = now->tile + 1 == now->tile_count;
       more = !ends_task || now->task + 1 < last;
-      TileState state;
+      TileState tile_state;
       if (more) {
-        move(*next, now->task + (ends_task ? 1 : 0), ends_task ? 0 : now->step + 1);
-        state.next = state.last = next->program->groups;
-        Nest::run_all(next->program->prefetch.first, next->bases, state);
+        seek(*next, now->task + (ends_task ? 1 : 0), ends_task ? 0 : now->tile + 1);
+        tile_state.next = tile_state.last = next->program->groups;
+        LoopNest::run_all(next->program->prefetch.first, next->bases, tile_state);
       }
-      if (now->step == 0) Nest::run_all(now->program->begin_stream.first, now->bases, state);
-      Nest::run_all(now->program->body.first, now->bases, state);
-      state.fault.throw_if_set();
-      if (ends_task && !job_.partials) Nest::run_all(now->program->end_stream.first, now->bases, state);
+      if (now->tile == 0) LoopNest::run_all(now->program->prologue.first, now->bases, tile_state);
+      LoopNest::run_all(now->program->body.first, now->bases, tile_state);
+      tile_state.fault.throw_if_set();
+      if (ends_task && !job_.partials) LoopNest::run_all(now->program->epilogue.first, now->bases, tile_state);
     }
   }
 
-  /// Combines each column's splits in a fixed tree, and writes its results.
-  [[gnu::cold]] void merge_columns(std::int64_t first, std::int64_t last) {
-    for (std::int64_t column = first; column < last; ++column) {
+  /// For the output tiles in [first, last), combines the splits' states pairwise in a fixed tree, and writes the
+  /// results.
+  [[gnu::cold]] void merge_splits(std::int64_t first, std::int64_t last) {
+    for (std::int64_t output_tile = first; output_tile < last; ++output_tile) {
       Cursor cursor;
-      move(cursor, splits_are_inner() ? column * schedule_.splits : column, 0);
-      TileState state;
-      const Nest* reset = cursor.program->begin_stream.first;
+      seek(cursor, splits_are_inner() ? output_tile * schedule_.splits : output_tile, 0);
+      TileState tile_state;
+      // The prologue has one loop nest for each buffer of states, which tells where the buffer is and how long.
+      const LoopNest* reset = cursor.program->prologue.first;
       for (; reset; reset = reset->next) {
         int s = 0;
-        while (!schedule_.streams(pass_.steps[s]) || schedule_.state_offset[s] != reset->offset(0)) ++s;
+        while (!schedule_.is_cross_tile(pass_.steps[s]) || schedule_.state_offset[s] != reset->offset(0)) ++s;
         for (std::int64_t gap = 1; gap < schedule_.splits; gap *= 2) {
           for (std::int64_t split = 0; split + gap < schedule_.splits; split += 2 * gap) {
             const std::int64_t into = cursor.bases[states_base] + split * schedule_.state_bytes + reset->offset(0);
-            const std::int64_t at[] = {into, into + gap * schedule_.state_bytes};
-            job_.code[s].reduce.merge(&reset->sweep, at, &state);
+            const std::int64_t starts[] = {into, into + gap * schedule_.state_bytes};
+            job_.code[s].reduce.merge(&reset->args, starts, &tile_state);
           }
         }
       }
-      Nest::run_all(cursor.program->end_stream.first, cursor.bases, state);
+      LoopNest::run_all(cursor.program->epilogue.first, cursor.bases, tile_state);
     }
   }
 
  private:
+  /// An entry in this thread's list of compiled programs.
   struct Compiled {
-    /// The dimensions along which the tile is cut short by the end of the pass.
-    DimSet cut;
+    /// The dimensions along which the edge of the iteration space cuts the tile short.
+    DimSet partial_dims;
     TileProgram program;
     const Compiled* next;
   };
 
-  /// Tile number `step` of the `steps` in a task.
+  /// Locates one tile: number `tile` of the `tile_count` in a task.
   struct Cursor {
     std::int64_t task;
-    std::int64_t step;
-    std::int64_t steps;
+    std::int64_t tile;
+    std::int64_t tile_count;
     const TileProgram* program;
     std::int64_t bases[base_count];
   };
 
-  /// Neighbouring tasks are then neighbours in memory.
-  bool splits_are_inner() const { return contains(schedule_.streamed, static_cast<int>(schedule_.order[0])); }
+  /// Whether the splits of one output tile have consecutive task numbers. The choice makes neighbouring tasks
+  /// neighbours in memory.
+  bool splits_are_inner() const { return contains(schedule_.cross_tile_dims, static_cast<int>(schedule_.order[0])); }
 
-  [[gnu::noinline]] void move(Cursor& cursor, std::int64_t task, std::int64_t step) {
-    std::int64_t column = task;
+  /// Points a cursor at a tile of a task: computes the tile's bases, and finds or compiles its program.
+  [[gnu::noinline]] void seek(Cursor& cursor, std::int64_t task, std::int64_t tile) {
+    std::int64_t output_tile = task;
     std::int64_t split = 0;
     if (schedule_.splits > 1) {
-      column = splits_are_inner() ? task / schedule_.splits : task % schedule_.columns;
-      split = splits_are_inner() ? task % schedule_.splits : task / schedule_.columns;
+      output_tile = splits_are_inner() ? task / schedule_.splits : task % schedule_.output_tiles;
+      split = splits_are_inner() ? task % schedule_.splits : task / schedule_.output_tiles;
     }
-    std::int64_t along_stream = split * schedule_.tiles_per_split + step;
+    std::int64_t reduction_tile = split * schedule_.tiles_per_split + tile;
     cursor.task = task;
-    cursor.step = step;
-    cursor.steps = lesser(schedule_.tiles_per_split, schedule_.stream_tiles - (along_stream - step));
+    cursor.tile = tile;
+    cursor.tile_count = lesser(schedule_.tiles_per_split, schedule_.reduction_tiles - (reduction_tile - tile));
     cursor.bases[zero_base] = 0;
     cursor.bases[states_base] = address_of(
-        job_.partials ? job_.partials + (column * schedule_.splits + split) * schedule_.state_bytes : own_states_);
+        job_.partials ? job_.partials + (output_tile * schedule_.splits + split) * schedule_.state_bytes : own_states_);
 
+    // Decode the two tile numbers, mixed-radix, into the coordinates of the tile's first element.
     std::int64_t origin[max_rank];
-    DimSet cut = 0;
+    DimSet partial_dims = 0;
     for (const std::int64_t d : schedule_.order) {
-      std::int64_t& index = contains(schedule_.streamed, static_cast<int>(d)) ? along_stream : column;
+      std::int64_t& index = contains(schedule_.cross_tile_dims, static_cast<int>(d)) ? reduction_tile : output_tile;
       const std::int64_t count = schedule_.grid[d];
       const std::int64_t rest = count == 1 ? index : index < count ? 0 : index / count;
       origin[d] = (index - rest * count) * schedule_.tile[d];
       index = rest;
-      if (origin[d] + schedule_.tile[d] > pass_.extents[d]) cut |= 1U << d;
+      if (origin[d] + schedule_.tile[d] > pass_.extents[d]) partial_dims |= 1U << d;
     }
     for (int o = 0; o < pass_.operands.size(); ++o) {
       const PassOperand& operand = pass_.operands[o];
@@ -181,19 +199,19 @@ class Worker {
     }
 
     const Compiled* found = compiled_;
-    while (found && found->cut != cut) found = found->next;
-    cursor.program = found ? &found->program : &compile(cut, cursor.bases);
+    while (found && found->partial_dims != partial_dims) found = found->next;
+    cursor.program = found ? &found->program : &compile(partial_dims, cursor.bases);
   }
 
-  [[gnu::cold, gnu::noinline]] const TileProgram& compile(DimSet cut, const std::int64_t* bases) {
-    Box tile{job_.order, schedule_.tile};
+  [[gnu::cold, gnu::noinline]] const TileProgram& compile(DimSet partial_dims, const std::int64_t* bases) {
+    IterationSpace tile{job_.order, schedule_.tile};
     for (int d = 0; d < tile.extents.size(); ++d) {
-      if (contains(cut, d)) tile.extents[d] = pass_.extents[d] % schedule_.tile[d];
+      if (contains(partial_dims, d)) tile.extents[d] = pass_.extents[d] % schedule_.tile[d];
     }
     compiled_ = new (scratch_.take(sizeof(Compiled)))
-        Compiled{cut, TileCompiler(schedule_, job_.code, tile, scratch_).compile(), compiled_};
-    TileState state;
-    Nest::run_all(compiled_->program.setup.first, bases, state);
+        Compiled{partial_dims, TileCompiler(schedule_, job_.code, tile, scratch_).compile(), compiled_};
+    TileState tile_state;
+    LoopNest::run_all(compiled_->program.setup.first, bases, tile_state);
     return compiled_->program;
   }
 
@@ -205,10 +223,11 @@ class Worker {
   const Compiled* compiled_ = nullptr;
 };
 
-using WorkerPart = void (Worker::*)(std::int64_t first, std::int64_t last);
+using WorkerMethod = void (Worker::*)(std::int64_t first, std::int64_t last);
 
-/// Calls `part` for ranges that cover `count`, and rethrows the first exception. Serial without OpenMP.
-[[gnu::cold, gnu::noinline]] inline void deal_out(const Job& job, WorkerPart part, std::int64_t count) {
+/// Calls `method` on ranges that together cover [0, count), and rethrows the first exception. It is serial for a small
+/// pass, or without OpenMP. Each thread ends with a store fence, which makes its non-temporal stores visible.
+[[gnu::cold, gnu::noinline]] inline void run_in_parallel(const Job& job, WorkerMethod method, std::int64_t count) {
 #if defined(_OPENMP)
   const std::int64_t elements = job.schedule.pass.numel();
   if (count > 1 && elements >= tuning::min_parallel_elements) {
@@ -218,11 +237,11 @@ using WorkerPart = void (Worker::*)(std::int64_t first, std::int64_t last);
 #pragma omp parallel
     {
       const std::int64_t threads = omp_get_num_threads();
-      const std::int64_t parts = threads * (elements < tuning::min_shared_elements ? 1 : tuning::parts_per_thread);
+      const std::int64_t parts = threads * (elements < tuning::large_pass_elements ? 1 : tuning::parts_per_thread);
       try {
         Worker worker(job);
         for (std::int64_t p = omp_get_thread_num(); p < parts && !failed; p = threads + taken++) {
-          (worker.*part)(count * p / parts, count * (p + 1) / parts);
+          (worker.*method)(count * p / parts, count * (p + 1) / parts);
         }
       } catch (...) {
         if (!failed.exchange(true)) error = std::current_exception();
@@ -234,20 +253,20 @@ using WorkerPart = void (Worker::*)(std::int64_t first, std::int64_t last);
   }
 #endif
   Worker worker(job);
-  (worker.*part)(0, count);
+  (worker.*method)(0, count);
   simd::Instructions<Baseline>::finish_writes();
 }
 
 [[gnu::cold, gnu::noinline]] inline void run_pass(const Pass& pass, const StepCode* code) {
   Schedule schedule(pass);
   schedule.complete();
-  if (schedule.columns == 0) return;
+  if (schedule.output_tiles == 0) return;
   Job job{schedule, code, choose_order(schedule, code), nullptr};
-  if (schedule.splits == 1) return deal_out(job, &Worker::run_tasks, schedule.columns);
+  if (schedule.splits == 1) return run_in_parallel(job, &Worker::run_tasks, schedule.output_tiles);
   const HostStorage partials(schedule.partial_bytes());
   job.partials = static_cast<std::byte*>(partials.data());
-  deal_out(job, &Worker::run_tasks, schedule.columns * schedule.splits);
-  deal_out(job, &Worker::merge_columns, schedule.columns);
+  run_in_parallel(job, &Worker::run_tasks, schedule.output_tiles * schedule.splits);
+  run_in_parallel(job, &Worker::merge_splits, schedule.output_tiles);
 }
 
 }  // namespace tensorkit::detail::cpu

@@ -1,6 +1,7 @@
 #pragma once
 
-// Scattering and compacting on the CPU. One thread scatters, in order, which makes the result repeatable.
+// Scatter, scatter-add and stream compaction on the CPU. One thread does all the writes in order, so repeated indices
+// give the same result on every run.
 
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +19,7 @@ void scatter_dense(const Cpu& /*cpu*/, const Scattering<T, T>& job) {
   for (std::int64_t i = 0; i < job.count; ++i) job.target[job.offsets[i]] = job.values[i];
 }
 
+/// Floating-point values are added in double, and rounded to T once at the end.
 template <class T>
 void scatter_add_dense(const Cpu& /*cpu*/, const Scattering<T, Compute<T>>& job) {
   using V = std::conditional_t<Floating<T>, double, Compute<T>>;
@@ -37,7 +39,7 @@ void scatter_add_dense(const Cpu& /*cpu*/, const Scattering<T, Compute<T>>& job)
   }
 }
 
-/// Writes the position of each flag that is set.
+/// Writes the index of each flag that is set, in rising order.
 inline void compact_dense(const Cpu& /*cpu*/, const bool* flags, std::int64_t count, std::int64_t* positions) {
   for (std::int64_t i = 0; i < count; ++i) {
     if (flags[i]) *positions++ = i;

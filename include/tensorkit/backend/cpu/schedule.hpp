@@ -1,20 +1,33 @@
 #pragma once
 
-// How a pass is cut into tiles, and the tiles into tasks. None of it depends on the number of threads.
+// Cuts a pass into tiles, and groups the tiles into tasks for threads. The number of threads plays no part, so it
+// cannot change a result.
+//
+// A tile starts as small as it can be. It spans each untiled axis (`Axis::whole`), such as the row of a softmax, and
+// has extent 1 elsewhere. It then doubles along one dimension at a time: first until it takes long contiguous segments
+// from every large operand, and then until it reaches the usual size. For `a + b.t()` it so grows along both
+// dimensions, since each operand is contiguous along a different one.
+//
+// A cross-tile reduction is one whose reduced axis is longer than the tile. Its tiles form a grid of `output_tiles` by
+// `reduction_tiles`, and the tiles of one output tile all accumulate into the same states. If there are too few output
+// tiles to keep threads busy, the reduction tiles are divided into `splits`, as in a split-K matrix product. A task is
+// then one split of one output tile, and the splits' partial states are merged at the end. In any other pass a task is
+// a tile.
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <utility>
 
-#include <tensorkit/backend/cpu/nest.hpp>
-#include <tensorkit/backend/cpu/states.hpp>
+#include <tensorkit/backend/cpu/loop_nest.hpp>
+#include <tensorkit/backend/cpu/reduce_states.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cpu {
 
+/// Returns the dimensions that make up a set of axes.
 [[gnu::cold]] inline DimSet dims_of(const Pass& pass, AxisSet axes) {
   DimSet dims = 0;
   for (int a = 0; a < axis_count; ++a) {
@@ -29,97 +42,99 @@ namespace tensorkit::detail::cpu {
   return count;
 }
 
-/// How many bytes of an operand a box of these extents holds.
+/// Returns how many bytes of an operand an iteration space of these extents touches.
 [[gnu::cold]] inline std::int64_t bytes_within(const Shape& extents, const PassOperand& operand) {
   std::int64_t bytes = operand.size;
   for (int d = 0; d < extents.size(); ++d) bytes *= operand.strides[d] != 0 ? extents[d] : 1;
   return bytes;
 }
 
-/// In bytes, or for positions in units.
-[[gnu::cold]] inline View view_of(const Pass& pass, int o) {
+/// Returns operand `o` as a strided array. The strides are in bytes if it is in memory, and otherwise in elements.
+[[gnu::cold]] inline StridedArray array_of(const Pass& pass, int o) {
   const PassOperand& operand = pass.operands[o];
-  View view{.base = o};
+  StridedArray array{.base = o};
   for (int d = 0; d < pass.extents.size(); ++d) {
-    view.stride[d] = operand.strides[d] * (operand.place == PassOperand::Place::memory ? operand.size : 1);
+    array.stride[d] = operand.strides[d] * (operand.place == PassOperand::Place::memory ? operand.size : 1);
   }
-  return view;
+  return array;
 }
 
-/// A task is one tile, or a stretch of tiles along the streamed dimensions. A column is all the tiles that differ only
-/// along those.
 class Schedule {
  public:
   const Pass& pass;
-  /// The dimensions from the innermost out, as the largest operands have them in memory.
+  /// The dimensions in the memory order of the largest operands, innermost first.
   Shape order;
+  /// The extents of a full tile.
   Shape tile;
   /// The number of tiles along each dimension.
   Shape grid;
-  /// None if one tile spans the pass's streamed axis.
-  DimSet streamed = 0;
-  std::int64_t columns = 1;
-  std::int64_t stream_tiles = 1;
+  /// The dimensions of the cross-tile reduction. The set is empty if there is none, or if one tile spans them after
+  /// all.
+  DimSet cross_tile_dims = 0;
+  std::int64_t output_tiles = 1;
+  std::int64_t reduction_tiles = 1;
   std::int64_t tiles_per_split = 1;
   std::int64_t splits = 1;
-  /// Where each streamed step's states lie among one task's.
+  /// For each cross-tile step, the offset of its states within the `state_bytes` of one task.
   std::int64_t state_offset[max_steps] = {};
   std::int64_t state_bytes = 0;
-  /// Of each operand in memory, and of all.
+  /// The size of each operand that is in memory, and their total.
   std::int64_t bytes[max_operands] = {};
   std::int64_t total_bytes = 0;
-  /// Whether the pass is large, and only folds long contiguous rows into a simple state, reading each value once.
-  bool folds_directly = false;
+  /// Whether the pass is large and only reduces long contiguous rows into a small state, so that it needs no buffers.
+  bool reduces_from_memory = false;
 
-  /// Stops at the smallest tile that spans the whole axes and has runs of `run_bytes`.
-  [[gnu::cold]] explicit Schedule(const Pass& scheduled, std::int64_t run_bytes = tuning::cache_line_bytes)
+  /// Finds the smallest tile that spans the untiled axes and has segments of `segment_bytes`. That is enough to decide
+  /// on fusion. Call `complete` before running the pass.
+  [[gnu::cold]] explicit Schedule(const Pass& scheduled, std::int64_t segment_bytes = tuning::cache_line_bytes)
       : pass(scheduled), tile(pass.extents), grid(pass.extents) {
     for (int o = 0; o < pass.operands.size(); ++o) {
       if (pass.operands[o].place != PassOperand::Place::memory) continue;
       total_bytes += bytes[o] = bytes_within(pass.extents, pass.operands[o]);
       largest_ = greater(largest_, bytes[o]);
     }
-    const DimSet whole = dims_of(pass, pass.whole_axes());
+    const DimSet untiled = dims_of(pass, pass.whole_axes());
     for (int d = 0; d < tile.size(); ++d) {
-      tile[d] = contains(whole, d) ? tile[d] : lesser(tile[d], 1);
+      tile[d] = contains(untiled, d) ? tile[d] : lesser(tile[d], 1);
       order.push_back(tile.size() - 1 - d);
       for (int i = d; i > 0 && is_inner(order[i], order[i - 1]); --i) std::swap(order[i], order[i - 1]);
     }
-    if (pass.streamed_axis != none) streamed = dims_of(pass, 1U << pass.streamed_axis);
-    lengthen_runs(run_bytes, end);
+    if (pass.streamed_axis != none) cross_tile_dims = dims_of(pass, 1U << pass.streamed_axis);
+    lengthen_segments(segment_bytes, end);
   }
 
   /// Grows the tile to its full size, and counts the tasks.
   [[gnu::cold]] void complete() {
     if (pass.extents.numel() > 0) grow_tile();
-    // Reducing no elements still gives results, from one empty tile.
-    const DimSet hollow = numel_within(pass.extents, streamed) == 0 ? streamed : 0;
+    // A reduction over no elements still has results, which come from one empty tile.
+    const DimSet empty_dims = numel_within(pass.extents, cross_tile_dims) == 0 ? cross_tile_dims : 0;
     for (int d = 0; d < tile.size(); ++d) {
-      if (contains(hollow, d)) tile[d] = pass.extents[d];
-      grid[d] = contains(hollow, d) ? 1 : divide_up(pass.extents[d], greater(tile[d], 1));
-      (contains(streamed, d) ? stream_tiles : columns) *= grid[d];
+      if (contains(empty_dims, d)) tile[d] = pass.extents[d];
+      grid[d] = contains(empty_dims, d) ? 1 : divide_up(pass.extents[d], greater(tile[d], 1));
+      (contains(cross_tile_dims, d) ? reduction_tiles : output_tiles) *= grid[d];
     }
-    if (stream_tiles == 1) streamed = 0;
-    if (streamed == 0 || columns == 0) return;
-    const std::int64_t for_threads = divide_up(stream_tiles, divide_up(tuning::wanted_tasks, columns));
+    if (reduction_tiles == 1) cross_tile_dims = 0;
+    if (cross_tile_dims == 0 || output_tiles == 0) return;
+    const std::int64_t for_threads = divide_up(reduction_tiles, divide_up(tuning::wanted_tasks, output_tiles));
     const std::int64_t most_tiles = tuning::max_serial_tiles * tuning::tile_elements / usual_tile_elements();
     tiles_per_split = greater(lesser(for_threads, most_tiles), tuning::min_serial_tiles);
-    // Partial results stay small beside the input.
-    tiles_per_split = greater(tiles_per_split, divide_up(512, numel_within(tile, streamed)));
-    splits = divide_up(stream_tiles, tiles_per_split);
+    // Each split reduces at least 512 values into a state, so that the partial states stay small beside the input.
+    tiles_per_split = greater(tiles_per_split, divide_up(512, numel_within(tile, cross_tile_dims)));
+    splits = divide_up(reduction_tiles, tiles_per_split);
     for (int s = 0; s < pass.steps.size(); ++s) {
       const Step& step = pass.steps[s];
       state_offset[s] = state_bytes;
-      if (!streams(step)) continue;
-      const std::int64_t room = round_up(numel_within(tile, dims_of(pass, step.result_axes())), state_group);
-      state_bytes += round_up(room * step.info->state_size, tuning::cache_line_bytes);
+      if (!is_cross_tile(step)) continue;
+      const std::int64_t capacity = round_up(numel_within(tile, dims_of(pass, step.result_axes())), state_group);
+      state_bytes += round_up(capacity * step.info->state_size, tuning::cache_line_bytes);
     }
   }
 
-  bool streams(const Step& step) const { return streamed != 0 && pass.streams(step); }
+  bool is_cross_tile(const Step& step) const { return cross_tile_dims != 0 && pass.streams(step); }
 
+  /// The size of the temporary that holds the partial states of a split reduction.
   std::size_t partial_bytes() const {
-    return static_cast<std::size_t>(splits > 1 ? splits * columns * state_bytes : 0);
+    return static_cast<std::size_t>(splits > 1 ? splits * output_tiles * state_bytes : 0);
   }
 
   /// Names the strategy, for `explain`.
@@ -132,7 +147,8 @@ class Schedule {
   }
 
  private:
-  /// As judged by the largest operand that moves along both dimensions; among equals, by an output.
+  /// Whether dimension `a` has a shorter stride than `b` in the largest operand that varies along both. Among operands
+  /// of equal size, an output decides.
   [[gnu::cold]] bool is_inner(std::int64_t a, std::int64_t b) const {
     std::int64_t best = 0;
     bool inner = false;
@@ -147,9 +163,9 @@ class Schedule {
     return inner;
   }
 
-  [[gnu::cold]] bool can_fold_directly() const {
+  [[gnu::cold]] bool can_reduce_from_memory() const {
     const Step& step = pass.steps[0];
-    if (pass.steps.size() > 1 || pass.numel() < tuning::min_shared_elements || !step.info->reads_one_slot ||
+    if (pass.steps.size() > 1 || pass.numel() < tuning::large_pass_elements || !step.info->reads_one_slot ||
         step.reduced_axis == none || step.info->needs_order ||
         step.info->state_size > greater(8, 3 * step.info->value_size)) {
       return false;
@@ -161,11 +177,12 @@ class Schedule {
   }
 
   std::int64_t usual_tile_elements() const {
-    return folds_directly ? tuning::direct_tile_elements : tuning::tile_elements;
+    return reduces_from_memory ? tuning::direct_tile_elements : tuning::tile_elements;
   }
 
   bool spans(std::int64_t d) const { return tile[d] >= pass.extents[d]; }
 
+  /// Doubles the tile along dimension `d`, unless it would exceed `limit` elements. Returns whether the tile grew.
   [[gnu::cold]] bool double_along(std::int64_t d, std::int64_t limit) {
     const std::int64_t before = tile[d];
     tile[d] = lesser(2 * before, pass.extents[d]);
@@ -173,14 +190,15 @@ class Schedule {
     return tile[d] > before;
   }
 
-  /// Lengthens the runs in which the large operands are moved, all of them in step.
-  [[gnu::cold]] void lengthen_runs(std::int64_t wanted, std::int64_t limit) {
-    for (std::int64_t goal = tuning::cache_line_bytes; goal <= wanted; goal *= 2) {
+  /// Grows the tile, up to `limit` elements, until it takes segments of `wanted_bytes` from each large operand. The
+  /// goal doubles in rounds, so that the operands share the room fairly.
+  [[gnu::cold]] void lengthen_segments(std::int64_t wanted_bytes, std::int64_t limit) {
+    for (std::int64_t goal = tuning::cache_line_bytes; goal <= wanted_bytes; goal *= 2) {
       for (int o = 0; o < pass.operands.size(); ++o) {
         if (bytes[o] == 0 || 8 * bytes[o] < largest_) continue;
-        const View view = view_of(pass, o);
-        for (const std::int64_t d : order_of(view, order)) {
-          const std::int64_t stride = magnitude(view.stride[d]);
+        const StridedArray array = array_of(pass, o);
+        for (const std::int64_t d : order_of(array, order)) {
+          const std::int64_t stride = magnitude(array.stride[d]);
           while (stride != 0 && stride * tile[d] < goal && double_along(d, limit)) {
           }
           if (!spans(d)) break;
@@ -195,16 +213,17 @@ class Schedule {
       tile = pass.extents;
       return;
     }
-    folds_directly = can_fold_directly();
-    lengthen_runs(short_run_bytes, pass.broadcasts_back() ? long_row_bytes / 4 : max_tile_elements);
+    reduces_from_memory = can_reduce_from_memory();
+    lengthen_segments(short_segment_bytes, pass.broadcasts_back() ? max_broadcast_tile_bytes / 4 : max_tile_elements);
     for (const std::int64_t d : order) {
-      while (contains(streamed, static_cast<int>(d)) && numel_within(tile, streamed) < rows_per_fold &&
-             double_along(d, max_tile_elements)) {
+      while (contains(cross_tile_dims, static_cast<int>(d)) &&
+             numel_within(tile, cross_tile_dims) < min_accumulated_rows && double_along(d, max_tile_elements)) {
       }
     }
-    lengthen_runs(run_bytes, large_tile_elements);
-    // What room is left goes along the streamed dimensions, where it saves combining, and then from the innermost out.
-    for (const DimSet dims : {streamed, ~0U}) {
+    lengthen_segments(long_segment_bytes, large_tile_elements);
+    // Any room that is left goes to the reduced dimensions, where it saves updates of the states, and then to the
+    // others.
+    for (const DimSet dims : {cross_tile_dims, ~0U}) {
       for (const std::int64_t d : order) {
         while (contains(dims, static_cast<int>(d)) && double_along(d, usual_tile_elements())) {
         }
@@ -212,7 +231,7 @@ class Schedule {
     }
     for (int d = 0; d < tile.size(); ++d) {
       if (spans(d) || tile[d] < 4 * cache_line_bytes) continue;
-      // Even out the tiles, so that the last is not nearly empty.
+      // Even out the tiles, so that the last one is not nearly empty.
       tile[d] = round_up(divide_up(pass.extents[d], divide_up(pass.extents[d], tile[d])), cache_line_bytes);
     }
   }

@@ -1,7 +1,10 @@
 #pragma once
 
-// Sorting and selection on the CPU, by the standard library's algorithms. Each key is paired with its index, which
-// makes any of them stable.
+// Sorting, top-k and k-th value on the CPU, as a parallel merge sort over the standard library's algorithms. Each
+// element becomes an unsigned key that is paired with its index. All pairs are then distinct, which makes any algorithm
+// stable.
+//
+// Threads sort pieces of rows, and then merge the pieces pairwise. For top-k, each piece keeps only its best k entries.
 
 #include <algorithm>
 #include <cstddef>
@@ -25,15 +28,15 @@ class Ranker {
   using int64_t = std::int64_t;
 
  public:
-  /// `rows` rows of `job` from `first_row` on.
+  /// Prepares to rank `rows` rows of `job`, from `first_row` on.
   Ranker(const Ranking<Bits>& job, int64_t first_row, int64_t rows)
       : job_(job), first_row_(first_row), rows_(rows), storage_(allocate()) {}
 
-  /// Threads take pieces of rows, and then merge them in pairs. Each piece keeps only the entries that can still rank.
   void run() {
     const int64_t wanted = job_.first + job_.count;
     const int64_t elements = rows_ * job_.length;
-    // One place in the middle is found sooner than half a row is sorted.
+    // A single rank in the middle of a row takes one quickselect over the whole row, which is faster than sorting half
+    // of it.
     int64_t piece = job_.first > 0 ? job_.length : tuning::sort_piece_elements;
     for_each_piece(piece, [&](int64_t row, int64_t begin, int64_t size) {
       Entry* const entries = entries_of(row) + begin;
@@ -54,10 +57,10 @@ class Ranker {
     for_each_task(rows_, elements, [&](int64_t row) {
       for (int64_t i = 0; i < job_.count; ++i) {
         const auto [key, index] = entries_of(row)[job_.first + i];
-        const int64_t at = (first_row_ + row) * job_.count + i;
+        const int64_t place = (first_row_ + row) * job_.count + i;
         const Bits bits = job_.order.bits_of(key, elements_of(row) + index);
-        std::memcpy(job_.values + at, &bits, sizeof(Bits));
-        job_.indices[at] = index;
+        std::memcpy(job_.values + place, &bits, sizeof(Bits));
+        job_.indices[place] = index;
       }
     });
   }
@@ -95,6 +98,7 @@ class Ranker {
 
 }  // namespace cpu
 
+/// The entry point. It takes the rows in batches, to bound the memory for keys and indices.
 template <class Bits>
 void rank_dense(const Cpu& /*cpu*/, const Ranking<Bits>& job) {
   const std::int64_t batch = greater(cpu::tuning::sort_batch_elements / job.length, 1);

@@ -1,134 +1,147 @@
 #pragma once
 
-// What the parts of a tile's compiler share: its program, its buffers, and the copies into and out of them.
+// The program that a thread runs for each tile, and the base of the compiler that builds it.
+//
+// Map and reduce microkernels take only contiguous rows, so that one version of each serves every layout. An operand
+// with any other layout is first copied to a dense scratch buffer, much as a BLAS packs its panels. The copy stays in
+// cache and serves every step of the tile. If it is the same for all tiles, it is made only once.
 
 #include <cstdint>
 #include <new>
 
 #include <tensorkit/backend/cpu/copy_plan.hpp>
+#include <tensorkit/backend/cpu/loop_nest.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
-#include <tensorkit/backend/cpu/nest.hpp>
+#include <tensorkit/backend/cpu/reduce_states.hpp>
 #include <tensorkit/backend/cpu/reuse.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
-#include <tensorkit/backend/cpu/states.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cpu {
 
-/// The compiled code of one step. A reduction of a slot as it is stored has no map.
+/// The microkernels of one step. `map` is null for a reduction of a bare input, which has no formula to compute.
 struct StepCode {
-  Loop map;
-  ReduceLoops reduce;
+  Microkernel map;
+  ReduceMicrokernels reduce;
   Reuse reuse;
 };
 
 struct TileProgram {
-  /// Once, before the first tile: copies of what is the same in all.
-  NestList setup;
-  /// For each tile, and around each stretch of tiles along the streamed dimensions.
-  NestList body;
-  NestList begin_stream;
-  NestList end_stream;
-  /// Lists a tile's lines in `groups`, for the tile before it to prefetch.
-  NestList prefetch;
-  LineGroup* groups = nullptr;
+  /// Runs once, before the first tile, and copies the operands that are the same in all tiles.
+  LoopNestList setup;
+  /// Runs for each tile.
+  LoopNestList body;
+  /// Resets the states of cross-tile reductions before the first tile of a task.
+  LoopNestList prologue;
+  /// Turns those states into results, and writes them, once all their tiles have been accumulated.
+  LoopNestList epilogue;
+  /// Lists a tile's cache lines in `groups`, to be prefetched while the tile before it is computed.
+  LoopNestList prefetch;
+  PrefetchGroup* groups = nullptr;
 };
 
 class TileBuilder {
  public:
   /// The program lives as long as `scratch`.
-  TileBuilder(const Schedule& schedule, const StepCode* code, const Box& tile, Scratch& scratch)
+  TileBuilder(const Schedule& schedule, const StepCode* code, const IterationSpace& tile, Scratch& scratch)
       : schedule_(schedule), pass_(schedule.pass), code_(code), tile_(tile), scratch_(scratch) {}
 
  protected:
   using Place = PassOperand::Place;
 
-  /// A copy that later steps may use too.
-  struct Staged {
-    View source;
+  /// Records a dense copy of an array, so that later steps can use it too.
+  struct DenseCopy {
+    StridedArray source;
     Shape extents;
-    View copy;
-    const Staged* next;
+    StridedArray copy;
+    const DenseCopy* next;
   };
 
-  [[gnu::cold]] Box box_of(AxisSet axes) const { return tile_.within(dims_of(pass_, axes)); }
+  /// Returns the part of the tile that lies along a set of axes.
+  [[gnu::cold]] IterationSpace space_of(AxisSet axes) const { return tile_.within(dims_of(pass_, axes)); }
 
-  /// With room for a pack beyond its end.
-  [[gnu::cold]] View buffer(const Box& box, std::int64_t size) {
-    return box.dense(address_of(scratch_.take(box.extents.numel() * size + max_register_bytes)), size);
+  /// Allocates a dense buffer of `size`-byte elements, with room for one more pack beyond its end.
+  [[gnu::cold]] StridedArray buffer(const IterationSpace& space, std::int64_t size) {
+    return space.dense(address_of(scratch_.take(space.extents.numel() * size + max_register_bytes)), size);
   }
 
-  /// A buffer that is used up at once. All share their memory, which so stays in cache.
-  [[gnu::cold]] View passing_buffer(const Box& box, std::int64_t size) {
-    if (box.extents.numel() * size > passing_bytes_) {
-      passing_bytes_ = box.extents.numel() * size;
-      passing_ = buffer(box, size).offset;
+  /// Returns a buffer for values that are consumed at once. All such buffers share their memory, which so stays in
+  /// cache.
+  [[gnu::cold]] StridedArray transient_buffer(const IterationSpace& space, std::int64_t size) {
+    if (space.extents.numel() * size > transient_bytes_) {
+      transient_bytes_ = space.extents.numel() * size;
+      transient_ = buffer(space, size).offset;
     }
-    return box.dense(passing_, size);
+    return space.dense(transient_, size);
   }
 
-  /// Whether a view is of an output that this pass also reads.
-  [[gnu::cold]] bool is_updated(const View& view) const {
+  /// Whether `array` is an output that this pass also reads.
+  [[gnu::cold]] bool is_updated_in_place(const StridedArray& array) const {
     bool found = false;
     for (const PassOperand& operand : pass_.operands) {
-      found |= view.base < zero_base && operand.is_read && operand.place == Place::memory &&
-               operand.origin == pass_.operands[view.base].origin;
+      found |= array.base < zero_base && operand.is_read && operand.place == Place::memory &&
+               operand.origin == pass_.operands[array.base].origin;
     }
     return found;
   }
 
-  [[gnu::cold]] bool may_bypass(const View& view) const {
-    return view.base < zero_base && schedule_.total_bytes >= tuning::min_streamed_pass_bytes &&
-           schedule_.bytes[view.base] >= tuning::min_prefetched_bytes && !is_updated(view);
+  /// Whether `array` is an output that gains from non-temporal stores.
+  [[gnu::cold]] bool allows_non_temporal(const StridedArray& array) const {
+    return array.base < zero_base && schedule_.total_bytes >= tuning::min_non_temporal_pass_bytes &&
+           schedule_.bytes[array.base] >= tuning::min_prefetched_bytes && !is_updated_in_place(array);
   }
 
-  [[gnu::cold]] Nest& write(const View& to, const View& from, const Box& box, std::int64_t size) {
-    Nest& nest = CopyPlanner(scratch_, to, from, box, size).cheapest(may_bypass(to));
-    if (nest.sweep.bypass) bypassed_ |= std::uint64_t{1} << to.base;
+  /// Plans the copy of a buffer to an output.
+  [[gnu::cold]] LoopNest& write(const StridedArray& to, const StridedArray& from, const IterationSpace& space,
+                                std::int64_t size) {
+    LoopNest& nest = CopyPlanner(scratch_, to, from, space, size).cheapest(allows_non_temporal(to));
+    if (nest.args.non_temporal) non_temporal_outputs_ |= std::uint64_t{1} << to.base;
     return nest;
   }
 
-  /// Adds the cycles that a dense copy of `view` would take. If `commit`, also makes it and puts it in `view`.
-  [[gnu::cold]] void stage(View& view, const Box& box, std::int64_t size, double& cycles, bool commit) {
-    for (const Staged* staged = staged_; staged; staged = staged->next) {
-      if (staged->source.base != view.base || staged->source.offset != view.offset || staged->extents != box.extents) {
+  /// Adds the cost of a dense copy of `array` to `cycles`. With `commit`, it also adds the copy to the program, and
+  /// points `array` at the result. A copy that already exists costs nothing.
+  [[gnu::cold]] void make_dense(StridedArray& array, const IterationSpace& space, std::int64_t size, double& cycles,
+                                bool commit) {
+    for (const DenseCopy* known = copies_; known; known = known->next) {
+      if (known->source.base != array.base || known->source.offset != array.offset || known->extents != space.extents) {
         continue;
       }
-      if (commit) view = staged->copy;
+      if (commit) array = known->copy;
       return;
     }
-    const View copy = commit ? buffer(box, size) : box.dense(0, size);
-    Nest& nest = CopyPlanner(scratch_, copy, view, box, size).cheapest(false);
-    // What leaves the first-level cache is not free, even if it is copied only once.
-    cycles += view.is_invariant ? static_cast<double>(box.extents.numel() * size) / 64 : nest.cycles;
+    const StridedArray copy = commit ? buffer(space, size) : space.dense(0, size);
+    LoopNest& nest = CopyPlanner(scratch_, copy, array, space, size).cheapest(false);
+    // An invariant copy is made only once, but reading it still costs something if it does not stay in the L1 cache.
+    cycles += array.is_invariant ? static_cast<double>(space.extents.numel() * size) / 64 : nest.cycles;
     if (!commit) return;
-    (view.is_invariant ? program_.setup : program_.body).append(nest);
-    staged_ = new (scratch_.take(sizeof(Staged))) Staged{view, box.extents, copy, staged_};
-    view = copy;
+    (array.is_invariant ? program_.setup : program_.body).append(nest);
+    copies_ = new (scratch_.take(sizeof(DenseCopy))) DenseCopy{array, space.extents, copy, copies_};
+    array = copy;
   }
 
-  /// `view` from `origin` on, if there is one.
-  [[gnu::cold]] static View moved(View view, const Shape* origin) {
-    for (int d = 0; origin && d < origin->size(); ++d) view.offset += (*origin)[d] * view.stride[d];
-    return view;
+  /// Returns the part of `array` that starts at the coordinates `origin`, or all of it if `origin` is null.
+  [[gnu::cold]] static StridedArray shifted(StridedArray array, const Shape* origin) {
+    for (int d = 0; origin && d < origin->size(); ++d) array.offset += (*origin)[d] * array.stride[d];
+    return array;
   }
 
   const Schedule& schedule_;
   const Pass& pass_;
   const StepCode* code_;
-  const Box& tile_;
+  const IterationSpace& tile_;
   Scratch& scratch_;
   TileProgram program_;
-  /// Of each operand.
-  View* views_ = nullptr;
-  /// The operands that are written around the cache.
-  std::uint64_t bypassed_ = 0;
+  /// Where each operand of the pass is: in memory, or in the buffer of the step that computes it.
+  StridedArray* arrays_ = nullptr;
+  /// A bit for each operand that is written with non-temporal stores, and so must not be prefetched.
+  std::uint64_t non_temporal_outputs_ = 0;
 
  private:
-  const Staged* staged_ = nullptr;
-  std::int64_t passing_ = 0;
-  std::int64_t passing_bytes_ = 0;
+  const DenseCopy* copies_ = nullptr;
+  std::int64_t transient_ = 0;
+  std::int64_t transient_bytes_ = 0;
 };
 
 }  // namespace tensorkit::detail::cpu

@@ -1,75 +1,86 @@
 #pragma once
 
-// Every number that shapes CPU loops. None depends on the number of threads, so neither do results.
+// The tuning constants of the CPU back end. None depends on the number of threads, so neither does the order in which
+// values are reduced, and results have the same bits on any number of threads.
+//
+// A segment is a contiguous range of bytes that a tile takes from one operand. Longer segments make better use of cache
+// lines, pages and the hardware prefetcher, and smaller tiles stay in a faster cache. Most constants balance those two.
 
 #include <cstdint>
 
 namespace tensorkit::detail::cpu::tuning {
 
-/// Elements in a tile: few enough for several operands to stay near the first-level cache between steps.
+/// The usual size of a tile, at which several operands stay in or near the L1 cache between steps.
 inline constexpr std::int64_t tile_elements = 4096;
-/// For a pass that walks an operand across its rows, which then need to be long.
+/// A tile may grow to this size to get long segments from operands with different layouts, as in a transposed add.
 inline constexpr std::int64_t large_tile_elements = 16384;
-/// Rather than take less than a short run from an operand, as three orders of dimensions can force it to, or fold too
-/// few rows at a time.
+/// A tile may grow to this size to get short segments from every operand, or to get `min_accumulated_rows`.
 inline constexpr std::int64_t max_tile_elements = 131072;
-/// For a large pass that folds long rows straight from memory. It needs no cache, and each tile is a pause.
+/// The size of a tile in a large pass that only reduces long rows straight from memory. Such a pass keeps nothing in
+/// cache, and each change of tile interrupts its reads.
 inline constexpr std::int64_t direct_tile_elements = 32768;
-/// A reduction computes and folds a larger tile in pieces of at most this many elements.
-inline constexpr std::int64_t piece_elements = 8192;
-/// Contiguous bytes that a tile takes from each large operand: at least, if rows are held whole, and at best.
+/// A reduction cuts a larger tile into subtiles of at most this size, and computes and accumulates one at a time.
+inline constexpr std::int64_t subtile_elements = 8192;
+/// Lengths of segments: the least for any tile, the least for good speed, and the length beyond which nothing is
+/// gained.
 inline constexpr std::int64_t cache_line_bytes = 64;
-inline constexpr std::int64_t short_run_bytes = 256;
-inline constexpr std::int64_t run_bytes = 4096;
-/// Rows that are folded into a pack of states for each time that it is loaded and stored.
-inline constexpr std::int64_t rows_per_fold = 16;
+inline constexpr std::int64_t short_segment_bytes = 256;
+inline constexpr std::int64_t long_segment_bytes = 4096;
+/// A column reduction accumulates at least this many rows for each time that it loads and stores a pack of states.
+inline constexpr std::int64_t min_accumulated_rows = 16;
 
-/// The most that a tile's operands may take, if a reduction is broadcast back over them, and otherwise.
-inline constexpr std::int64_t long_row_bytes = std::int64_t{4} << 20;
-inline constexpr std::int64_t short_row_bytes = std::int64_t{128} << 10;
+/// The most bytes that the operands of a fused tile may take: if a reduction's result is broadcast back over its row,
+/// as in softmax, and in any other case.
+inline constexpr std::int64_t max_broadcast_tile_bytes = std::int64_t{4} << 20;
+inline constexpr std::int64_t max_fused_tile_bytes = std::int64_t{128} << 10;
 
-/// These bound the rounding error: how much of a tile is accumulated before it is combined with the rest, and how
-/// many tiles are combined in sequence before a tree takes over.
+/// These limits bound the rounding error of a sum. They are the numbers of packs, rows and tiles that are accumulated
+/// in sequence before the total is combined with others. The totals of tasks are combined in a tree.
 inline constexpr std::int64_t max_serial_packs = 32;
 inline constexpr std::int64_t max_serial_rows = 128;
 inline constexpr std::int64_t max_serial_tiles = 64;
 inline constexpr std::int64_t min_serial_tiles = 2;
 /// A reduction is split until there are about this many tasks.
 inline constexpr std::int64_t wanted_tasks = 128;
+/// Work on fewer elements than this stays on the calling thread.
 inline constexpr std::int64_t min_parallel_elements = 32768;
-/// From here on a thread's share comes in several parts, so that others can relieve one that is held up. Below, each
-/// thread meets the same data in every call, and may find it in its cache.
-inline constexpr std::int64_t min_shared_elements = std::int64_t{1} << 22;
+/// From this size on, tasks are scheduled dynamically in `parts_per_thread` parts for each thread, so that one slow
+/// thread does not hold up the rest. Smaller passes are scheduled statically, so that each thread gets the same data in
+/// every call and may still have it in its cache.
+inline constexpr std::int64_t large_pass_elements = std::int64_t{1} << 22;
 inline constexpr std::int64_t parts_per_thread = 8;
 
-/// The columns that a scan runs down together, and the elements of a task if there are too few such bands.
+/// The number of columns that one task of a scan takes. If that gives too few tasks, the scanned dimension is also cut,
+/// into pieces of `scan_piece_elements`.
 inline constexpr std::int64_t scan_band = 256;
 inline constexpr std::int64_t scan_piece_elements = 65536;
-/// The elements that one thread sorts, and those of the rows that are sorted at one time.
+/// The number of elements that one task of a sort takes, and the number in all the rows that are sorted at one time.
 inline constexpr std::int64_t sort_piece_elements = 65536;
 inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 22;
 
-/// An operand of this size is probably not in the second-level cache, and is prefetched a tile ahead.
+/// An operand of this size is probably not in the L2 cache, so it is prefetched one tile ahead.
 inline constexpr std::int64_t min_prefetched_bytes = std::int64_t{2} << 20;
-/// A pass that moves this much would push its own output out of the cache, so it writes around the cache. That spares
-/// reading each line before it is overwritten.
-inline constexpr std::int64_t min_streamed_pass_bytes = std::int64_t{32} << 20;
-inline constexpr std::int64_t min_streamed_run_bytes = 512;
-/// A formula streams a shorter row only if it is whole cache lines: a partial line at either end costs a stall.
-inline constexpr std::int64_t min_ragged_run_bytes = 2048;
+/// A pass that moves this much would evict its own output from the cache, so it uses non-temporal stores. Those avoid
+/// reading each cache line before overwriting it.
+inline constexpr std::int64_t min_non_temporal_pass_bytes = std::int64_t{32} << 20;
+/// Shorter rows than this are written with ordinary stores.
+inline constexpr std::int64_t min_non_temporal_row_bytes = 512;
+/// A map stores a shorter row than this non-temporally only if it consists of whole cache lines, because a partial
+/// cache line at either end costs a stall.
+inline constexpr std::int64_t min_unaligned_non_temporal_row_bytes = 2048;
 
-/// Allocations from twice this size on ask for huge pages, which spares most page faults.
+/// Allocations of at least twice this size ask for huge pages, which avoids most page faults.
 inline constexpr std::int64_t huge_page_bytes = std::int64_t{2} << 20;
 /// Freed blocks between these sizes are kept for reuse, up to a count and a total. Both sizes are powers of two.
 inline constexpr std::int64_t min_cached_block_bytes = std::int64_t{32} << 10;
 inline constexpr std::int64_t max_cached_block_bytes = std::int64_t{8} << 20;
 inline constexpr std::int64_t max_cached_blocks = 128;
 inline constexpr std::int64_t max_cached_bytes = std::int64_t{128} << 20;
-/// What the cache may hold of other sizes while new blocks are being allocated.
+/// The bytes that the block cache may keep in blocks of other sizes while new blocks are being allocated.
 inline constexpr std::int64_t spare_cached_bytes = std::int64_t{16} << 20;
 
-/// Whether even a single loop over long runs gains from prefetching in software. Intel's prefetcher stops at each page;
-/// AMD's does not, and is disturbed by help.
+/// Whether even a single loop over long segments gains from software prefetching. Intel's hardware prefetcher stops at
+/// each page boundary. AMD's does not, and software prefetches disturb it.
 inline bool prefetches_plain_loops() {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
   return __builtin_cpu_is("intel");
@@ -78,7 +89,7 @@ inline bool prefetches_plain_loops() {
 #endif
 }
 
-/// Rough costs in cycles. They only choose among ways to run a tile.
+/// Rough costs in cycles. They only serve to choose among ways to run a tile.
 namespace cycles {
 inline constexpr double call = 25;
 inline constexpr double row = 6;
@@ -88,11 +99,12 @@ inline constexpr double transpose_of_16_bytes = 1.75;
 inline constexpr double shuffle_of_16_bytes = 1;
 inline constexpr double map_pack = 2;
 inline constexpr double map_slot = 1.5;
-inline constexpr double fold_pack = 2;
-inline constexpr double fold_scalar = 4;
-inline constexpr double fold_across_lanes = 22;
-inline constexpr double fold_into_states = 6;
-/// Compiling one step of a tile's program, and how many times longer the pass must take to be worth one more try.
+inline constexpr double reduce_pack = 2;
+inline constexpr double reduce_scalar = 4;
+inline constexpr double horizontal_reduce = 22;
+inline constexpr double update_state = 6;
+/// The cost of compiling one step of a tile's program. Another loop order is tried only while the pass itself takes
+/// `work_per_try` times as long as all the trials.
 inline constexpr double compile_step = 4000;
 inline constexpr double work_per_try = 30;
 }  // namespace cycles
