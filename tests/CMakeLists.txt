@@ -52,10 +52,22 @@ function(tensorkit_add_cuda_test test program)
   set_tests_properties(${test} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
+add_library(cpu_main OBJECT support/cpu_main.cpp)
+target_link_libraries(cpu_main PRIVATE test_support)
+
+# Adds a test of a command for each instruction set. It is skipped on a CPU that lacks the set.
+function(tensorkit_add_isa_tests name)
+  foreach(isa baseline avx2 avx512)
+    add_test(NAME ${name}.${isa} COMMAND ${ARGN})
+    set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT TENSORKIT_ISA=${isa} SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
 tensorkit_make_units(units host cpp ${unit_count} ${host_sources})
 tensorkit_add_test_program(tests_host ${units})
-target_link_libraries(tests_host PRIVATE Catch2::Catch2WithMain tensorkit_optional)
-add_test(NAME host COMMAND tests_host)
+target_link_libraries(tests_host PRIVATE cpu_main tensorkit_optional)
+add_test(NAME host COMMAND tests_host "~[simd]~[math]~[cpu]")
+tensorkit_add_isa_tests(host tests_host "[simd],[math],[cpu]")
 
 tensorkit_make_units(units io cpp 1 ${io_sources})
 tensorkit_add_test_program(tests_io ${units})
@@ -75,11 +87,8 @@ tensorkit_add_python_test(python.round_trip ${CMAKE_CURRENT_SOURCE_DIR}/python/r
 if(shared_sources)
   tensorkit_make_units(units cpu cpp ${unit_count} ${shared_sources})
   tensorkit_add_test_program(tests_cpu ${units})
-  target_link_libraries(tests_cpu PRIVATE Catch2::Catch2WithMain)
-  foreach(isa baseline avx2 avx512)
-    add_test(NAME cpu.${isa} COMMAND tests_cpu)
-    set_tests_properties(cpu.${isa} PROPERTIES ENVIRONMENT TENSORKIT_ISA=${isa})
-  endforeach()
+  target_link_libraries(tests_cpu PRIVATE cpu_main)
+  tensorkit_add_isa_tests(cpu tests_cpu)
 endif()
 
 if(TENSORKIT_SANITIZE)

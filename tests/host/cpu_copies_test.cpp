@@ -110,7 +110,7 @@ TEST_CASE("large results of formulas are right at any alignment", "[cpu]") {
   }
 }
 
-TEST_CASE("long rows are folded straight from memory, up to their ends", "[cpu]") {
+TEST_CASE("long rows are reduced straight from memory, up to their ends", "[cpu]") {
   constexpr int64_t rows = 3, pitch = 1'500'007;
   const auto x = fenced<std::int32_t>({rows, pitch}, true);
   for (int64_t i = 0; i < x.numel(); ++i) x.data()[i] = static_cast<std::int32_t>(i * i % 1'000'003);

@@ -1,4 +1,4 @@
-// The elementary functions of packs against long double, on every instruction set of this CPU.
+// The elementary functions of packs against long double, on the instruction set in use.
 
 #include <algorithm>
 #include <array>
@@ -19,14 +19,11 @@ namespace {
 
 namespace math = tensorkit::math;
 using tensorkit::detail::Abi;
+using tensorkit::detail::instruction_set;
 using tensorkit::detail::InstructionSet;
 using tensorkit::detail::Pack;
 
 constexpr std::size_t widest_pack = 16;
-
-std::size_t instruction_set_count() {
-  return static_cast<std::size_t>(tensorkit::detail::supported_instruction_set()) + 1;
-}
 
 template <class T, class F>
 struct Apply {
@@ -59,11 +56,11 @@ struct Function {
             &tensorkit::detail::compiled_for<Apply<double, F>, const double*, const double*, double*, std::size_t>) {}
 
   template <class T>
-  [[nodiscard]] Kernel<T> kernel(std::size_t set) const {
+  [[nodiscard]] Kernel<T> kernel(InstructionSet set = instruction_set()) const {
     if constexpr (sizeof(T) == 4) {
-      return for_float(static_cast<InstructionSet>(set));
+      return for_float(set);
     } else {
-      return for_double(static_cast<InstructionSet>(set));
+      return for_double(set);
     }
   }
 };
@@ -226,14 +223,15 @@ double ulps_from(T actual, long double exact) {
 using Errors = std::array<double, 3>;
 
 template <class T>
-void check(const Function& function, const Arguments<T>& arguments, Errors& errors) {
+void check(const Function& function, const Arguments<T>& arguments, Errors& errors,
+           const std::vector<InstructionSet>& sets = {instruction_set()}) {
   const std::size_t count = arguments.x.size();
   std::vector<long double> exact(count);
   for (std::size_t i = 0; i < count; ++i) {
     exact[i] = function.reference(arguments.x[i], arguments.y[i]);
   }
   std::vector<T> actual(count);
-  for (std::size_t set = 0; set < instruction_set_count(); ++set) {
+  for (const InstructionSet set : sets) {
     function.kernel<T>(set)(arguments.x.data(), arguments.y.data(), actual.data(), count);
     double worst = 0;
     std::size_t at = 0;
@@ -247,9 +245,10 @@ void check(const Function& function, const Arguments<T>& arguments, Errors& erro
         at = i;
       }
     }
-    errors.at(set) = std::max(errors.at(set), worst);
+    const auto number = static_cast<std::size_t>(set);
+    errors.at(number) = std::max(errors.at(number), worst);
     INFO(function.name << " of " << sizeof(T) << "-byte " << std::hexfloat << arguments.x[at] << ", " << arguments.y[at]
-                       << " gave " << actual[at] << " on instruction set " << set);
+                       << " gave " << actual[at] << " on instruction set " << number);
     CHECK(worst <= function.allowed_ulps);
   }
 }
@@ -273,16 +272,14 @@ void check_independence() {
   std::vector<T> together(count);
   std::vector<T> alone(repeated.x.size());
   for (const Function& function : functions()) {
-    for (std::size_t set = 0; set < instruction_set_count(); ++set) {
-      function.kernel<T>(set)(mixed.x.data(), mixed.y.data(), together.data(), count);
-      function.kernel<T>(set)(repeated.x.data(), repeated.y.data(), alone.data(), alone.size());
-      std::size_t different = 0;
-      for (std::size_t i = 0; i < alone.size(); ++i) {
-        different += ulps_from(alone[i], together[i / widest_pack]) != 0 ? 1U : 0U;
-      }
-      CAPTURE(function.name, sizeof(T), set);
-      CHECK(different == 0);
+    function.kernel<T>()(mixed.x.data(), mixed.y.data(), together.data(), count);
+    function.kernel<T>()(repeated.x.data(), repeated.y.data(), alone.data(), alone.size());
+    std::size_t different = 0;
+    for (std::size_t i = 0; i < alone.size(); ++i) {
+      different += ulps_from(alone[i], together[i / widest_pack]) != 0 ? 1U : 0U;
     }
+    CAPTURE(function.name, sizeof(T));
+    CHECK(different == 0);
   }
 }
 
@@ -320,12 +317,9 @@ TEST_CASE("erf of doubles reaches 1 and never passes it", "[math]") {
     arguments.add(5 + i / 32768.0L, 0);
   }
   std::vector<double> actual(arguments.x.size());
-  for (std::size_t set = 0; set < instruction_set_count(); ++set) {
-    function.kernel<double>(set)(arguments.x.data(), arguments.y.data(), actual.data(), actual.size());
-    CAPTURE(set);
-    CHECK(std::ranges::max(actual) == 1);
-    CHECK(std::all_of(actual.begin() + 32768, actual.end(), [](double y) { return y == 1; }));  // From x = 6.
-  }
+  function.kernel<double>()(arguments.x.data(), arguments.y.data(), actual.data(), actual.size());
+  CHECK(std::ranges::max(actual) == 1);
+  CHECK(std::all_of(actual.begin() + 32768, actual.end(), [](double y) { return y == 1; }));  // From x = 6.
 }
 
 TEST_CASE("the exp of 16-bit expressions keeps its bound", "[math]") {
@@ -334,18 +328,15 @@ TEST_CASE("the exp of 16-bit expressions keeps its bound", "[math]") {
   for (const Arguments<float>& arguments :
        {every_16_bit_value(), special_arguments<float>(), random_arguments<float>(3)}) {
     std::vector<float> actual(arguments.x.size());
-    for (std::size_t set = 0; set < instruction_set_count(); ++set) {
-      function.kernel<float>(set)(arguments.x.data(), arguments.y.data(), actual.data(), actual.size());
-      std::size_t wrong = 0;
-      for (std::size_t i = 0; i < actual.size(); ++i) {
-        const long double x = arguments.x[i];
-        // An ulp is at least 2^-24 of a value. Beyond 104, results are 0 or infinite.
-        const double allowed = x == 0 ? 0 : 5 + 1.3 * std::fmin(std::abs(static_cast<double>(x)), 104);
-        wrong += ulps_from(actual[i], function.reference(x, 0)) <= allowed ? 0U : 1U;
-      }
-      CAPTURE(set);
-      CHECK(wrong == 0);
+    function.kernel<float>()(arguments.x.data(), arguments.y.data(), actual.data(), actual.size());
+    std::size_t wrong = 0;
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      const long double x = arguments.x[i];
+      // An ulp is at least 2^-24 of a value. Beyond 104, results are 0 or infinite.
+      const double allowed = x == 0 ? 0 : 5 + 1.3 * std::fmin(std::abs(static_cast<double>(x)), 104);
+      wrong += ulps_from(actual[i], function.reference(x, 0)) <= allowed ? 0U : 1U;
     }
+    CHECK(wrong == 0);
   }
 }
 
@@ -356,14 +347,16 @@ TEST_CASE("a lane's result depends on neither its neighbours nor its position", 
 
 TEST_CASE("print the table of docs/accuracy.md", "[.ulp-table]") {
   const std::vector<Function> all = functions();
+  std::vector<InstructionSet> sets = {InstructionSet::baseline, InstructionSet::avx2, InstructionSet::avx512};
+  std::erase_if(sets, [](InstructionSet set) { return set > tensorkit::detail::supported_instruction_set(); });
   std::vector<Errors> floats(all.size());
   std::vector<Errors> doubles(all.size());
   for (std::uint64_t seed = 0; seed < 128; ++seed) {
     const auto float_arguments = random_arguments<float>(seed);
     const auto double_arguments = random_arguments<double>(seed);
     for (std::size_t i = 0; i < all.size(); ++i) {
-      check(all[i], float_arguments, floats[i]);
-      check(all[i], double_arguments, doubles[i]);
+      check(all[i], float_arguments, floats[i], sets);
+      check(all[i], double_arguments, doubles[i], sets);
     }
   }
   for (std::size_t i = 0; i < all.size(); ++i) {

@@ -1,4 +1,4 @@
-// Packs and their exact functions against plain scalar code, on every instruction set of this CPU.
+// Packs and their exact functions against plain scalar code, on the instruction set in use.
 
 #include <algorithm>
 #include <array>
@@ -138,20 +138,14 @@ struct OnPacks {
   }
 };
 
-std::vector<InstructionSet> instruction_sets() {
-  std::vector<InstructionSet> sets = {InstructionSet::baseline, InstructionSet::avx2, InstructionSet::avx512};
-  sets.resize(static_cast<std::size_t>(tensorkit::detail::supported_instruction_set()) + 1);
-  return sets;
-}
-
-void require_same(const Columns& actual, const Columns& expected, InstructionSet set, std::size_t widest) {
+void require_same(const Columns& actual, const Columns& expected, std::size_t widest) {
   for (std::size_t column = 0; column < expected.next; ++column) {
     const auto& got = actual.columns[column].bits;
     const auto& want = expected.columns[column].bits;
     REQUIRE(got.size() == want.size());
     const auto first_difference =
         static_cast<std::size_t>(std::mismatch(got.begin(), got.end(), want.begin()).first - got.begin());
-    CAPTURE(set, widest, column);
+    CAPTURE(widest, column);
     CHECK(first_difference == pair_count);
   }
 }
@@ -164,11 +158,9 @@ void check_against_scalars() {
     expected.next = 0;
     Formula::apply(pairs.a[i], pairs.b[i], expected);
   }
-  for (const InstructionSet set : instruction_sets()) {
-    Columns actual;
-    tensorkit::detail::compiled_for<OnPacks<Formula, T, Widest>, const Pairs<T>*, Columns*>(set)(&pairs, &actual);
-    require_same(actual, expected, set, sizeof(Widest));
-  }
+  Columns actual;
+  tensorkit::detail::compiled_for_this_cpu<OnPacks<Formula, T, Widest>, const Pairs<T>*, Columns*>()(&pairs, &actual);
+  require_same(actual, expected, sizeof(Widest));
 }
 
 /// Scalar integers as unsigned 64-bit ones, whose arithmetic wraps as that of packs does.
@@ -310,39 +302,31 @@ TEMPLATE_TEST_CASE("packs read and round 16-bit floats as scalars do", "[simd]",
   };
   std::vector<float> widened(wide.size());
   std::vector<TestType> narrowed(wide.size());
-  for (const InstructionSet set : instruction_sets()) {
-    tensorkit::detail::compiled_for<RoundTrip<TestType>, const TestType*, float*, const float*, TestType*, std::size_t>(
-        set)(narrow.data(), widened.data(), wide.data(), narrowed.data(), wide.size());
-    int wrong = 0;
-    for (std::size_t i = 0; i < wide.size(); ++i) {
-      wrong += same(widened[i], narrow[i]) && same(narrowed[i], TestType(wide[i])) ? 0 : 1;
-    }
-    CAPTURE(set);
-    CHECK(wrong == 0);
+  tensorkit::detail::compiled_for_this_cpu<RoundTrip<TestType>, const TestType*, float*, const float*, TestType*,
+                                           std::size_t>()(narrow.data(), widened.data(), wide.data(), narrowed.data(),
+                                                          wide.size());
+  int wrong = 0;
+  for (std::size_t i = 0; i < wide.size(); ++i) {
+    wrong += same(widened[i], narrow[i]) && same(narrowed[i], TestType(wide[i])) ? 0 : 1;
   }
+  CHECK(wrong == 0);
 }
 
 TEMPLATE_TEST_CASE("a pack has just its own lanes", "[simd]", (Lanes<std::uint8_t, 1>), (Lanes<std::int8_t, 8>),
                    (Lanes<std::int16_t, 4>), (Lanes<float, 4>), (Lanes<float, 8>), (Lanes<double, 8>)) {
-  for (const InstructionSet set : instruction_sets()) {
-    bool right = false;
-    tensorkit::detail::compiled_for<TestType, bool*>(set)(&right);
-    CAPTURE(set);
-    CHECK(right);
-  }
+  bool right = false;
+  tensorkit::detail::compiled_for_this_cpu<TestType, bool*>()(&right);
+  CHECK(right);
 }
 
 TEST_CASE("only fma fuses a product with a sum", "[simd]") {
-  for (const InstructionSet set : instruction_sets()) {
-    float separate[2] = {1, 1};
-    float fused = 0;
-    tensorkit::detail::compiled_for<ProductPlusSum, float, float, float*, float*>(set)(1 + 0x1p-13F, -1 - 0x1p-12F,
-                                                                                       separate, &fused);
-    CAPTURE(set);
-    CHECK(separate[0] == 0);
-    CHECK(separate[1] == 0);
-    CHECK(fused == 0x1p-26F);
-  }
+  float separate[2] = {1, 1};
+  float fused = 0;
+  tensorkit::detail::compiled_for_this_cpu<ProductPlusSum, float, float, float*, float*>()(1 + 0x1p-13F, -1 - 0x1p-12F,
+                                                                                           separate, &fused);
+  CHECK(separate[0] == 0);
+  CHECK(separate[1] == 0);
+  CHECK(fused == 0x1p-26F);
 }
 
 TEST_CASE("TENSORKIT_ISA can only lower the instruction set", "[simd]") {
