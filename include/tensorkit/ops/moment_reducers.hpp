@@ -177,9 +177,14 @@ struct CentralMoments {
     return SumOfSquares<V>{squares}.plus(origin).is_in_range();
   }
 
-  /// Sums of the distances from a centre, and of their squares.
-  struct Folding {
-    static constexpr int chains = 2;
+  struct Distances : Sum<V> {
+    V factor;
+    V minus_centre;
+
+    V accumulate(const V& state, const V& x) const { return state + math::fma(x, factor, minus_centre); }
+  };
+
+  struct DistancesAndSquares {
     V factor;
     V minus_centre;
 
@@ -206,13 +211,10 @@ struct CentralMoments {
   template <class Fold>
   static CentralMoments of_cached(const V& first, std::int64_t length, const V& factor, const Fold& fold) {
     const auto inverse = 1 / static_cast<math::Scalar<V>>(length);
-    Folding about{factor, -first};
-    for (bool is_centred = false;; is_centred = true) {
-      const auto sums = fold(about);
-      const V offset = sums.sum * inverse;
-      if (is_centred) return {V(length), -about.minus_centre, offset, sums.squares - sums.sum * offset};
-      about.minus_centre = about.minus_centre - offset;
-    }
+    const V centre = first + fold(Distances{{}, factor, -first}) * inverse;
+    const auto sums = fold(DistancesAndSquares{factor, -centre});
+    const V offset = sums.sum * inverse;
+    return {V(length), centre, offset, sums.squares - sums.sum * offset};
   }
 };
 
@@ -256,7 +258,7 @@ template <class V>
 struct Variance : Rescaled<CentralMoments, V> {
   template <class P>
   using On = Variance<P>;
-  static constexpr bool reads_twice = true;
+  static constexpr int readings = 2;
 
   math::Scalar<V> degrees_of_freedom;
   math::Scalar<V> takes_root;  // 0 or 1; not a bool, so that equal reducers have equal bytes

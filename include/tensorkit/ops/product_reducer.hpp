@@ -3,6 +3,7 @@
 // The reducer for products. A floating one carries an exponent of its own beside its value, so no partial product
 // overflows or underflows, and the order of the factors changes only the rounding.
 
+#include <cstdint>
 #include <limits>
 #include <type_traits>
 
@@ -37,6 +38,7 @@ struct Product<V> {
   using On = Product<P>;
   using S = math::Scalar<V>;
   static constexpr bool takes_several = true;
+  static constexpr bool folds_cached = true;
 
   /// Its square is still normal.
   static constexpr S radix = for_precision<V>(0x1p60F, 0x1p500);
@@ -67,17 +69,18 @@ struct Product<V> {
   template <int N>
   __attribute__((host, device)) State accumulate_several(const State& state, const V (&xs)[N], int /*first*/,
                                                          int /*gap*/) const {
-    V value = state.value;
-    V least = radix;
-    for (const V x : xs) {
-      value = math::multiply(value, x);
-      least = math::minimum(least, math::abs(value));
-    }
-    // An overflow lasts, so only the final product is checked for one.
-    if (__builtin_expect(least >= 1 / (radix * radix) && math::abs(value) <= radix * radix, true)) {
-      return normalized({value, state.exponent});
-    }
+    Unchecked product{state.value, V(1)};
+    for (const V x : xs) product = product.times(x);
+    if (__builtin_expect(product.is_in_range(), true)) return normalized({product.value, state.exponent});
     return carefully_times(state, xs);
+  }
+
+  /// The state, in packs, of values in the CPU's cache, which `fold(reducer)` goes over.
+  template <class Fold>
+  static State fold_cached(const V& /*first*/, std::int64_t /*count*/, const Fold& fold) {
+    const Unchecked product = fold(UncheckedFolding{});
+    if (__builtin_expect(product.is_in_range(), true)) return normalized({product.value, V(0)});
+    return fold(Product{});
   }
 
   /// Replaces each of `xs` with the product of all factors up to it. `exclusive_scan(the product of xs)` gives that of
@@ -125,6 +128,38 @@ struct Product<V> {
   }
 
  private:
+  /// A plain product, and the least size that it had on the way. An overflow needs no record, since it lasts.
+  struct Unchecked {
+    V value;
+    V least;
+
+    void for_each_field(const auto& other, const auto& visit) {
+      visit(value, other.value);
+      visit(least, other.least);
+    }
+
+    __attribute__((host, device)) Unchecked times(V x) const {
+      const V product = math::multiply(value, x);
+      if constexpr (math::Packed<V>) {
+        return {product, math::detail::at_most(least, math::abs(product))};
+      } else {
+        return {product, math::minimum(least, math::abs(product))};
+      }
+    }
+
+    __attribute__((host, device)) bool is_in_range() const {
+      return math::all(least >= V(1 / (radix * radix)) && math::abs(value) <= V(radix * radix));
+    }
+  };
+
+  struct UncheckedFolding {
+    Unchecked identity() const { return {V(1), V(1)}; }
+    Unchecked accumulate(const Unchecked& state, const V& x) const { return state.times(x); }
+    Unchecked combine(const Unchecked& a, const Unchecked& b) const {
+      return Unchecked{a.value, math::detail::at_most(a.least, b.least)}.times(b.value);
+    }
+  };
+
   static constexpr S bias = std::numeric_limits<S>::max_exponent - 1;
   static constexpr int fraction_bits = std::numeric_limits<S>::digits - 1;
   /// Adding this to a small whole number leaves that in the low bits.

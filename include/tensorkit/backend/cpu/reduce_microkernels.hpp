@@ -44,14 +44,20 @@ inline constexpr bool is_extreme<Extreme<V, Greatest>> = true;
 template <class Reducer>
 concept ReducesCached = requires { requires Reducer::folds_cached; };
 
-/// Such a reducer that always goes over them twice, as the two-pass variance does.
+/// How often a reducer goes over ordinary values. The two-pass variance does so twice.
 template <class Reducer>
-concept ReadsTwice = requires { requires Reducer::reads_twice; };
+inline constexpr int readings_of = 1;
+
+template <class Reducer>
+  requires(Reducer::readings > 0)
+inline constexpr int readings_of<Reducer> = Reducer::readings;
 
 /// The number of independent accumulators along a row, which hide the latency of each update. A reducer whose update
 /// has several instructions asks for fewer.
+inline constexpr int usual_accumulators = 4;
+
 template <class PackReducer>
-inline constexpr int accumulators_of = 4;
+inline constexpr int accumulators_of = usual_accumulators;
 
 template <class PackReducer>
   requires(PackReducer::chains > 0)
@@ -314,6 +320,20 @@ struct PackReduction : ScalarReduction<Reducer, V> {
       tile_state->countdown = countdown;
     }
   };
+
+  /// Turns states into results in packs, for a `finish` that has too many steps for the compiler to vectorise.
+  struct Finish {
+    template <class Isa>
+    static void run(const MicrokernelArgs* args, const std::int64_t* starts, TileState* /*tile_state*/) {
+      using P = Pack<V, Abi<Isa, (PackOf<Isa>::lanes < state_group ? PackOf<Isa>::lanes : state_group)>>;
+      using PackReducer = typename Reducer::template On<P>;
+      const States states{bytes_at(starts[1]), args->size};
+      const PackReducer pack_reducer = object_at<PackReducer>(args->words);
+      for (std::int64_t i = 0, count = args->length; i < count; i += P::lanes) {
+        pack_reducer.finish(states.template load<StateOf<PackReducer>>(i)).store(reinterpret_cast<V*>(starts[0]) + i);
+      }
+    }
+  };
 };
 
 #if defined(__clang__)
@@ -327,6 +347,9 @@ struct ReducedElement : std::type_identity<Compute<typename F::value_type>> {};
 
 template <class Stored, class T, bool Uniform>
 struct ReducedElement<Slot<Stored, T, Uniform>> : std::type_identity<InMemory<Stored>> {};
+
+template <class Reducer, class V>
+concept FinishesInPacks = ReducesCached<Reducer> && PackReduction<Reducer, V>::finishes_packs;
 
 /// Collects a stage's reduction microkernels, for the instruction set in use. They are all null for a map.
 template <class Stage>
@@ -343,8 +366,7 @@ ReduceMicrokernels reduce_microkernels() {
       microkernels.reduce_rows = compiled_microkernel<typename Packs::template Rows<Stored>>();
       microkernels.reduce_columns = compiled_microkernel<typename Packs::template Columns<Stored>>();
       microkernels.lanes = register_bytes() / Packs::lane_bytes;
-      microkernels.packs_per_tick =
-          ReadsTwice<typename Stage::Reducer> || Packs::takes_index ? 1 : accumulators_of<typename Stage::Reducer>;
+      microkernels.packs_per_tick = Packs::takes_index ? 1 : usual_accumulators / readings_of<typename Stage::Reducer>;
       microkernels.can_finish = Packs::finishes_packs;
       if constexpr (Implies<typename Stage::Reducer>) {
         microkernels.implied = &ScalarReduction<typename Stage::Reducer::Implied, V>::merge;
@@ -357,7 +379,11 @@ ReduceMicrokernels reduce_microkernels() {
     }
     microkernels.reset = &Scalars::reset;
     microkernels.merge = &Scalars::merge;
-    microkernels.finish = &Scalars::template finish_all<Compute<T>>;
+    if constexpr (FinishesInPacks<typename Stage::Reducer, V>) {
+      microkernels.finish = compiled_microkernel<typename PackReduction<typename Stage::Reducer, V>::Finish>();
+    } else {
+      microkernels.finish = &Scalars::template finish_all<Compute<T>>;
+    }
     if constexpr (Float16<T>) microkernels.narrow = compiled_microkernel<MapMicrokernel<Slot<float, T>>>();
   }
 #endif
