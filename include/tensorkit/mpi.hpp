@@ -10,7 +10,7 @@
 
 #include <mpi.h>
 
-#include <tensorkit/shards/reductions.hpp>
+#include <tensorkit/distributed/reductions.hpp>
 
 namespace tensorkit {
 namespace detail {

@@ -10,7 +10,7 @@
 
 #include <nccl.h>
 
-#include <tensorkit/shards/reductions.hpp>
+#include <tensorkit/distributed/reductions.hpp>
 
 #if !defined(__CUDACC__)
 #error "nccl.hpp takes nvcc: compile this file as CUDA"

@@ -6,7 +6,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-#include <tensorkit/eval/profile.hpp>
+#include <tensorkit/tensor/profile.hpp>
 #include <tensorkit/io/range_names.hpp>
 
 namespace tensorkit {

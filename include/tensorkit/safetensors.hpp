@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/eval/transfer.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/io/array_info.hpp>
 #include <tensorkit/io/input_file.hpp>
 #include <tensorkit/io/mapped_file.hpp>

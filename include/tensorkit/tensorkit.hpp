@@ -3,10 +3,10 @@
 // All of tensorkit's core: the CPU back end under any compiler, and CUDA as well under nvcc.
 
 #include <tensorkit/backend/cpu/cpu.hpp>
-#include <tensorkit/eval/evaluate.hpp>
-#include <tensorkit/eval/explain.hpp>
-#include <tensorkit/eval/transfer.hpp>
-#include <tensorkit/grad/grad.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/explain.hpp>
+#include <tensorkit/tensor/transfer.hpp>
+#include <tensorkit/autodiff/grad.hpp>
 #include <tensorkit/io/npy.hpp>
 #include <tensorkit/io/print.hpp>
 #include <tensorkit/ops/activation.hpp>

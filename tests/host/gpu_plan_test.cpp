@@ -11,7 +11,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <tensorkit/backend/cuda/schedule.hpp>
+#include <tensorkit/backend/cuda/plan/schedule.hpp>
 #include <tensorkit/core/overlap.hpp>
 #include <tensorkit/tensorkit.hpp>
 

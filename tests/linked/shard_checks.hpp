@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include <tensorkit/shards/reductions.hpp>
+#include <tensorkit/distributed/reductions.hpp>
 
 #include "support/testing.hpp"
 #include "support/thrown.hpp"

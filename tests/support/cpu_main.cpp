@@ -7,7 +7,7 @@
 
 #include <catch2/catch_session.hpp>
 
-#include <tensorkit/backend/cpu/simd/isa.hpp>
+#include <tensorkit/simd/isa.hpp>
 
 int main(int argc, char** argv) {
   using tensorkit::detail::InstructionSet;

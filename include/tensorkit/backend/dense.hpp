@@ -7,7 +7,7 @@
 #include <limits>
 #include <type_traits>
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 
 #pragma GCC diagnostic push

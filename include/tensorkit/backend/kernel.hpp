@@ -5,12 +5,12 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <tensorkit/backend/scalar_lanes.hpp>
+#include <tensorkit/ir/scalar_lanes.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/expr/reindex.hpp>
-#include <tensorkit/expr/stage.hpp>
-#include <tensorkit/expr/stage_table.hpp>
+#include <tensorkit/ir/reindex.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/ir/stage_table.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit {

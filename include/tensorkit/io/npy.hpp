@@ -4,8 +4,8 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/half.hpp>
-#include <tensorkit/eval/evaluate.hpp>
-#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/io/array_info.hpp>
 #include <tensorkit/io/input_file.hpp>
 #include <tensorkit/io/npy_header.hpp>

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <tensorkit/backend/cpu/simd/pack.hpp>
+#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/math/scalar.hpp>
 #include <tensorkit/math/traits.hpp>
 

@@ -2,7 +2,7 @@
 
 // Functions of packs that have a formula for the common arguments, and call the scalar function on the other lanes.
 
-#include <tensorkit/backend/cpu/simd/pack.hpp>
+#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/math/approximation.hpp>
 #include <tensorkit/math/basic.hpp>
 #include <tensorkit/math/logarithm.hpp>

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include <tensorkit/backend/cpu/simd/abi.hpp>
+#include <tensorkit/simd/abi.hpp>
 
 namespace tensorkit::math {
 namespace detail {

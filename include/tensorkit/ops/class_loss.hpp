@@ -8,11 +8,11 @@
 #include <cstdint>
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/expr/any_tensor.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/build_index.hpp>
-#include <tensorkit/expr/op.hpp>
-#include <tensorkit/grad/closed_form.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/ir/op.hpp>
+#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>

@@ -13,9 +13,9 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/eval/evaluate.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/build_index.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/indexing.hpp>
 

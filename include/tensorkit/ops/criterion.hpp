@@ -5,10 +5,10 @@
 #include <cstdint>
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/expr/any_tensor.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/op.hpp>
-#include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/ir/op.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/arithmetic.hpp>

@@ -4,10 +4,10 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/eval/transfer.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/reduce.hpp>
-#include <tensorkit/grad/closed_form.hpp>
+#include <tensorkit/tensor/transfer.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/reduce.hpp>
+#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/classification.hpp>
 #include <tensorkit/ops/comparison.hpp>

@@ -8,15 +8,15 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/eval/evaluate.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/build_index.hpp>
-#include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/classification.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/operands.hpp>
-#include <tensorkit/ops/reducers.hpp>
+#include <tensorkit/ir/reducers.hpp>
 #include <tensorkit/ops/reduction.hpp>
 
 #pragma GCC diagnostic push

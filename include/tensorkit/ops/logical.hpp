@@ -6,9 +6,9 @@
 #include <type_traits>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/concepts.hpp>
-#include <tensorkit/expr/op.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
 
 #pragma GCC diagnostic push

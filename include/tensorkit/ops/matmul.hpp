@@ -11,12 +11,12 @@
 
 #include <tensorkit/backend/cpu/blas.hpp>
 #include <tensorkit/backend/product.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/grad/pullback.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/autodiff/pullback.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #include <tensorkit/plan/pass.hpp>
 #if defined(__CUDACC__)
-#include <tensorkit/backend/cuda/blas.cuh>
+#include <tensorkit/backend/cuda/algorithms/blas.cuh>
 #endif
 
 namespace tensorkit {

@@ -6,19 +6,19 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/op.hpp>
-#include <tensorkit/expr/reduce.hpp>
-#include <tensorkit/grad/closed_form.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/ir/op.hpp>
+#include <tensorkit/tensor/reduce.hpp>
+#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/extrema.hpp>
 #include <tensorkit/ops/logical.hpp>
-#include <tensorkit/ops/moment_reducers.hpp>
-#include <tensorkit/ops/reducers.hpp>
+#include <tensorkit/ir/moment_reducers.hpp>
+#include <tensorkit/ir/reducers.hpp>
 #include <tensorkit/ops/reduction.hpp>
-#include <tensorkit/ops/rescaled.hpp>
+#include <tensorkit/ir/rescaled.hpp>
 #include <tensorkit/ops/rounding.hpp>
 
 #pragma GCC diagnostic push

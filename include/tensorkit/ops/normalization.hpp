@@ -9,16 +9,16 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/op.hpp>
-#include <tensorkit/expr/reduce.hpp>
-#include <tensorkit/grad/closed_form.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/ir/op.hpp>
+#include <tensorkit/tensor/reduce.hpp>
+#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/extrema.hpp>
-#include <tensorkit/ops/moment_reducers.hpp>
+#include <tensorkit/ir/moment_reducers.hpp>
 #include <tensorkit/ops/powers.hpp>
 #include <tensorkit/ops/reduction.hpp>
 

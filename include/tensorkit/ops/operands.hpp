@@ -10,10 +10,10 @@
 #include <utility>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/concepts.hpp>
-#include <tensorkit/expr/conversion.hpp>
-#include <tensorkit/expr/op.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/ir/conversion.hpp>
+#include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
 
 #pragma GCC diagnostic push

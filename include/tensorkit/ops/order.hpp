@@ -7,12 +7,12 @@
 
 #include <tensorkit/backend/cpu/sort.hpp>
 #include <tensorkit/backend/dense.hpp>
-#include <tensorkit/eval/transfer.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/ops/classification.hpp>
 #include <tensorkit/ops/extrema.hpp>
 #include <tensorkit/tensor/factories.hpp>
 #if defined(__CUDACC__)
-#include <tensorkit/backend/cuda/sort.cuh>
+#include <tensorkit/backend/cuda/algorithms/sort.cuh>
 #endif
 
 namespace tensorkit {

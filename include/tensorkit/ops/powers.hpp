@@ -5,9 +5,9 @@
 #include <limits>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/math/math.hpp>
-#include <tensorkit/ops/reducers.hpp>
+#include <tensorkit/ir/reducers.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

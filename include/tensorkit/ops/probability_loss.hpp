@@ -3,11 +3,11 @@
 // Criterions on probabilities and on their logits. Input and target must have one shape.
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/expr/any_tensor.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/build_index.hpp>
-#include <tensorkit/expr/op.hpp>
-#include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/ir/op.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>

@@ -7,10 +7,10 @@
 #include <cstdint>
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/expr/any_tensor.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/build_index.hpp>
-#include <tensorkit/expr/reduce.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>

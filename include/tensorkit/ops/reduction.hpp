@@ -8,17 +8,17 @@
 #include <type_traits>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/op.hpp>
-#include <tensorkit/expr/reduce.hpp>
-#include <tensorkit/grad/closed_form.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/ir/op.hpp>
+#include <tensorkit/tensor/reduce.hpp>
+#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/comparison.hpp>
-#include <tensorkit/ops/moment_reducers.hpp>
-#include <tensorkit/ops/product_reducer.hpp>
-#include <tensorkit/ops/reducers.hpp>
+#include <tensorkit/ir/moment_reducers.hpp>
+#include <tensorkit/ir/product_reducer.hpp>
+#include <tensorkit/ir/reducers.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -7,11 +7,11 @@
 
 #include <tensorkit/backend/cpu/scan.hpp>
 #include <tensorkit/backend/dense.hpp>
-#include <tensorkit/eval/transfer.hpp>
-#include <tensorkit/ops/product_reducer.hpp>
+#include <tensorkit/tensor/transfer.hpp>
+#include <tensorkit/ir/product_reducer.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #if defined(__CUDACC__)
-#include <tensorkit/backend/cuda/scan.cuh>
+#include <tensorkit/backend/cuda/algorithms/scan.cuh>
 #endif
 
 namespace tensorkit {

@@ -7,13 +7,13 @@
 
 #include <tensorkit/backend/cpu/scatter.hpp>
 #include <tensorkit/backend/dense.hpp>
-#include <tensorkit/eval/transfer.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/ops/derived_reduction.hpp>
 #include <tensorkit/ops/division.hpp>
 #include <tensorkit/ops/indexing.hpp>
 #include <tensorkit/tensor/factories.hpp>
 #if defined(__CUDACC__)
-#include <tensorkit/backend/cuda/scatter.cuh>
+#include <tensorkit/backend/cuda/algorithms/scatter.cuh>
 #endif
 
 namespace tensorkit {

@@ -2,9 +2,9 @@
 
 // Circular and hyperbolic functions. Integers and bools are taken as `float`; special values are C's.
 
-#include <tensorkit/expr/build.hpp>
-#include <tensorkit/expr/concepts.hpp>
-#include <tensorkit/expr/op.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/operands.hpp>
 

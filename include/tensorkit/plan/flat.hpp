@@ -7,8 +7,8 @@
 
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
-#include <tensorkit/expr/formula.hpp>
-#include <tensorkit/expr/stage.hpp>
+#include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/stage.hpp>
 #include <tensorkit/plan/survey.hpp>
 
 namespace tensorkit::detail {

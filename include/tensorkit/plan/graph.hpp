@@ -21,7 +21,7 @@
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
-#include <tensorkit/expr/stage.hpp>
+#include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail {
 

@@ -17,8 +17,8 @@
 
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/expr/fault.hpp>
-#include <tensorkit/expr/stage.hpp>
+#include <tensorkit/ir/fault.hpp>
+#include <tensorkit/ir/stage.hpp>
 #include <tensorkit/plan/graph.hpp>
 
 namespace tensorkit::detail {

@@ -10,8 +10,8 @@
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/write_log.hpp>
-#include <tensorkit/expr/stage.hpp>
-#include <tensorkit/expr/update.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/ir/update.hpp>
 
 namespace tensorkit::detail {
 

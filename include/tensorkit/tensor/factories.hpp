@@ -13,14 +13,14 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/cpu.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/eval/evaluate.hpp>
-#include <tensorkit/eval/transfer.hpp>
-#include <tensorkit/expr/build.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/transfer.hpp>
+#include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 
 #pragma GCC diagnostic push

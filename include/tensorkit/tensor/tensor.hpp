@@ -8,14 +8,14 @@
 #include <type_traits>
 #include <utility>
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
-#include <tensorkit/expr/concepts.hpp>
-#include <tensorkit/expr/lazy.hpp>
-#include <tensorkit/expr/views.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/tensor/lazy.hpp>
+#include <tensorkit/tensor/views.hpp>
 
 namespace tensorkit {
 

@@ -7,12 +7,12 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/eval/evaluate.hpp>
-#include <tensorkit/expr/concepts.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/criterion.hpp>
 #include <tensorkit/ops/extrema.hpp>

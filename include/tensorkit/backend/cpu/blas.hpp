@@ -11,7 +11,7 @@
 #include <cblas.h>
 #endif
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/product.hpp>
 #include <tensorkit/core/error.hpp>
 

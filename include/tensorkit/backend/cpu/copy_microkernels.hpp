@@ -11,8 +11,8 @@
 #include <cstring>
 
 #include <tensorkit/backend/cpu/microkernel.hpp>
-#include <tensorkit/backend/cpu/simd/abi.hpp>
-#include <tensorkit/backend/cpu/simd/baseline.hpp>
+#include <tensorkit/simd/abi.hpp>
+#include <tensorkit/simd/baseline.hpp>
 #include <tensorkit/core/shape.hpp>
 
 // nvcc warns that it does not know `#pragma GCC unroll`, but passes it on to the host compiler.

@@ -19,7 +19,7 @@
 #include <string>
 #include <type_traits>
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
 #include <tensorkit/backend/cpu/reduce_microkernels.hpp>

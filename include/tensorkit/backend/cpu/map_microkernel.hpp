@@ -14,14 +14,14 @@
 #include <utility>
 
 #include <tensorkit/backend/cpu/microkernel.hpp>
-#include <tensorkit/backend/cpu/simd/isa.hpp>
-#include <tensorkit/backend/cpu/simd/pack.hpp>
-#include <tensorkit/backend/scalar_lanes.hpp>
+#include <tensorkit/simd/isa.hpp>
+#include <tensorkit/simd/pack.hpp>
+#include <tensorkit/ir/scalar_lanes.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/expr/formula.hpp>
-#include <tensorkit/expr/op.hpp>
-#include <tensorkit/expr/reindex.hpp>
+#include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/op.hpp>
+#include <tensorkit/ir/reindex.hpp>
 
 namespace tensorkit::detail::cpu {
 

@@ -14,7 +14,7 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/block_cache.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/error.hpp>

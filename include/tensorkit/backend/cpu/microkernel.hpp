@@ -15,8 +15,8 @@
 #include <limits>
 
 #include <tensorkit/backend/cpu/tuning.hpp>
-#include <tensorkit/expr/formula.hpp>
-#include <tensorkit/expr/reindex.hpp>
+#include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/reindex.hpp>
 
 namespace tensorkit::detail::cpu {
 

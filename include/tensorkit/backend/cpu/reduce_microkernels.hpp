@@ -14,15 +14,15 @@
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/microkernel.hpp>
 #include <tensorkit/backend/cpu/reduce_states.hpp>
-#include <tensorkit/backend/cpu/simd/isa.hpp>
-#include <tensorkit/backend/cpu/simd/pack.hpp>
+#include <tensorkit/simd/isa.hpp>
+#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/expr/stage.hpp>
+#include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail {
 
-// These are the reducers of amax and amin, and of argmax and argmin. ops/reducers.hpp defines them.
+// These are the reducers of amax and amin, and of argmax and argmin. ir/reducers.hpp defines them.
 template <class V, bool Greatest>
 struct Extreme;
 

@@ -13,10 +13,10 @@
 #include <type_traits>
 
 #include <tensorkit/backend/cpu/microkernel.hpp>
-#include <tensorkit/backend/cpu/simd/pack.hpp>
+#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/expr/stage.hpp>
+#include <tensorkit/ir/stage.hpp>
 
 // nvcc warns that it does not know `#pragma GCC unroll`, but passes it on to the host compiler.
 #if defined(__NVCC__)

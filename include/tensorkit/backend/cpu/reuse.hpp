@@ -14,7 +14,7 @@
 
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/expr/formula.hpp>
+#include <tensorkit/ir/formula.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

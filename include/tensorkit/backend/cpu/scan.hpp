@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/dense.hpp>

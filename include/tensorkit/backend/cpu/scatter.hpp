@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <vector>
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/dense.hpp>
 #include <tensorkit/math/math.hpp>
 

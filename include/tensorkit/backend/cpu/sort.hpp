@@ -13,7 +13,7 @@
 #include <memory>
 #include <utility>
 
-#include <tensorkit/backend/backend.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/cpu.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>

@@ -9,19 +9,19 @@
 
 #include <cuda_runtime.h>
 
-#include <tensorkit/backend/backend.hpp>
-#include <tensorkit/backend/cuda/copy.cuh>
-#include <tensorkit/backend/cuda/faults.cuh>
-#include <tensorkit/backend/cuda/flat_kernel.cuh>
-#include <tensorkit/backend/cuda/launch.cuh>
-#include <tensorkit/backend/cuda/launch_plan.hpp>
-#include <tensorkit/backend/cuda/memory.cuh>
-#include <tensorkit/backend/cuda/merge_kernel.cuh>
-#include <tensorkit/backend/cuda/pinned.cuh>
-#include <tensorkit/backend/cuda/runtime.cuh>
-#include <tensorkit/backend/cuda/schedule.hpp>
-#include <tensorkit/backend/cuda/stream.cuh>
-#include <tensorkit/backend/cuda/tile_kernel.cuh>
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/runtime/copy.cuh>
+#include <tensorkit/backend/cuda/runtime/faults.cuh>
+#include <tensorkit/backend/cuda/kernels/flat_kernel.cuh>
+#include <tensorkit/backend/cuda/runtime/launch.cuh>
+#include <tensorkit/backend/cuda/plan/launch_plan.hpp>
+#include <tensorkit/backend/cuda/runtime/memory.cuh>
+#include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
+#include <tensorkit/backend/cuda/runtime/pinned.cuh>
+#include <tensorkit/backend/cuda/runtime/runtime.cuh>
+#include <tensorkit/backend/cuda/plan/schedule.hpp>
+#include <tensorkit/backend/cuda/runtime/stream.cuh>
+#include <tensorkit/backend/cuda/kernels/tile_kernel.cuh>
 #include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/plan/flat.hpp>
 

@@ -1,0 +1,136 @@
+#pragma once
+
+// Gradients of plain functions of expressions. `f` is called once, with a lazy stand-in for each variable.
+
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/autodiff/pullback.hpp>
+#include <tensorkit/autodiff/sweep.hpp>
+#include <tensorkit/plan/survey.hpp>
+
+namespace tensorkit {
+namespace detail {
+
+template <class E>
+auto variable(const char* op, const E& x) {
+  using T = typename E::value_type;
+  static_assert(Floating<T>,
+                "only a floating tensor can be a variable: capture integer tensors in the function instead");
+  static_assert(!Tracked<E>, "gradients do not nest: this is already a variable of an enclosing call");
+  const auto slot = cut_if<true>(op, x);
+  return tracked_copy<TypeSet<>>(slot, std::make_shared<Pullback>(PlumbingOf<Compute<T>>::infos));
+}
+
+/// A tuple of the gradient of each variable, given the cotangent of `y`.
+template <class Y, class G, class... Variables>
+auto pull_back(const char* op, const Y& y, const G& cotangent, const Variables&... variables) {
+  using T = typename Y::value_type;
+  static_assert(Floating<T>, "the function must give floating values to have a gradient");
+  const auto backend = backend_of(y, cotangent, variables...);
+  const auto root = cut_if<true>(op, y);
+  const auto given = typed_as<Compute<T>>(op, computed_as<T>(op, cotangent, backend));
+  const auto seed = map_stage<false>(op, given, given.shape()).expand(y.shape());
+  ReverseSweep sweep(op);
+  if constexpr (Tracked<Y>) {
+    sweep.run(data_of(root).slots[0], data_of(seed).slots[0], y.shape());
+    sweep.require_variables_among({data_of(variables).slots[0].stage()...});
+  }
+  using Stages = Union<StagesOf<std::remove_const_t<decltype(root)>>, StagesOf<std::remove_const_t<decltype(seed)>>,
+                       typename PlumbingOf<Compute<T>>::Stages>;
+  Survey survey;
+  survey.add(op, y.shape(), data_of(root).slots, 1, true);
+  const auto gradient_of = [&]<class X>(const X& x) {
+    using U = typename X::value_type;
+    const auto zero = map_stage<false>(op, constant<Compute<U>>(0, backend), {}).expand(x.shape());
+    using Own = Union<StagesOf<std::remove_const_t<decltype(zero)>>, TypeSet<typename PlumbingOf<Compute<U>>::Copy>>;
+    using Result = ResultOf<U, typename X::backend_type, Union<Stages, Own>, false>;
+    const Binding* total = sweep.cotangent_of(data_of(x).slots[0].stage());
+    Binding gradient = total ? *total : data_of(zero).slots[0];
+    // A gradient stands for a call of the function, even if it needs only a part of that.
+    if (!survey.updates.empty()) {
+      gradient = sweep.stage(PlumbingOf<Compute<U>>::infos.copy, x.shape(), {gradient});
+      for (const auto* update : survey.updates) new_stage_of(gradient).updates.push_back(*update);
+    }
+    return bind_slot<Result>(gradient, x.shape(), backend);
+  };
+  return std::make_tuple(gradient_of(variables)...);
+}
+
+template <class Y>
+void require_one_value(const char* op, const Y& y) {
+  if (y.numel() != 1)
+    fail<ShapeError>(op, "the function gives shape ", y.shape(), ", not one value; reduce it, or use vjp");
+}
+
+template <class... Es>
+auto one_or_tuple(const std::tuple<Es...>& es) {
+  if constexpr (sizeof...(Es) == 1) {
+    return std::get<0>(es);
+  } else {
+    return es;
+  }
+}
+
+template <class Function, class Then, class... Xs>
+auto with_variables(const char* op, Function& f, const Then& then, const Xs&... xs) {
+  static_assert(sizeof...(Xs) > 0, "a gradient needs at least one variable");
+  const auto call = [&](auto... variables) {
+    const auto y = f(std::as_const(variables)...);
+    static_assert(Expression<decltype(y)>, "the function must return an expression: item() would cut the gradient");
+    return then(lazy(op, y), variables...);
+  };
+  return call(variable(op, xs)...);
+}
+
+template <class Function, class... Xs>
+auto value_and_gradients(const char* op, Function& f, const Xs&... xs) {
+  const auto then = [op](const auto& y, const auto&... variables) {
+    require_one_value(op, y);
+    return std::tuple_cat(std::make_tuple(detached(y)), pull_back(op, y, 1, variables...));
+  };
+  return with_variables(op, f, then, xs...);
+}
+
+}  // namespace detail
+
+/// The gradient of `f(xs...)`, which must be one value: a lazy expression, or a tuple of them for several variables.
+template <class Function, Expression... Xs>
+auto grad(Function&& f, const Xs&... xs) {
+  const auto then = [](const auto& y, const auto&... variables) {
+    detail::require_one_value("grad", y);
+    return detail::one_or_tuple(detail::pull_back("grad", y, 1, variables...));
+  };
+  return detail::with_variables("grad", f, then, xs...);
+}
+
+/// The gradient of `sum(cotangent * f(xs...))`, lazily. The cotangent is a scalar, or has the shape of `f`'s result.
+template <class Function, Operand G, Expression... Xs>
+auto vjp(Function&& f, const G& cotangent, const Xs&... xs) {
+  static_assert(!detail::Tracked<G>, "gradients do not nest: the cotangent depends on a variable of an enclosing call");
+  const auto then = [&](const auto& y, const auto&... variables) {
+    if constexpr (Expression<G>) detail::require_same_shape("vjp", cotangent, y);
+    return detail::one_or_tuple(detail::pull_back("vjp", y, cotangent, variables...));
+  };
+  return detail::with_variables("vjp", f, then, xs...);
+}
+
+/// A tuple of expressions from one call of `f`: its one value, and its gradient for each variable.
+template <class Function, Expression... Xs>
+auto lazy_value_and_grad(Function&& f, const Xs&... xs) {
+  return detail::value_and_gradients("lazy_value_and_grad", f, xs...);
+}
+
+/// The same as tensors, all from one plan.
+template <class Function, Expression... Xs>
+auto value_and_grad(Function&& f, const Xs&... xs) {
+  return eval(detail::value_and_gradients("value_and_grad", f, xs...));
+}
+
+}  // namespace tensorkit

@@ -1,0 +1,201 @@
+#pragma once
+
+// Connects one stage to the reverse sweep: the part of differentiation that depends on a formula's type.
+
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <tensorkit/core/type_list.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/lazy.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/autodiff/backward.hpp>
+#include <tensorkit/autodiff/sweep.hpp>
+
+namespace tensorkit::detail {
+
+/// The slots of a formula that hold values of type T.
+template <class T, class Node>
+inline constexpr std::uint32_t slots_of_type = 0;
+
+template <class T, class Stored, class Declared, bool Uniform>
+inline constexpr std::uint32_t slots_of_type<T, Slot<Stored, Declared, Uniform>> = std::is_same_v<T, Declared> ? 1 : 0;
+
+template <class T, class Source, class Index>
+inline constexpr std::uint32_t slots_of_type<T, Reindex<Source, Index>> = slots_of_type<T, Source>;
+
+template <class T, class... Child>
+inline constexpr std::uint32_t slots_of_type<T, Placement<Child...>> =
+    (0U | ... | (slots_of_type<T, typename Child::type> << Child::slot));
+
+template <class T, class U, class Op, class... Nodes>
+inline constexpr std::uint32_t slots_of_type<T, Apply<U, Op, Nodes...>> =
+    slots_of_type<T, typename Apply<U, Op, Nodes...>::Children>;
+
+/// Makes one Backward stage for each distinct view among the `wanted` slots of `x`, and sends it on.
+[[gnu::cold]] inline void push_slots(const FormulaData& x, const Outline& x_outline, const FormulaData& cotangent,
+                                     const Outline& cotangent_outline, std::uint32_t wanted, const StageInfo* backward,
+                                     const StageInfo* locate, ReverseSweep& sweep) {
+  std::vector<Binding> slots(x.slots, x.slots + x_outline.slots);
+  slots.insert(slots.end(), cotangent.slots, cotangent.slots + cotangent_outline.slots);
+  std::vector<Word> words(1);
+  words.insert(words.end(), x.words, x.words + x_outline.words);
+  words.insert(words.end(), cotangent.words, cotangent.words + cotangent_outline.words);
+  for (int s = 0; s < x_outline.slots; ++s) {
+    const Binding& slot = x.slots[s];
+    if (!contains(wanted, s) || !is_tracked(slot)) continue;
+    std::uint32_t chosen = 1U << s;
+    for (int other = s + 1; other < x_outline.slots && !slot.addressed; ++other) {
+      const bool is_same = x.slots[other].owner == slot.owner && static_cast<const Access&>(slot) == x.slots[other];
+      if (is_same) chosen |= wanted & 1U << other;
+    }
+    wanted &= ~chosen;
+    write_words(words.data(), chosen);
+    const Binding gradient = sweep.stage(backward, x.shape, slots, 0, words.data());
+    if (slot.addressed) {
+      std::vector<Binding> located = slots;
+      located[static_cast<std::size_t>(s)] = ReverseSweep::as_position(slot);
+      sweep.scatter(*slot.stage(), gradient, sweep.stage(locate, x.shape, located, 0, words.data()), x.shape);
+    } else {
+      sweep.add(slot, gradient, x.shape);
+    }
+  }
+}
+
+/// Carries G, the cotangent of the expression X, to X's tracked slots of type T.
+template <class T, class X, class G>
+struct SlotGradients {
+  using F = typename FormulaOf<X>::Self;
+  static constexpr std::uint32_t wanted = Parts<X>::tracked & slots_of_type<T, F>;
+  static constexpr std::uint32_t reindexed = wanted & F::outline.positions;
+  /// A formula that only reads a slot passes its cotangent on.
+  using Gradient = MapStage<typename std::conditional_t<
+      is_slot<F>, typename FormulaOf<G>::template As<typename Plain<T>::type>,
+      Backward<typename Plain<T>::type, typename F::Self, wanted, typename FormulaOf<G>::Self>>::Self>;
+  using Offsets = MapStage<typename Locate<typename F::Self, reindexed>::Self>;
+  using Stages =
+      std::conditional_t<wanted == 0, TypeSet<>,
+                         Union<TypeSet<typename Gradient::Self>, typename PlumbingOf<Compute<T>>::Stages,
+                               std::conditional_t<reindexed == 0, TypeSet<>, TypeSet<typename Offsets::Self>>>>;
+
+  static void push([[maybe_unused]] const X& x, [[maybe_unused]] const G& cotangent,
+                   [[maybe_unused]] ReverseSweep& sweep) {
+    if constexpr (is_slot<F> && wanted != 0) {
+      const FormulaData data = data_of(cotangent);
+      const std::vector<Binding> slots(data.slots, data.slots + FormulaOf<G>::outline.slots);
+      sweep.add(data_of(x).slots[0], sweep.stage(&stage_info<Gradient>, x.shape(), slots, 0, data.words), x.shape());
+    } else if constexpr (wanted != 0) {
+      const StageInfo* offsets = nullptr;
+      if constexpr (reindexed != 0) offsets = &stage_info<Offsets>;
+      push_slots(data_of(x), F::outline, data_of(cotangent), FormulaOf<G>::outline, wanted, &stage_info<Gradient>,
+                 offsets, sweep);
+    }
+  }
+};
+
+template <class X, class G, class... Ts>
+struct AllSlotGradientsOf {
+  using Stages = Union<StagesOf<G>, typename SlotGradients<Ts, X, G>::Stages...>;
+
+  static void push(const X& x, const G& cotangent, ReverseSweep& sweep) {
+    (SlotGradients<Ts, X, G>::push(x, cotangent, sweep), ...);
+  }
+};
+
+template <class Value, class X, class Rule>
+class RulePullback : public Pullback {
+  using T = typename Value::value_type;
+  using Cotangent = ResultOf<T, typename Value::backend_type, TypeSet<>, Parts<Value>::from_reductions>;
+
+  static auto cotangent_of_x(const Rule& rule, const Cotangent& cotangent, const X& x) {
+    return typed_as<typename X::value_type>("grad", rule(cotangent)).expand(x.shape());
+  }
+
+  using G = decltype(cotangent_of_x(std::declval<Rule>(), std::declval<Cotangent>(), std::declval<X>()));
+  using Gradients = AllSlotGradientsOf<X, G, float, double, half, bfloat16>;
+
+ public:
+  using Stages = typename Gradients::Stages;
+
+  RulePullback(const Value& value, const X& x, const Rule& rule)
+      : Pullback(PlumbingOf<Compute<T>>::infos), shape_(value.shape()), x_(x), rule_(rule) {
+    for (int s = 0; s < FormulaOf<X>::outline.slots; ++s) {
+      const Binding& slot = data_of(x).slots[s];
+      if (contains(Parts<X>::tracked, s) && is_tracked(slot)) sources.push_back(slot.stage());
+    }
+  }
+
+  bool is_variable() const override { return false; }
+
+  void push(const Binding& cotangent, ReverseSweep& sweep) const override {
+    Gradients::push(x_, cotangent_of_x(rule_, bind_slot<Cotangent>(cotangent, shape_, x_.backend()), x_), sweep);
+  }
+
+ private:
+  Shape shape_;
+  X x_;
+  Rule rule_;
+};
+
+/// A tracked copy of `value`, which is one slot. The plan reads past the copy.
+template <class Stages, class Value>
+auto tracked_copy(const Value& value, std::shared_ptr<const Pullback> pullback) {
+  using F = typename FormulaOf<Value>::Self;
+  using Copy = MapStage<std::conditional_t<(F::outline.narrowest < 4), F, Slot<Compute<typename Value::value_type>>>>;
+  using Result = LazyOf<F, typename Value::backend_type, Union<StagesOf<Value>, TypeSet<Copy>, Stages>, 1,
+                        Parts<Value>::from_reductions>;
+  auto node = make_stage_node("copy", stage_info<Copy>, data_of(value));
+  node->result_size = F::outline.narrowest;
+  node->pullback = std::move(pullback);
+  return bind_slot<Result>(bind_result(std::move(node), value.shape()), value.shape(), value.backend());
+}
+
+template <class Value, class X, class Rule>
+auto attach_pullback(const Value& value, const X& x, const Rule& rule) {
+  using Attached = RulePullback<Value, X, Rule>;
+  return tracked_copy<Union<StagesOf<X>, typename Attached::Stages>>(value, std::make_shared<Attached>(value, x, rule));
+}
+
+template <class First, class Second>
+class TwoPullbacks : public Pullback {
+ public:
+  template <class Value, class X, class XRule, class Y, class YRule>
+  TwoPullbacks(const Value& value, const X& x, const XRule& to_x, const Y& y, const YRule& to_y)
+      : Pullback(PlumbingOf<Compute<typename Value::value_type>>::infos),
+        first_(value, x, to_x),
+        second_(value, y, to_y) {
+    sources = first_.sources;
+    sources.insert(sources.end(), second_.sources.begin(), second_.sources.end());
+  }
+
+  bool is_variable() const override { return false; }
+
+  void push(const Binding& cotangent, ReverseSweep& sweep) const override {
+    first_.push(cotangent, sweep);
+    second_.push(cotangent, sweep);
+  }
+
+ private:
+  First first_;
+  Second second_;
+};
+
+/// `with_pullback` for a value of two operands.
+template <class Value, class X, class XRule, class Y, class YRule>
+auto with_pullbacks(const Value& value, const X& x, const XRule& to_x, const Y& y, const YRule& to_y) {
+  if constexpr (Tracked<X> && Tracked<Y>) {
+    using First = RulePullback<Value, X, XRule>;
+    using Second = RulePullback<Value, Y, YRule>;
+    return tracked_copy<Union<StagesOf<X>, StagesOf<Y>, typename First::Stages, typename Second::Stages>>(
+        value, std::make_shared<TwoPullbacks<First, Second>>(value, x, to_x, y, to_y));
+  } else if constexpr (Tracked<X>) {
+    return with_pullback(value, x, to_x);
+  } else {
+    return with_pullback(value, y, to_y);
+  }
+}
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,184 @@
+#pragma once
+
+// Running sums and products on a GPU, in one pass. CUB's device-wide scan groups floats differently from run to run, so
+// this joins CUB's block scans through a fixed tree instead.
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include <cub/block/block_exchange.cuh>
+#include <cub/block/block_scan.cuh>
+#include <cub/util_ptx.cuh>
+
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/backend/dense.hpp>
+#include <tensorkit/ir/stage.hpp>
+
+namespace tensorkit::detail {
+
+/// A value that one block hands to others. Each part of 32 bits travels with its own flag, so no fence is needed.
+template <class V>
+struct Mailbox {
+  static constexpr int count = sizeof(V) / 4;
+  unsigned long long words[count];
+
+  __device__ void post(V value) volatile {
+    std::uint32_t parts[count];
+    memcpy(parts, &value, sizeof(V));
+    for (int h = 0; h < count; ++h) words[h] = 1ULL << 32U | parts[h];
+  }
+
+  __device__ V await() const volatile {
+    std::uint32_t parts[count];
+    for (;; __nanosleep(gpu_tuning::scan_poll_nanoseconds)) {
+      bool has_arrived = true;
+      for (int h = 0; h < count; ++h) {
+        const unsigned long long word = words[h];
+        has_arrived &= word != 0;
+        parts[h] = static_cast<std::uint32_t>(word);
+      }
+      if (has_arrived) break;
+    }
+    V value;
+    memcpy(&value, parts, sizeof(V));
+    return value;
+  }
+};
+
+/// The tree has a box for each tile of a row, then one for each 32 of those, and so on.
+inline std::int64_t boxes_for(std::int64_t tiles) { return tiles > 1 ? tiles + boxes_for(divide_up(tiles, 32)) : 0; }
+
+/// Called by a tile's first warp. At each level it combines the boxes that come before its own among their 32, and the
+/// last of the 32 posts their total to the next level. A tile waits only for earlier ones, which have been started.
+template <class Reducer, class V>
+struct TreePrefix {
+  volatile Mailbox<V>* boxes;
+  unsigned tile;
+  unsigned tiles;
+
+  __device__ V operator()(V own) const {
+    const Reducer reducer;
+    V prefix = reducer.identity();
+    bool posts = true;
+    volatile Mailbox<V>* level = boxes;
+    for (unsigned at = tile, count = tiles; count > 1; level += count, count = (count + 31) / 32, at /= 32) {
+      if (posts && threadIdx.x == 0) level[at].post(own);
+      const unsigned earlier = at % 32;
+      V before = threadIdx.x < earlier ? level[at - earlier + threadIdx.x].await() : reducer.identity();
+      for (unsigned gap = 16; gap > 0; gap /= 2) {
+        before = reducer.combine(before, cub::ShuffleIndex<32>(before, static_cast<int>(threadIdx.x ^ gap), ~0U));
+      }
+      prefix = reducer.combine(before, prefix);
+      own = reducer.combine(before, own);
+      posts &= earlier == 31;
+    }
+    return prefix;
+  }
+};
+
+template <class Reducer>
+struct Combining {
+  template <class V>
+  __device__ V operator()(V a, V b) const {
+    return Reducer{}.combine(a, b);
+  }
+};
+
+template <class V>
+inline constexpr int scan_items = gpu_tuning::scan_thread_bytes / static_cast<int>(sizeof(V));
+
+template <class Reducer, int Threads, class In, class Out, class V = Compute<Out>>
+__global__ void __launch_bounds__(Threads, gpu_tuning::min_scan_blocks)
+    scan_rows_kernel(const In* in, Out* out, std::int64_t length, unsigned tiles, Mailbox<StateOf<Reducer>>* boxes,
+                     std::int64_t row_boxes) {
+  using State = StateOf<Reducer>;
+  const Reducer reducer;
+  constexpr int items = scan_items<V>;
+  constexpr int size = Threads * items;
+  using Exchange = cub::BlockExchange<V, Threads, items>;
+  using Scan = cub::BlockScan<State, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ typename Exchange::TempStorage exchange;
+  __shared__ typename Scan::TempStorage scan;
+
+  const unsigned row = blockIdx.x / tiles;
+  const unsigned tile = blockIdx.x % tiles;
+  const int own = static_cast<int>(threadIdx.x / 32 * 32 * items + threadIdx.x % 32);
+  const std::int64_t left = length - std::int64_t{tile} * size;
+  const int valid = static_cast<int>(left < size ? left : size) - own;
+  const std::int64_t origin = row * length + std::int64_t{tile} * size + own;
+
+  V values[items];
+  for (int k = 0; k < items; ++k) {
+    // What lies beyond the end of the row reaches no result.
+    values[k] = 32 * k < valid ? static_cast<V>(static_cast<Compute<In>>(in[origin + 32 * k])) : V(1);
+  }
+  Exchange(exchange).WarpStripedToBlocked(values, values);
+  TreePrefix<Reducer, State> prefix{boxes + row * row_boxes, tile, tiles};
+  const auto exclusive_scan = [&](const State& total) {
+    State before;
+    Scan(scan).ExclusiveScan(total, before, Combining<Reducer>{}, prefix);
+    return before;
+  };
+  if constexpr (std::is_same_v<State, V>) {
+    // What comes before is joined last, so that a large total does not swallow small terms one by one.
+    for (int k = 1; k < items; ++k) values[k] = reducer.combine(values[k - 1], values[k]);
+    const V before = exclusive_scan(values[items - 1]);
+    for (int k = 0; k < items; ++k) values[k] = reducer.combine(before, values[k]);
+  } else {
+    reducer.scan_several(values, exclusive_scan);
+  }
+  __syncwarp();
+  Exchange(exchange).BlockedToWarpStriped(values, values);
+  for (int k = 0; k < items; ++k) {
+    if (32 * k < valid) out[origin + 32 * k] = static_cast<Out>(values[k]);
+  }
+}
+
+/// A thread for each column. Its one long chain accumulates floats in double.
+template <class Reducer, class V, class In, class Out>
+__global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__ out, ScanShape shape) {
+  const std::int64_t column = thread_number();
+  if (column >= shape.outer * shape.inner) return;
+  const Reducer reducer;
+  auto total = reducer.identity();
+  std::int64_t at = column / shape.inner * shape.length * shape.inner + column % shape.inner;
+#pragma unroll 8
+  for (std::int64_t r = 0; r < shape.length; ++r, at += shape.inner) {
+    total = reducer.accumulate(total, static_cast<V>(static_cast<Compute<In>>(in[at])));
+    out[at] = static_cast<Out>(reducer.finish(total));
+  }
+}
+
+inline bool scans_only_rows(const Cuda& /*gpu*/, const ScanShape& shape) {
+  const bool has_many_columns = shape.inner >= 8 && shape.outer * shape.inner >= gpu_tuning::min_scan_columns;
+  return shape.length > gpu_tuning::max_serial_scan && !has_many_columns;
+}
+
+template <class Reducer, int Threads, class In, class Out>
+void scan_rows(int device, const In* in, Out* out, const ScanShape& shape) {
+  using V = Compute<Out>;
+  const std::int64_t tiles = divide_up(shape.length, Threads * scan_items<V>);
+  const DeviceArray<Mailbox<StateOf<Reducer>>> boxes(device, shape.outer * boxes_for(tiles));
+  boxes.clear();
+  launch_blocks(&scan_rows_kernel<Reducer, Threads, In, Out>, shape.outer * tiles, Threads, in, out, shape.length,
+                static_cast<unsigned>(tiles), boxes.data(), boxes_for(tiles));
+}
+
+template <template <class> class Reducer, class In, class Out>
+void scan_dense(const Cuda& gpu, const In* in, Out* out, const ScanShape& shape) {
+  using V = Compute<Out>;
+  const DeviceScope scope(gpu.device);
+  if (!scans_only_rows(gpu, shape)) {
+    using Wide = std::conditional_t<Floating<V>, double, V>;
+    launch_threads(&scan_columns_kernel<Reducer<Wide>, Wide, In, Out>, shape.outer * shape.inner, in, out, shape);
+  } else if (shape.length < gpu_tuning::scan_threads * scan_items<V>) {
+    scan_rows<Reducer<V>, 32>(gpu.device, in, out, shape);
+  } else {
+    scan_rows<Reducer<V>, gpu_tuning::scan_threads>(gpu.device, in, out, shape);
+  }
+}
+
+}  // namespace tensorkit::detail

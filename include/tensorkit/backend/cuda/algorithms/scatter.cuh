@@ -1,0 +1,145 @@
+#pragma once
+
+// Scattering and compacting on a GPU. Only integers are changed atomically, so the order of arrival never shows.
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <cub/device/device_select.cuh>
+#include <thrust/iterator/counting_iterator.h>
+
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/runtime/copy.cuh>
+#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
+#include <tensorkit/backend/dense.hpp>
+#include <tensorkit/math/fixed_point.hpp>
+#include <tensorkit/math/math.hpp>
+
+namespace tensorkit::detail {
+
+using AtomicWord = unsigned long long;
+
+/// A sum of values of type V that threads add to in any order. It starts as zeros.
+template <class V>
+struct SharedSum {
+  AtomicWord total;
+
+  __device__ void add(V x) { atomicAdd(&total, static_cast<AtomicWord>(x)); }
+  template <class T>
+  __device__ T added_to(T base) const {
+    return static_cast<T>(static_cast<AtomicWord>(base) + total);
+  }
+};
+
+/// All terms are measured before any is added. If one is not finite, the limbs only record which kinds there were.
+template <Floating V>
+struct SharedSum<V> {
+  double largest;
+  std::int64_t limbs[FixedPoint::limbs];
+
+  __device__ void measure(double x) {
+    auto& bits = reinterpret_cast<AtomicWord&>(largest);
+    const auto own = static_cast<AtomicWord>(__double_as_longlong(x)) << 1U >> 1U;
+    if (own > static_cast<volatile AtomicWord&>(bits)) atomicMax(&bits, own);
+  }
+
+  __device__ void add(double x) {
+    if (!math::isfinite(largest)) {
+      if (math::isinf(x)) limbs[x < 0] = 1;
+      return;
+    }
+    const FixedPoint::Limbs parts = FixedPoint(largest).split(x);
+    for (int k = 0; k < FixedPoint::limbs; ++k) {
+      if (parts.of[k] != 0) atomicAdd(reinterpret_cast<AtomicWord*>(limbs + k), static_cast<AtomicWord>(parts.of[k]));
+    }
+  }
+
+  template <class T>
+  __device__ T added_to(T base) const {
+    const double sum = math::isfinite(largest) ? FixedPoint(largest).join(limbs)
+                                               : (limbs[0] != 0 ? largest : 0) - (limbs[1] != 0 ? largest : 0);
+    return static_cast<T>(static_cast<Compute<T>>(base) + (math::isnan(largest) ? largest : sum));
+  }
+};
+
+enum class ScatterStep : std::uint8_t { claim, store, measure, add, finish };
+
+/// `owners` has, for each element of the target, 1 plus the last value that goes to it. That one's thread writes it.
+/// One more entry is set by a bad index, and then nothing is written, so that `x.assign(scatter(x, ...))` loses
+/// nothing.
+template <class T, class V>
+__global__ void scatter_kernel(ScatterStep step, Scattering<T, V> job, AtomicWord* owners, SharedSum<V>* sums) {
+  const std::int64_t i = thread_number();
+  if (i >= job.count) return;
+  const std::int64_t offset = job.offsets[i];
+  if (step == ScatterStep::claim) {
+    atomicMax(owners + (offset < 0 ? job.target_size : offset), static_cast<AtomicWord>(i + 1));
+    return;
+  }
+  if (owners[job.target_size] != 0) return;
+  const auto owner = static_cast<std::int64_t>(owners[offset] - 1);
+  if (step == ScatterStep::store) {
+    if (owner == i) job.target[offset] = static_cast<T>(job.values[i]);
+    return;
+  }
+  if constexpr (std::is_same_v<V, Compute<T>>) {
+    // There is a sum for each value or for each element, whichever are fewer.
+    SharedSum<V>& sum = sums[job.count < job.target_size ? owner : offset];
+    if constexpr (Floating<V>) {
+      if (step == ScatterStep::measure) sum.measure(job.values[i]);
+    }
+    if (step == ScatterStep::add) sum.add(job.values[i]);
+    if (step == ScatterStep::finish && owner == i) job.target[offset] = sum.added_to(job.target[offset]);
+  }
+}
+
+template <class T, class V>
+void run_scatter(int device, const Scattering<T, V>& job, bool adds) {
+  const DeviceScope scope(device);
+  const DeviceArray<AtomicWord> owners(device, job.target_size + 1);
+  const DeviceArray<SharedSum<V>> sums(device, adds ? lesser(job.count, job.target_size) : 0);
+  owners.clear();
+  sums.clear();
+  const auto run = [&](ScatterStep step) {
+    launch_threads(&scatter_kernel<T, V>, job.count, step, job, owners.data(), sums.data());
+  };
+  run(ScatterStep::claim);
+  if (!adds) return run(ScatterStep::store);
+  if (Floating<V>) run(ScatterStep::measure);
+  run(ScatterStep::add);
+  run(ScatterStep::finish);
+}
+
+template <class T>
+void scatter_dense(const Cuda& gpu, const Scattering<T, T>& job) {
+  run_scatter(gpu.device, job, false);
+}
+
+template <class T>
+void scatter_add_dense(const Cuda& gpu, const Scattering<T, Compute<T>>& job) {
+  run_scatter(gpu.device, job, true);
+}
+
+/// A template, so that CUB's kernels are compiled only where this is used.
+template <class Flag>
+void compact_dense(const Cuda& gpu, const Flag* flags, std::int64_t count, std::int64_t* positions) {
+  const DeviceScope scope(gpu.device);
+  const DeviceArray<std::int64_t> selected(gpu.device, 1);
+  // CUB takes the count as an int before CUDA 12.9.
+  constexpr std::int64_t piece = std::int64_t{1} << 30;
+  for (std::int64_t first = 0;; first += piece) {
+    run_cub(gpu.device, "compacting", [&](void* scratch, std::size_t& bytes) {
+      return cub::DeviceSelect::Flagged(scratch, bytes, thrust::counting_iterator<std::int64_t>(first), flags + first,
+                                        positions, selected.data(), static_cast<int>(lesser(count - first, piece)),
+                                        current_stream());
+    });
+    if (count - first <= piece) return;
+    std::int64_t found = 0;
+    download_from_device(gpu.device, &found, selected.data(), sizeof(found));
+    check(cudaStreamSynchronize(current_stream()), "waiting for the stream");
+    positions += found;
+  }
+}
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,149 @@
+#pragma once
+
+// Ranks rows on a GPU: short ones by counting, a few places of long ones by selection, and the rest by CUB's radix
+// sort.
+
+#include <cstddef>
+#include <cstdint>
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_segmented_radix_sort.cuh>
+
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
+#include <tensorkit/backend/cuda/algorithms/select.cuh>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/backend/dense.hpp>
+
+namespace tensorkit::detail {
+
+/// A thread counts the elements that come before its own. `labels`, if given, stand for their indices.
+template <class Bits>
+__global__ void count_rank_kernel(Ranking<Bits> job, const std::int64_t* labels) {
+  const std::int64_t own = thread_number();
+  if (own >= job.rows * job.length) return;
+  const std::int64_t row = own / job.length;
+  const std::int64_t begin = row * job.length;
+  const auto index_of = [&](int i) { return labels ? labels[begin + i] : i; };
+  const Bits key = job.order.key_of(job.elements[own]);
+  const std::int64_t index = index_of(static_cast<int>(own - begin));
+  int rank = -static_cast<int>(job.first);
+  for (int i = 0; i < static_cast<int>(job.length); ++i) {
+    const Bits other = job.order.key_of(job.elements[begin + i]);
+    rank += other < key || (other == key && index_of(i) < index);
+  }
+  if (rank < 0 || rank >= job.count) return;
+  job.values[row * job.count + rank] = job.elements[own];
+  job.indices[row * job.count + rank] = index;
+}
+
+/// A block takes a piece of one row, which spares each element a division.
+template <class Visit>
+__device__ void visit_piece(std::int64_t length, const Visit& visit) {
+  constexpr int piece = gpu_tuning::sort_piece_elements;
+  const auto pieces = static_cast<unsigned>((length + piece - 1) / piece);
+  const std::int64_t first = std::int64_t{blockIdx.x % pieces} * piece + threadIdx.x;
+#pragma unroll
+  for (int k = 0; k < piece; k += gpu_tuning::plain_threads) {
+    if (first + k < length) visit(std::int64_t{blockIdx.x / pieces}, first + k);
+  }
+}
+
+template <class Bits, class Index>
+__global__ void encode_kernel(Ranking<Bits> job, Bits* __restrict__ keys, Index* __restrict__ indices,
+                              int* row_starts) {
+  visit_piece(job.length, [&](std::int64_t row, std::int64_t i) {
+    const std::int64_t at = row * job.length + i;
+    keys[at] = job.order.key_of(__ldg(job.elements + at));
+    indices[at] = static_cast<Index>(i);
+    if (i < 2 && job.rows > 1) row_starts[row + i] = static_cast<int>((row + i) * job.length);
+  });
+}
+
+template <class Bits, class Index>
+__global__ void decode_kernel(Ranking<Bits> job, const Bits* __restrict__ keys, const Index* __restrict__ indices) {
+  visit_piece(job.count, [&](std::int64_t row, std::int64_t i) {
+    const std::int64_t at = row * job.length + job.first + i;
+    const auto index = static_cast<std::int64_t>(indices[at]);
+    job.values[row * job.count + i] = job.order.bits_of(keys[at], job.elements + row * job.length + index);
+    job.indices[row * job.count + i] = index;
+  });
+}
+
+/// One row, or several that together have fewer than 2^31 elements.
+template <class Index, class Bits>
+void radix_sort(int device, const Ranking<Bits>& job) {
+  const std::int64_t elements = job.rows * job.length;
+  const DeviceArray<Bits> some_keys(device, elements);
+  const DeviceArray<Bits> other_keys(device, elements);
+  const DeviceArray<Index> some_indices(device, elements);
+  const DeviceArray<Index> other_indices(device, elements);
+  const DeviceArray<int> starts(device, job.rows + 1);
+  cub::DoubleBuffer<Bits> keys(some_keys.data(), other_keys.data());
+  cub::DoubleBuffer<Index> indices(some_indices.data(), other_indices.data());
+  const auto blocks_for = [&](std::int64_t length) {
+    return job.rows * divide_up(length, gpu_tuning::sort_piece_elements);
+  };
+  launch_blocks(&encode_kernel<Bits, Index>, blocks_for(job.length), gpu_tuning::plain_threads, job, keys.Current(),
+                indices.Current(), starts.data());
+  run_cub(device, "sorting", [&](void* scratch, std::size_t& bytes) {
+    constexpr int bits = 8 * sizeof(Bits);
+    if constexpr (sizeof(Index) == 4) {
+      if (job.rows > 1) {
+        return cub::DeviceSegmentedRadixSort::SortPairs(scratch, bytes, keys, indices, static_cast<int>(elements),
+                                                        static_cast<int>(job.rows), starts.data(), starts.data() + 1, 0,
+                                                        bits, current_stream());
+      }
+    }
+    return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, indices, static_cast<Index>(elements), 0, bits,
+                                           current_stream());
+  });
+  launch_blocks(&decode_kernel<Bits, Index>, blocks_for(job.count), gpu_tuning::plain_threads, job, keys.Current(),
+                indices.Current());
+}
+
+template <class Bits>
+void sort_rows(int device, const Ranking<Bits>& job) {
+  // The segmented sort gives each row one block, which suits only many rows.
+  const bool is_segmented = job.length <= job.rows * gpu_tuning::sort_length_for_each_row;
+  const std::int64_t batches = divide_up(job.rows * job.length, gpu_tuning::sort_batch_elements);
+  const std::int64_t batch = is_segmented ? greater(job.rows / batches, 1) : 1;
+  for (std::int64_t row = 0; row < job.rows; row += batch) {
+    Ranking<Bits> part = job;
+    part.rows = lesser(batch, job.rows - row);
+    part.elements += row * job.length;
+    part.values += row * job.count;
+    part.indices += row * job.count;
+    if (job.length >> 31 == 0) {
+      radix_sort<std::uint32_t>(device, part);
+    } else {
+      radix_sort<std::uint64_t>(device, part);
+    }
+  }
+}
+
+template <class Bits>
+void rank_dense(const Cuda& gpu, const Ranking<Bits>& job) {
+  const DeviceScope scope(gpu.device);
+  if (job.length <= gpu_tuning::max_counted_row) {
+    launch_threads(&count_rank_kernel<Bits>, job.rows * job.length, job, nullptr);
+  } else if (job.count == 1) {
+    select_unordered(gpu.device, job);
+  } else if (job.count * job.count <= job.length * gpu_tuning::max_counted_row / 8 &&
+             job.count <= gpu_tuning::max_selected) {
+    const DeviceArray<Bits> values(gpu.device, job.rows * job.count);
+    const DeviceArray<std::int64_t> indices(gpu.device, job.rows * job.count);
+    Ranking<Bits> selection = job;
+    selection.values = values.data();
+    selection.indices = indices.data();
+    select_unordered(gpu.device, selection);
+    Ranking<Bits> ordering = job;
+    ordering.elements = values.data();
+    ordering.length = job.count;
+    launch_threads(&count_rank_kernel<Bits>, job.rows * job.count, ordering, indices.data());
+  } else {
+    sort_rows(gpu.device, job);
+  }
+}
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+// A small contiguous map, with a thread for each element. Its time is the launch's, so it has few parameters.
+
+#include <cstdint>
+
+#include <tensorkit/backend/cuda/kernels/hopper.cuh>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/ir/scalar_lanes.hpp>
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/ir/formula.hpp>
+
+namespace tensorkit::detail {
+
+template <int Slots, int Words>
+struct FlatLaunch {
+  std::int64_t count;
+  void* out;
+  const void* slots[Slots + 1];
+  Word words[Words + 1];
+};
+
+struct FlatContext : ScalarLanes {
+  const Word* words;
+  const void* const* slots;
+  unsigned index;
+
+  template <class Stored, int S>
+  __device__ __forceinline__ Compute<Stored> read() const {
+    return static_cast<const Stored*>(slots[S])[index];
+  }
+};
+
+template <class F>
+__global__ void flat_kernel(const __grid_constant__ FlatLaunch<F::outline.slots, F::outline.words> launch) {
+  using T = typename F::value_type;
+  const unsigned index = blockIdx.x * gpu_tuning::flat_threads + threadIdx.x;
+  wait_for_earlier_kernels();
+  if (index >= launch.count) return;
+  const FlatContext context{{}, launch.words, launch.slots, index};
+  static_cast<T*>(launch.out)[index] = static_cast<T>(F::template evaluate<0, 0>(context));
+}
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+// Ends a reduction that was split among blocks.
+
+#include <cstddef>
+#include <cstdint>
+
+#include <tensorkit/backend/cuda/kernels/hopper.cuh>
+#include <tensorkit/backend/cuda/plan/program.hpp>
+#include <tensorkit/backend/cuda/kernels/steps.cuh>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/ir/stage.hpp>
+
+namespace tensorkit::detail {
+
+__device__ __noinline__ inline std::byte* place_of_result(const GpuMerge& merge, std::int64_t result) {
+  std::int64_t address = merge.origin;
+#pragma unroll 1
+  for (int d = 0; d < merge.rank; result /= merge.extents[d++]) address += result % merge.extents[d] * merge.strides[d];
+  return reinterpret_cast<std::byte*>(address);
+}
+
+template <class T, class Reducer>
+__global__ void __launch_bounds__(gpu_tuning::merge_threads) merge_kernel(const __grid_constant__ GpuMerge merge) {
+  using State = StateOf<Reducer>;
+  static_assert(gpu_tuning::merge_threads == warp_size * warp_size, "one warp reduces the partials of all warps");
+  __shared__ alignas(State) std::byte of_warps[warp_size][sizeof(State)];
+
+  const Reducer& reducer = object_at<Reducer>(merge.reducer);
+  const int lane = static_cast<int>(threadIdx.x) & (merge.lanes - 1);
+  const std::int64_t result =
+      (std::int64_t{blockIdx.x} * gpu_tuning::merge_threads + threadIdx.x) >> (__ffs(merge.lanes) - 1);
+  wait_for_earlier_kernels();
+  if (result >= merge.results || merge.guard.stops(false)) return;
+
+  const State* partials = reinterpret_cast<const State*>(merge.partials) + result * merge.splits;
+  State state = reducer.identity();
+#pragma unroll 4
+  for (int i = lane; i < merge.splits; i += merge.lanes) state = reducer.combine(state, partials[i]);
+  state = combine_lanes(reducer, state, ::min(merge.lanes, warp_size));
+  if (merge.lanes > warp_size) {
+    if (lane % warp_size == 0) *reinterpret_cast<State*>(of_warps[lane / warp_size]) = state;
+    __syncthreads();
+    if (lane >= warp_size) return;
+    state = combine_lanes(reducer, *reinterpret_cast<const State*>(of_warps[lane]), warp_size);
+  }
+  if (lane == 0) {
+    store_result<T>(place_of_result(merge, result), finish(reducer, state, merge.length), merge.size == sizeof(T));
+  }
+}
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,140 @@
+#pragma once
+
+// The several elements that a thread works on at once, and the words that they are moved in.
+
+#include <cstdint>
+#include <type_traits>
+
+#include <tensorkit/backend/cuda/plan/program.hpp>
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/ir/formula.hpp>
+
+namespace tensorkit::detail {
+
+template <class T, int N>
+struct Several {
+  T lane[N];
+};
+
+template <class Op>
+concept HasVariants = requires { &Op::variant; };
+
+/// The part of a formula's context that makes a value N consecutive elements of one thread.
+template <int N>
+struct ThreadLanes {
+  using Lanes = ThreadLanes;
+
+  template <class T>
+  using Value = Several<T, N>;
+
+  template <class T>
+  __device__ __forceinline__ static Value<T> splat(T value) {
+    Value<T> result;
+#pragma unroll
+    for (int i = 0; i < N; ++i) result.lane[i] = value;
+    return result;
+  }
+
+  template <class Op, class... Ts>
+  __device__ __forceinline__ static auto apply(const Op& op, const Value<Ts>&... values) {
+    Value<Compute<decltype(op(Ts{}...))>> result;
+    // An op may have a form without branches, which gives the same bits unless it clears `holds`.
+    [[maybe_unused]] bool holds = true;
+    if constexpr (requires { Op::without_branches(holds, Ts{}...); }) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) result.lane[i] = Op::without_branches(holds, values.lane[i]...);
+      if (__builtin_expect(holds, true)) return result;
+    }
+    // An op of two variants is asked once, so that it does not branch for each element.
+    if constexpr (HasVariants<Op>) {
+      if (op.variant()) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) result.lane[i] = op(values.lane[i]...);
+        return result;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) result.lane[i] = op(values.lane[i]...);
+    return result;
+  }
+
+  __device__ __forceinline__ static Value<bool> active() { return splat(true); }
+};
+
+template <int Size, int N>
+inline constexpr int alignment_of = Size * N < chunk_bytes ? Size * N : chunk_bytes;
+
+/// N elements as the words that the widest loads and stores move.
+template <class T, int N>
+struct alignas(alignment_of<sizeof(T), N>) InWords {
+  std::uint32_t words[sizeof(T) * N / 4];
+
+  /// From shared memory. The compiler would otherwise split these loads, to share them with a gather's.
+  __device__ __forceinline__ static InWords load(int address) {
+    InWords result;
+    std::uint32_t* word = result.words;
+    if constexpr (sizeof(words) == 4) {
+      asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word[0]) : "r"(address));
+    } else if constexpr (sizeof(words) == 8) {
+      asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "r"(address));
+    } else {
+#pragma unroll
+      for (int at = 0; at < static_cast<int>(sizeof(words)); at += chunk_bytes, word += 4) {
+        asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
+                     : "r"(address + at));
+      }
+    }
+    return result;
+  }
+
+  __device__ __forceinline__ Several<Compute<T>, N> unpack() const {
+    Several<Compute<T>, N> result;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      constexpr int per_word = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
+      if constexpr (std::is_same_v<T, bfloat16>) {
+        result.lane[i] = __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000U);
+      } else if constexpr (std::is_same_v<T, bool>) {
+        result.lane[i] = (words[i / 4] & 0xffU << (i % 4 * 8)) != 0;
+      } else if constexpr (sizeof(T) == 8) {
+        result.lane[i] = math::bit_cast<Compute<T>>(words[2 * i] | std::uint64_t{words[2 * i + 1]} << 32);
+      } else {
+        using Bits = SignedOf<sizeof(T)>;
+        result.lane[i] = math::bit_cast<T>(static_cast<Bits>(words[i / per_word] >> (i % per_word * 8 * sizeof(T))));
+      }
+    }
+    return result;
+  }
+
+  __device__ __forceinline__ static InWords pack(const Several<Compute<T>, N>& values) {
+    InWords result{};
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if constexpr (Float16<T>) {
+        if (i % 2 == 0) result.words[i / 2] = round_pair(values.lane[i], values.lane[i | 1]);
+      } else {
+        const auto bits = math::bit_cast<std::make_unsigned_t<SignedOf<sizeof(T)>>>(values.lane[i]);
+        result.words[i * sizeof(T) / 4] |= static_cast<std::uint32_t>(bits) << (i * sizeof(T) % 4 * 8);
+        if constexpr (sizeof(T) == 8) result.words[2 * i + 1] = static_cast<std::uint32_t>(bits >> 32);
+      }
+    }
+    return result;
+  }
+
+  __device__ __forceinline__ static std::uint32_t round_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    std::uint32_t pair;
+    if constexpr (std::is_same_v<T, half>) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+    return pair;
+#else
+    return T(low).bits | std::uint32_t{T(high).bits} << 16;
+#endif
+  }
+};
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,188 @@
+#pragma once
+
+// A pass's launches, apart from its addresses and scalars. They are remembered, since choosing them takes longer than
+// a small kernel runs. Plain C++, tested without a GPU.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <tensorkit/backend/cuda/plan/encoder.hpp>
+#include <tensorkit/backend/cuda/plan/geometry.hpp>
+#include <tensorkit/backend/cuda/plan/program.hpp>
+#include <tensorkit/backend/cuda/plan/schedule.hpp>
+#include <tensorkit/backend/cuda/plan/step_encoder.hpp>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/plan/pass.hpp>
+
+namespace tensorkit::detail {
+
+class LaunchPlan {
+ public:
+  std::int64_t blocks;
+  int threads;
+  int cluster;
+  std::int64_t shared_bytes;
+  std::size_t partial_bytes;
+
+  /// The same plan for any pass that differs only in its scalars, and in addresses that are aligned alike.
+  static std::shared_ptr<const LaunchPlan> of(const Pass& pass, const GpuProfile& gpu, const StepTypes& types) {
+    struct Cache {
+      std::mutex mutex;
+      std::shared_ptr<const LaunchPlan> plans[gpu_tuning::cached_launches];
+    };
+    static auto* const cache = new Cache;  // never destroyed, since static objects may still evaluate
+    const GpuGeometry geometry(pass);
+    const Key key = key_of(geometry, gpu, types);
+    std::uint64_t hash = 0;
+    for (const std::int64_t part : key)
+      hash = (hash + static_cast<std::uint64_t>(part)) * 0x9e3779b97f4a7c15U + (hash >> 32);
+    const std::lock_guard lock(cache->mutex);
+    std::shared_ptr<const LaunchPlan>& plan = cache->plans[(hash >> 32) % gpu_tuning::cached_launches];
+    if (!plan || plan->key_.size() != key.size() ||
+        std::memcmp(plan->key_.begin(), key.begin(), sizeof(std::int64_t) * static_cast<std::size_t>(key.size())) !=
+            0) {
+      plan.reset(new LaunchPlan(geometry, GpuSchedule(geometry, gpu), types, key));
+    }
+    return plan;
+  }
+
+  void fill(GpuLaunch& launch, const Pass& pass, std::int64_t partials, IndexFault* fault) const {
+    launch.program_bytes = static_cast<int>(program_.size());
+    std::memcpy(launch.program, program_.data(), program_.size());
+    auto& program = *reinterpret_cast<GpuProgram*>(launch.program);
+    program.fault = fault;
+    for (int o = 0; o < pass.operands.size(); ++o) {
+      const PassOperand& operand = pass.operands[o];
+      if (operand.place == PassOperand::Place::on_chip) continue;
+      program.operand(o).origin = operand.origin * (operand.place == PassOperand::Place::memory ? operand.size : 1);
+    }
+    for (const Merge& merge : merges_) program.operand(merge.operand).origin = partials + merge.parameters.partials;
+    Word* word = launch.words;
+    for (const Step& step : pass.steps) {
+      for (int w = 0; w < step.info->words; ++w) *word++ = step.words[w];
+    }
+  }
+
+  /// Calls `visit(step, parameters, blocks)` for each reduction that was split.
+  template <class Visit>
+  void for_each_merge(const Pass& pass, std::int64_t partials, const Visit& visit) const {
+    for (const Merge& merge : merges_) {
+      const Step& step = pass.steps[merge.step];
+      GpuMerge parameters = merge.parameters;
+      parameters.partials += partials;
+      parameters.origin = pass.operands[step.target].origin * step.result_size;
+      for (int w = 0; w < step.info->words - step.info->outline.words; ++w) parameters.reducer[w] = reducer_of(step)[w];
+      visit(step, parameters, divide_up(parameters.results * parameters.lanes, gpu_tuning::merge_threads));
+    }
+  }
+
+ private:
+  using Key = InlineVector<std::int64_t, 192>;
+
+  struct Merge {
+    int step;
+    int operand;
+    GpuMerge parameters;
+  };
+
+  static Key key_of(const GpuGeometry& geometry, const GpuProfile& gpu, const StepTypes& types) {
+    const Pass& pass = geometry.pass;
+    Key key;
+    const auto add = [&](std::initializer_list<std::int64_t> parts) {
+      for (const std::int64_t part : parts) key.push_back(part);
+    };
+    add({reinterpret_cast<std::intptr_t>(types.stages.infos), gpu.multiprocessors, gpu.block_bytes,
+         gpu.multiprocessor_bytes, gpu.max_cluster, gpu.has_bulk_copies, geometry.whole, geometry.streamed,
+         pass.extents.size(), pass.operands.size(), pass.steps.size()});
+    for (const std::int64_t extent : pass.extents) add({extent});
+    for (int o = 0; o < pass.operands.size(); ++o) {
+      const OperandGeometry& operand = geometry.operands[o];
+      const bool is_in_memory = pass.operands[o].place == PassOperand::Place::memory;
+      add({static_cast<std::int64_t>(pass.operands[o].place), operand.size, operand.carrier,
+           is_in_memory ? operand.origin % cache_line_bytes : 0,
+           operand.origin - geometry.operands[operand.carrier].origin});
+      for (int d = 0; d < pass.extents.size(); ++d) add({operand.strides[d]});
+    }
+    for (const Step& step : pass.steps) {
+      add({reinterpret_cast<std::intptr_t>(step.info), geometry.kept_by(step), geometry.reduced_by(step), step.on_chip,
+           step.target});
+    }
+    for (const std::uint8_t slot : pass.slots) add({slot});
+    return key;
+  }
+
+  LaunchPlan(const GpuGeometry& geometry, GpuSchedule schedule, const StepTypes& types, const Key& key)
+      : blocks(schedule.blocks),
+        threads(schedule.threads),
+        cluster(schedule.cluster),
+        shared_bytes(schedule.shared_bytes),
+        partial_bytes(schedule.partial_bytes()),
+        key_(key) {
+    if (blocks == 0) return;
+    if (greater(blocks, schedule.streamed_tiles + schedule.splits) > std::numeric_limits<int>::max()) {
+      fail<DeviceError>("cuda", "a shape of ", geometry.extents, " has too many tiles for one launch");
+    }
+    GpuLaunch launch;
+    threads = schedule.threads = choose_threads(geometry, schedule, types, launch);
+    Encoder encoder(geometry, schedule, launch);
+    const StepEncoder steps(encoder, types);
+    program_.assign(launch.program, launch.program + launch.program_bytes);
+    std::int64_t offset = 0;
+    for (int s = 0; s < geometry.pass.steps.size(); ++s) {
+      const Step& step = geometry.pass.steps[s];
+      if (schedule.partial_bytes(step) == 0) continue;
+      merges_.push_back({s, steps.partials[s], merge_for(geometry, step, schedule.splits, offset)});
+      offset += schedule.partial_bytes(step);
+    }
+  }
+
+  /// A tile of, say, 150 columns takes two turns of 128 threads, and one of 160.
+  static int choose_threads(const GpuGeometry& geometry, GpuSchedule schedule, const StepTypes& types,
+                            GpuLaunch& launch) {
+    int best = schedule.threads;
+    if (schedule.tile.numel() < gpu_tuning::unsplit_elements) return best;
+    double best_cost = 0;
+    for (; schedule.threads < gpu_tuning::max_threads - warp_size; schedule.threads += warp_size) {
+      Encoder encoder(geometry, schedule, launch);
+      const StepEncoder steps(encoder, types);
+      if (best_cost == 0 || steps.cost < best_cost * gpu_tuning::gain_for_more_threads) {
+        best = schedule.threads;
+        best_cost = steps.cost;
+      }
+      if (best == schedule.threads && 4 * steps.uneven_cost < steps.cost) break;
+    }
+    return best;
+  }
+
+  static GpuMerge merge_for(const GpuGeometry& geometry, const Step& step, std::int64_t splits, std::int64_t offset) {
+    GpuMerge merge{};
+    merge.partials = offset;
+    merge.results = geometry.pass.numel(step.result_axes());
+    merge.length = geometry.pass.axes[step.reduced_axis].extent;
+    for (int d = geometry.extents.size() - 1; d >= 0; --d) {
+      if (!contains(geometry.kept_by(step), d)) continue;
+      merge.extents[merge.rank] = geometry.extents[d];
+      merge.strides[merge.rank++] = geometry.operands[step.target].strides[d];
+    }
+    merge.splits = static_cast<int>(splits);
+    // Many results keep the card busy by themselves.
+    const std::int64_t serial = gpu_tuning::serial_partials * (merge.results > gpu_tuning::few_partials / 4 ? 4 : 1);
+    merge.lanes = splits <= serial ? 1 : splits <= serial * warp_size ? warp_size : gpu_tuning::merge_threads;
+    merge.size = step.result_size;
+    return merge;
+  }
+
+  Key key_;
+  std::vector<std::byte> program_;
+  std::vector<Merge> merges_;
+};
+
+}  // namespace tensorkit::detail

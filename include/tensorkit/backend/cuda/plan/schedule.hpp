@@ -1,0 +1,261 @@
+#pragma once
+
+// The shape of a launch: the tile, the cluster and the grid. Plain C++, tested without a GPU.
+
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/plan/geometry.hpp>
+#include <tensorkit/backend/cuda/plan/layout.hpp>
+#include <tensorkit/backend/cuda/plan/program.hpp>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/plan/pass.hpp>
+
+namespace tensorkit::detail {
+
+/// The smallest tile that a pass can run in.
+class LeastTile {
+ public:
+  Shape tile;
+  /// The blocks of a cluster divide `shared_dim` among them.
+  int cluster = 1;
+  int shared_dim = none;
+  /// False if the pass does not fit on chip; nothing else is then meaningful.
+  bool fits = false;
+
+  LeastTile(const GpuGeometry& geometry, const GpuProfile& gpu) : geometry_(geometry), gpu_(gpu) {
+    const bool is_large = geometry.pass.broadcasts_back() &&
+                          geometry.extents.numel() >= gpu_tuning::large_pass_elements_each * gpu.multiprocessors;
+    for (const gpu_tuning::Runs runs : gpu_tuning::runs) {
+      if (runs.needs_large_pass && !is_large) continue;
+      tile = geometry.extents;
+      cluster = 1;
+      shared_dim = none;
+      for (int d = 0; d < tile.size(); ++d) tile[d] = contains(geometry.whole, d) ? tile[d] : 1;
+      fits = (geometry.whole == 0 || hold_rows(runs)) &&
+             SharedLayout::program_bytes(geometry, cluster) <= GpuLaunch::max_program_bytes;
+      if (fits) return;
+    }
+  }
+
+  const GpuProfile& gpu() const { return gpu_; }
+
+  DimSet sides_of(const Shape& candidate) const {
+    DimSet sides = geometry_.haloed;
+    for (int d = 0; d < candidate.size(); ++d) sides |= candidate[d] > 1 ? 1U << d : 0;
+    return sides;
+  }
+
+ protected:
+  std::int64_t bytes_for(const Shape& candidate) const { return SharedLayout(geometry_, candidate, cluster).bytes(); }
+
+  const GpuGeometry& geometry_;
+  const GpuProfile& gpu_;
+
+ private:
+  void lengthen_runs(const OperandGeometry& operand, std::int64_t bytes) {
+    std::int64_t run = operand.size;
+    for (int k = 0; k < operand.rank && run < bytes; ++k) {
+      const int d = operand.order[k];
+      if (magnitude(operand.strides[d]) > run + gpu_tuning::max_gap_bytes) return;
+      run = greater(run, magnitude(operand.strides[d]));
+      tile[d] = greater(tile[d], lesser(power_of_two_above(divide_up(bytes, run)), geometry_.extents[d]));
+      run *= tile[d];
+    }
+  }
+
+  bool hold_rows(gpu_tuning::Runs runs) {
+    const Pass& pass = geometry_.pass;
+    for (int o = 0; o < pass.operands.size(); ++o) {
+      const OperandGeometry& operand = geometry_.operands[o];
+      if (operand.bytes >= pass.numel() * operand.size) lengthen_runs(operand, runs.bytes);
+    }
+    if (tile.numel() >= 1 << 22 || std::popcount(sides_of(tile)) > side_count) return false;
+    if (!pass.broadcasts_back() || pass.streamed_axis != none) return bytes_for(tile) <= gpu_tuning::ordinary_bytes;
+    if (bytes_for(tile) > gpu_.bytes_for_each_of(gpu_.resident_rows)) share_among_cluster();
+    // Short runs are slow to move, so they need another block to run meanwhile.
+    const bool has_short_runs = product_over(tile, ~geometry_.whole) > 1;
+    if (has_short_runs && cluster > 1 && !runs.may_take_cluster) return false;
+    return bytes_for(tile) <= (has_short_runs ? gpu_.bytes_for_each_of(gpu_.resident_rows)
+                                              : gpu_.block_bytes - GpuProfile::reserved_bytes);
+  }
+
+  void share_among_cluster() {
+    for (const Step& step : geometry_.pass.steps) {
+      if (step.reduced_axis != none && geometry_.reduced_by(step) != geometry_.whole) return;
+    }
+    if (!std::has_single_bit(geometry_.pass.whole_axes())) return;
+    int dim = std::countr_zero(geometry_.whole);
+    for (int d = dim; d < tile.size(); ++d) dim = contains(geometry_.whole, d) && tile[d] > tile[dim] ? d : dim;
+    const std::int64_t extent = tile[dim];
+    for (int blocks = 2; blocks <= gpu_.max_cluster; blocks *= 2) {
+      tile[dim] = round_up(divide_up(extent, blocks), extent >= 4096 ? 64 : 1);
+      cluster = static_cast<int>(divide_up(extent, tile[dim]));
+      shared_dim = dim;
+      if (bytes_for(tile) <= gpu_.bytes_for_each_of(gpu_.resident_rows)) return;
+    }
+  }
+};
+
+class GpuSchedule : public LeastTile {
+ public:
+  int threads = gpu_tuning::min_threads;
+  std::int64_t shared_bytes = 0;
+  /// Along each dimension.
+  Shape tiles;
+  /// Each block takes every `splits`-th of the streamed tiles.
+  std::int64_t streamed_tiles = 1;
+  std::int64_t splits = 1;
+  std::int64_t blocks = 0;
+
+  GpuSchedule(const GpuGeometry& geometry, const GpuProfile& gpu) : LeastTile(geometry, gpu), tiles(tile) {
+    if (geometry.extents.numel() == 0) return;
+    grow();
+    shared_bytes = bytes_for(tile);
+    if (shared_bytes > gpu.bytes_for_each_of(gpu_tuning::few_blocks + 1)) threads = gpu_tuning::max_threads;
+    for (int d = 0; d < tile.size(); ++d) tiles[d] = divide_up(geometry.extents[d], tile[d]);
+    streamed_tiles = product_over(tiles, geometry.streamed);
+    blocks = product_over(tiles, ~geometry.streamed);
+    if (is_worth_splitting()) split_stream();
+  }
+
+  std::int64_t partial_bytes(const Step& step) const {
+    if (splits == 1 || !geometry_.pass.streams(step)) return 0;
+    return round_up(geometry_.pass.numel(step.result_axes()) * splits * step.info->state_size, chunk_bytes);
+  }
+
+  std::size_t partial_bytes() const {
+    std::int64_t bytes = 0;
+    for (const Step& step : geometry_.pass.steps) bytes += partial_bytes(step);
+    return static_cast<std::size_t>(bytes);
+  }
+
+  PassCost cost() const {
+    const std::string kind = splits > 1                ? "reduction split " + std::to_string(splits) + " ways"
+                             : geometry_.streamed != 0 ? "streamed reduction"
+                             : geometry_.whole != 0    ? "rows held on chip"
+                                                       : "map";
+    PassCost cost{.kernels = blocks > 0 ? 1 : 0,
+                  .temporary_bytes = partial_bytes(),
+                  .strategy = kind + " in tiles of " + to_string(tile)};
+    for (const Step& step : geometry_.pass.steps) cost.kernels += partial_bytes(step) > 0;
+    if (cluster > 1) cost.strategy += ", by clusters of " + std::to_string(cluster) + " blocks";
+    return cost;
+  }
+
+ private:
+  /// Enlarges the tile along whichever dimension saves most, for as long as there is room.
+  void grow() {
+    // A small problem gets small tiles, so that it still spreads over the card, unless that costs a second launch.
+    const std::int64_t numel = geometry_.extents.numel();
+    const bool is_one_block = geometry_.streamed != 0 && numel <= gpu_tuning::unsplit_elements;
+    const std::int64_t share = is_one_block ? numel : numel / (2 * gpu_.multiprocessors);
+    const std::int64_t elements = lesser(greater(share, gpu_tuning::min_tile_elements), gpu_tuning::max_tile_elements);
+    // Room that would not let another block in is free.
+    const auto resident = gpu_.multiprocessor_bytes / (bytes_for(tile) + GpuProfile::reserved_bytes);
+    const auto room = [&](std::int64_t blocks_that_share) {
+      return lesser(gpu_.bytes_for_each_of(static_cast<int>(greater(blocks_that_share, 1))),
+                    gpu_.block_bytes - GpuProfile::reserved_bytes);
+    };
+    const std::int64_t bytes = room(lesser(resident, gpu_.resident_blocks));
+    const auto has_room_left = [&] { return 100 * bytes_for(tile) < gpu_tuning::enough_filled * bytes; };
+    while (enlarge(8, elements, bytes)) {
+    }
+    if (has_room_left()) enlarge(8, elements, room(gpu_.resident_blocks - 1));
+    for (const int quarters : {6, 5}) {
+      while (has_room_left() && enlarge(quarters, elements, bytes)) {
+      }
+    }
+  }
+
+  bool enlarge(int quarters, std::int64_t max_elements, std::int64_t max_bytes) {
+    const auto numel = static_cast<double>(tile.numel());
+    const double cost = SharedLayout(geometry_, tile, cluster).cost / numel;
+    Shape best = tile;
+    double best_gain = 0;
+    for (int d = tile.size() - 1; d >= 0; --d) {
+      if (contains(geometry_.whole, d)) continue;
+      Shape larger = tile;
+      larger[d] = evened(geometry_.extents[d], tile[d], quarters);
+      if (larger[d] <= tile[d] || larger.numel() > max_elements || !has_useful_sides(larger, d)) continue;
+      if (!contains(geometry_.streamed, d) && forces_split(larger)) continue;
+      const SharedLayout layout(geometry_, larger, cluster);
+      const auto growth = static_cast<double>(larger[d]) / static_cast<double>(tile[d]);
+      const double gain = (cost - layout.cost / (numel * growth)) / (1 - 1 / growth);
+      if (layout.bytes() > max_bytes || gain <= best_gain) continue;
+      best = larger;
+      best_gain = gain;
+    }
+    tile = best;
+    return best_gain > 0;
+  }
+
+  /// About `quarters / 4` times `length`, such that it is round and the last tile is not nearly empty.
+  static std::int64_t evened(std::int64_t extent, std::int64_t length, int quarters) {
+    const std::int64_t wanted = quarters == 8 ? 2 * power_of_two_below(length) : length * quarters / 4;
+    const std::int64_t unit = lesser(power_of_two_below(wanted / 4), 64);
+    const std::int64_t count = divide_up(extent, wanted / unit * unit);
+    const std::int64_t even = lesser(round_up(divide_up(extent, count), unit), extent);
+    return even > length || quarters < 8 ? even : lesser(2 * length, extent);
+  }
+
+  /// The last side goes to a dimension that is long enough to fill a tile, if the others are not.
+  bool has_useful_sides(const Shape& larger, int dim) const {
+    const DimSet sides = sides_of(larger);
+    if (std::popcount(sides) != side_count) return std::popcount(sides) < side_count;
+    if (sides == sides_of(tile) || product_over(geometry_.extents, sides) >= gpu_tuning::unsplit_elements) return true;
+    for (int d = 0; d < tile.size(); ++d) {
+      if (!contains(sides, d) && geometry_.extents[d] > geometry_.extents[dim]) return false;
+    }
+    return true;
+  }
+
+  /// Whether the tensors are small beside the pass, as when all pairs of their rows meet.
+  bool is_bound_by_arithmetic() const { return 8 * geometry_.largest_bytes < geometry_.extents.numel(); }
+
+  /// Such a reduction gains little from sharing loads. It keeps few results in a tile, so that it need not be split.
+  bool forces_split(const Shape& larger) const {
+    if (geometry_.streamed == 0 || !is_bound_by_arithmetic()) return false;
+    const auto tiles_over = [&](DimSet dims) {
+      return product_over(geometry_.extents, dims) / product_over(larger, dims);
+    };
+    return tiles_over(~geometry_.streamed) < std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks ||
+           tiles_over(geometry_.streamed) >= gpu_tuning::max_serial_tiles;
+  }
+
+  bool is_worth_splitting() const {
+    if (streamed_tiles > gpu_tuning::max_serial_tiles) return true;
+    if (is_bound_by_arithmetic() && blocks >= gpu_.multiprocessors) return false;
+    return streamed_tiles > (blocks <= gpu_.multiprocessors ? gpu_tuning::tiles_for_a_launch : 1);
+  }
+
+  void split_stream() {
+    int state_bytes = 0;
+    for (const Step& step : geometry_.pass.steps) state_bytes += step.info->state_size;
+    const int waves = state_bytes > 8 ? gpu_tuning::waves_of_large_states : gpu_tuning::waves;
+    const std::int64_t wanted = std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks * waves;
+    std::int64_t each = lesser(divide_up(streamed_tiles, divide_up(wanted, blocks)), gpu_tuning::max_serial_tiles);
+    splits = streamed_tiles;
+    if (product_over(geometry_.extents, ~geometry_.streamed) * splits > gpu_tuning::few_partials) {
+      const std::int64_t input = greater(geometry_.largest_bytes, geometry_.extents.numel());
+      const auto partials = static_cast<std::int64_t>(partial_bytes());
+      each = greater(each, divide_up(partials, divide_up(input, gpu_tuning::input_per_partial)));
+    }
+    splits = greater(streamed_tiles / each, 1);
+    // Of a few long waves, the last should be full too.
+    const std::int64_t wave =
+        gpu_.multiprocessors *
+        lesser(gpu_.multiprocessor_bytes / (shared_bytes + GpuProfile::reserved_bytes), gpu_.resident_blocks);
+    if (each > 2 && blocks * splits > wave)
+      splits = greater(blocks * splits / wave * wave / blocks, divide_up(splits, 2));
+    blocks *= splits;
+  }
+};
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,233 @@
+#pragma once
+
+// A block of memory that a GPU uses, and when it may be freed: after the work of every stream that used it, and once no
+// graph that holds its address can run.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <iterator>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <cuda_runtime.h>
+
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/runtime/capture.cuh>
+#include <tensorkit/backend/cuda/runtime/faults.cuh>
+#include <tensorkit/backend/cuda/runtime/runtime.cuh>
+#include <tensorkit/backend/cuda/runtime/stream.cuh>
+
+namespace tensorkit {
+
+/// A source of device memory other than tensorkit's pool.
+struct CudaAllocator {
+  /// Memory aligned to 16 bytes that work queued on `stream` from now on may use. Throws, or returns null, on failure.
+  std::function<void*(std::size_t bytes, int device, cudaStream_t stream)> allocate;
+  /// Called once all use of the memory is ordered before later work on `stream`, and on the stream that it was
+  /// allocated for. They are the same unless that one may have been destroyed.
+  std::function<void(void* data, std::size_t bytes, int device, cudaStream_t stream)> deallocate;
+};
+
+namespace detail {
+
+struct DeviceBlock {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+  int device = 0;
+  /// Null for memory from the device's pool.
+  std::shared_ptr<const CudaAllocator> lender;
+  /// Set for pinned memory and that from `from_blob`. Letting go of this frees them.
+  std::shared_ptr<Storage> owner;
+  /// The stream in whose order the block was allocated. Null if it was ready for every stream from the start.
+  std::shared_ptr<StreamUse> first_use;
+  std::vector<std::shared_ptr<StreamUse>> other_uses;
+  std::vector<std::shared_ptr<CapturedGraph>> graphs;
+  /// Set if the block was allocated during a capture of this stream, and has been used nowhere else.
+  cudaStream_t captured_stream = nullptr;
+
+  void add_use(const std::shared_ptr<StreamUse>& use) {
+    captured_stream = nullptr;
+    if (std::find(other_uses.begin(), other_uses.end(), use) != other_uses.end()) return;
+    bool is_ordered = !first_use || first_use->shares_stream_with(*use);
+    for (auto& known : other_uses) {
+      if (!known->shares_stream_with(*use)) continue;
+      is_ordered = true;
+      if (known->is_open()) continue;
+      known = use;  // whose work comes later on the same stream
+      return;
+    }
+    if (!is_ordered) {
+      // The block may have had another owner, whose work is only ordered before the stream that it was allocated for.
+      const DeviceScope scope(use->device());
+      first_use->precede(use->stream());
+    }
+    if (other_uses.size() >= 8) std::erase_if(other_uses, [](const auto& known) { return known->is_finished(); });
+    other_uses.push_back(use);
+  }
+
+  void add_graph(const std::shared_ptr<CapturedGraph>& graph) {
+    const bool is_known = std::find(graphs.begin(), graphs.end(), graph) != graphs.end();
+    if (!is_known || captured_stream != current_stream()) captured_stream = nullptr;
+    if (is_known) return;
+    // A graph cannot be ordered after the stream that the block was allocated for, so the host waits in its place.
+    if (first_use && first_use->stream() != current_stream()) first_use->wait();
+    std::erase_if(graphs, [](const auto& known) { return !known->can_run(); });
+    graphs.push_back(graph);
+  }
+
+  /// Whether it is no use trying to free the block before `has_frees_to_retry` is next raised.
+  bool is_held() const {
+    return std::any_of(graphs.begin(), graphs.end(), std::mem_fn(&CapturedGraph::can_run)) ||
+           any_use(&StreamUse::is_stranded);
+  }
+
+  /// False if that has to be put off. The caller lets go of `owner`.
+  bool try_to_free() const {
+    if (owner && other_uses.empty() && graphs.empty()) return true;
+    const DeviceScope scope(device);
+    if (is_held() || any_use(&StreamUse::is_being_captured)) return false;
+    if (owner || lender) {
+      if (is_current_stream_capturing(device)) return false;  // a deleter that calls cudaFree would break the capture
+      // Other owners than the pool may reuse the memory on any stream, so the only sure order is the host's.
+      for (const auto& use : other_uses) use->wait();
+    }
+    if (owner) return true;
+    const OutsideCapture outside;
+    if (lender) {
+      lender->deallocate(data, bytes, device, stream_after_uses());
+    } else {
+      check(cudaFreeAsync(data, stream_after_uses()), "freeing memory");
+    }
+    return true;
+  }
+
+ private:
+  template <class Test>
+  bool any_use(Test test) const {
+    return (first_use && std::invoke(test, first_use)) ||
+           std::any_of(other_uses.begin(), other_uses.end(), std::mem_fn(test));
+  }
+
+  /// A live stream whose later work follows all uses that the host has not waited for.
+  cudaStream_t stream_after_uses() const {
+    if (!first_use && lender) return device_state(device).side_stream;
+    if (first_use && (lender || other_uses.empty()) && is_at_hand(first_use)) return first_use->stream();
+    cudaStream_t reclaimer = device_state(device).reclaimer;
+    if (first_use) first_use->precede(reclaimer);
+    if (!lender) {
+      for (const auto& use : other_uses) use->precede(reclaimer);
+    }
+    return reclaimer;
+  }
+};
+
+/// The blocks that no tensor has any longer, and that could not be freed yet.
+class Backlog {
+ public:
+  static Backlog& instance() {
+    static auto* const backlog = new Backlog;
+    return *backlog;
+  }
+
+  /// Frees `block`, or keeps it for `retry`.
+  void release(DeviceBlock& block) noexcept {
+    try {
+      if (block.try_to_free()) return;
+      const std::lock_guard lock(mutex_);
+      if (!block.is_held()) has_frees_to_retry = true;
+      blocks_.push_back(std::move(block));
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the context has failed or shut down, so nothing more will run
+    }
+  }
+
+  void retry() {
+    if (!has_frees_to_retry || !has_frees_to_retry.exchange(false)) return;
+    std::vector<DeviceBlock> ready;  // freed after the lock, since a deleter may free other tensors
+    {
+      const std::lock_guard lock(mutex_);
+      const auto first = std::partition(blocks_.begin(), blocks_.end(), std::mem_fn(&DeviceBlock::is_held));
+      ready.assign(std::make_move_iterator(first), std::make_move_iterator(blocks_.end()));
+      blocks_.erase(first, blocks_.end());
+    }
+    for (DeviceBlock& block : ready) release(block);
+  }
+
+  /// The smallest block that can stand in for `wanted` and is at most twice its size, of those that earlier work in the
+  /// same capture of the same stream is done with.
+  std::optional<DeviceBlock> take_spare(const DeviceBlock& wanted) {
+    const std::lock_guard lock(mutex_);
+    auto best = blocks_.end();
+    for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
+      const bool fits = block->captured_stream == wanted.captured_stream && block->graphs == wanted.graphs &&
+                        block->device == wanted.device && block->lender == wanted.lender &&
+                        block->bytes >= wanted.bytes && block->bytes / 2 <= wanted.bytes;
+      if (fits && (best == blocks_.end() || block->bytes < best->bytes)) best = block;
+    }
+    if (best == blocks_.end()) return std::nullopt;
+    DeviceBlock spare = std::move(*best);
+    blocks_.erase(best);
+    return spare;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<DeviceBlock> blocks_;
+};
+
+/// Storage that notes the streams and graphs which use its block, and the checks that its values depend on.
+class TrackedStorage : public Storage {
+ public:
+  explicit TrackedStorage(DeviceBlock block) : Storage(block.data), block_(std::move(block)) {}
+
+  ~TrackedStorage() override {
+    if (!block_.data) return;
+    Backlog::instance().release(block_);
+    Backlog::instance().retry();
+  }
+
+  void note_use() const override {
+    note_use_on(block_.device);
+    FaultTable::instance().inherit(block_.device, suspects_);
+  }
+
+  void note_result() const override {
+    if (block_.data) FaultTable::instance().pass_on(block_.device, suspects_);
+  }
+
+ protected:
+  /// Work that uses the memory is about to go to the current stream of `device`.
+  void note_use_on(int device) const {
+    if (!block_.data) return;
+    require_device(device);
+    if (is_current_stream_capturing(device)) {
+      const std::shared_ptr<CapturedGraph> graph = CapturedGraph::current(device);
+      const std::lock_guard lock(mutex_);
+      block_.add_graph(graph);
+    } else if (const std::shared_ptr<StreamUse>& use = current_use(device); use != block_.first_use) {
+      const std::lock_guard lock(mutex_);
+      block_.add_use(use);
+    }
+  }
+
+  mutable DeviceBlock block_;
+  mutable std::mutex mutex_;
+
+ private:
+  mutable Suspects suspects_;
+};
+
+/// A block for memory that `owner` frees on the host.
+inline DeviceBlock block_owned_by(std::shared_ptr<Storage> owner, int device) {
+  DeviceBlock block;
+  block.data = owner->data();
+  block.device = device;
+  block.owner = std::move(owner);
+  return block;
+}
+
+}  // namespace detail
+}  // namespace tensorkit

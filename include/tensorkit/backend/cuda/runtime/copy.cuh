@@ -1,0 +1,60 @@
+#pragma once
+
+// Copies between the host and a GPU, on the current stream. Whether cudaMemcpyAsync is done with host memory when it
+// returns depends on how that memory was allocated, which the caller may not know.
+
+#include <cstddef>
+#include <cstring>
+
+#include <cuda_runtime.h>
+
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/runtime/capture.cuh>
+#include <tensorkit/backend/cuda/runtime/pinned.cuh>
+#include <tensorkit/backend/cuda/runtime/runtime.cuh>
+#include <tensorkit/backend/cuda/runtime/stream.cuh>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
+
+namespace tensorkit::detail {
+
+inline constexpr const char* how_to_capture_a_copy =
+    ": copy outside the capture, or call tk::copy with a contiguous pinned tensor of the same type and shape";
+
+/// `from` may be changed or freed on return.
+inline void upload_to_device(int device, void* to, const void* from, std::size_t bytes) {
+  const DeviceScope scope(device);
+  refuse_capture(device, "this copy from the host", how_to_capture_a_copy);
+  // The driver stages pageable memory before it returns, and reads any other kind when the stream gets to the copy.
+  // A few bytes are moved to the stack sooner than the driver says which kind they are in.
+  std::byte few[gpu_tuning::small_upload_bytes];
+  cudaPointerAttributes source{};
+  if (bytes <= sizeof(few)) {
+    from = std::memcpy(few, from, bytes);
+  } else {
+    check(cudaPointerGetAttributes(&source, from), "copying to the device");
+  }
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, current_stream()), "copying to the device");
+  if (source.type == cudaMemoryTypeUnregistered && !device_state(device).reads_pageable_memory) return;
+  const OutsideCapture outside;
+  check(cudaStreamSynchronize(current_stream()), "copying to the device");
+}
+
+/// The caller must wait for the stream.
+inline void download_from_device(int device, void* to, const void* from, std::size_t bytes) {
+  const DeviceScope scope(device);
+  refuse_capture(device, "this copy to the host", how_to_capture_a_copy);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, current_stream()), "copying to the host");
+}
+
+/// In either direction; `host` holds the pinned end. Waits only if tensorkit cannot keep that alive under the copy.
+inline void copy_pinned(int device, void* to, const void* from, std::size_t bytes, const Storage& host) {
+  const DeviceScope scope(device);
+  const auto* const kept = dynamic_cast<const PinnedStorage*>(&host);
+  if (kept) kept->note_copy(device);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, current_stream()), "copying pinned memory");
+  if (kept || is_current_stream_capturing(device)) return;
+  const OutsideCapture outside;
+  check(cudaStreamSynchronize(current_stream()), "copying pinned memory");
+}
+
+}  // namespace tensorkit::detail

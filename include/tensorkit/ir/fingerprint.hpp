@@ -1,0 +1,152 @@
+#pragma once
+
+// A hash of how an expression's values are computed from memory. It does not depend on where the expression was cut
+// into stages, so it recognises a function's plain result in the call that `grad` makes, where other cuts are made.
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string_view>
+#include <utility>
+
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/type_list.hpp>
+#include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/reindex.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/ir/stage_table.hpp>
+#include <tensorkit/math/math.hpp>
+
+namespace tensorkit::detail {
+
+using Hash = std::uint64_t;
+
+inline Hash mixed(Hash hash, Hash more) {
+  const Hash product = (hash + more) * 0x9E3779B97F4A7C15U;
+  return (product ^ product >> 29U) * 0xBF58476D1CE4E5B9U + 1;
+}
+
+inline Hash mixed(Hash hash, const Word* words, int count) {
+  for (int w = 0; w < count; ++w) hash = mixed(hash, math::bit_cast<Hash>(words[w]));
+  return hash;
+}
+
+/// By name, which needs no RTTI and is the same in every shared library.
+template <class T>
+Hash hash_of_type() {
+  return std::hash<std::string_view>{}(static_cast<const char*>(__PRETTY_FUNCTION__));
+}
+
+/// Hashes a formula, given a hash for each slot. This primary template takes the node as a whole.
+template <class Node>
+struct FormulaHash {
+  static Hash of(const Hash* slots, const Word* words) {
+    Hash hash = mixed(0, words, Node::outline.words);
+    for (int s = 0; s < Node::outline.slots; ++s) hash = mixed(hash, slots[s]);
+    return hash;
+  }
+};
+
+template <class Stored, class T, bool Uniform>
+struct FormulaHash<Slot<Stored, T, Uniform>> {
+  static Hash of(const Hash* slots, const Word* /*words*/) { return *slots; }
+};
+
+template <class Index, class T>
+struct FormulaHash<Checked<Index, T>> {
+  static Hash of(const Hash* slots, const Word* words) { return FormulaHash<Index>::of(slots, words + 2); }
+};
+
+/// The strides are left out, since those of a stage's result differ from those of the tensor that it copies.
+template <class Source, class Index>
+struct FormulaHash<Reindex<Source, Index>> {
+  using Node = Reindex<Source, Index>;
+
+  static Hash of(const Hash* slots, const Word* words) {
+    return mixed(mixed(FormulaHash<Source>::of(slots, words + Node::source_word), words, 1),
+                 FormulaHash<Index>::of(slots + Node::source_slots, words + Node::index_word));
+  }
+};
+
+template <class T, class Op, class... Nodes>
+struct FormulaHash<Apply<T, Op, Nodes...>> {
+  static Hash of(const Hash* slots, const Word* words) {
+    int own_words = words_of<Op>;
+    if constexpr (requires { Op::fingerprinted_words; }) own_words = Op::fingerprinted_words;
+    Hash hash = mixed(hash_of_type<Op>(), words, own_words);
+    words += words_of<Op>;
+    ((hash = mixed(hash, FormulaHash<Nodes>::of(slots, words)), slots += Nodes::outline.slots,
+      words += Nodes::outline.words),
+     ...);
+    return hash;
+  }
+};
+
+template <class Stage>
+Hash hash_of_stage(const Hash* slots, const Word* words) {
+  const Hash hash = FormulaHash<typename Stage::Formula>::of(slots, words);
+  if constexpr (Stage::reduces) {
+    using Reducer = typename Stage::Reducer;
+    return mixed(mixed(hash, hash_of_type<Reducer>()), words + Stage::reducer_word, words_of<Reducer>);
+  } else {
+    return hash;
+  }
+}
+
+/// Follows one element back to memory. Of each reduction it follows one more, chosen so as to tell strides apart.
+template <class... Stages>
+class Fingerprinter {
+ public:
+  /// The hash of the element of `slot` at `index`.
+  [[gnu::cold]] Hash element(const Binding& slot, const Shape& index) {
+    std::int64_t offset = slot.origin;
+    for (int d = 0; d < index.size(); ++d) offset += index[d] * slot.strides[d];
+    if (slot.source != Access::Source::stage) return mixed(slot.size, static_cast<Hash>(offset));
+    const std::pair key{slot.stage(), offset};
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    const Hash hash = result(*slot.stage(), offset);
+    return known_[key] = hash;
+  }
+
+ private:
+  [[gnu::cold]] Hash result(const StageNode& stage, std::int64_t offset) {
+    if (stage.domain.numel() == 0) return 0;
+    Shape index = stage.domain;
+    std::int64_t rest = offset;
+    std::int64_t count = 1;
+    for (int d = index.size() - 1; d >= 0; --d) {
+      const std::int64_t extent = stage.domain[d];
+      if (contains(stage.reduced, d)) {
+        index[d] = count == 1 ? extent - 1 : extent / 2;
+        count *= extent;
+      } else {
+        index[d] = std::exchange(rest, rest / extent) % extent;
+      }
+    }
+    Hash slots[32] = {};
+    for (int s = 0; s < stage.info->outline.slots; ++s)
+      slots[s] = element(stage.slots[static_cast<std::size_t>(s)], index);
+    if (stage.info->engine) return mixed(mixed(slots[0], slots[1]), static_cast<Hash>(offset));
+    const Hash hash = hashes[stage_table<Stages...>.index_of(stage)](slots, stage.words.data());
+    return stage.reduced == 0 ? hash : mixed(hash, static_cast<Hash>(count));
+  }
+
+  static constexpr Hash (*hashes[])(const Hash* slots, const Word* words) = {&hash_of_stage<Stages>...};
+
+  std::map<std::pair<const StageNode*, std::int64_t>, Hash> known_;
+};
+
+/// The fingerprint of a slot over `shape`, which leads only to stages of the given types.
+template <class... Stages>
+std::uint64_t fingerprint(const Binding& slot, const Shape& shape) {
+  Shape last = shape;
+  for (int d = 0; d < last.size(); ++d) --last[d];
+  return Fingerprinter<Stages...>().element(slot, last);
+}
+
+template <class... Stages>
+constexpr auto fingerprint_for(TypeSet<Stages...> /*stages*/) {
+  return &fingerprint<Stages...>;
+}
+
+}  // namespace tensorkit::detail

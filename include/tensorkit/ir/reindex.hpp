@@ -1,0 +1,136 @@
+#pragma once
+
+// The formula nodes behind lazy indexing: a formula evaluated at an index that another formula computes.
+
+#include <cstdint>
+
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/ir/fault.hpp>
+#include <tensorkit/ir/formula.hpp>
+#include <tensorkit/math/math.hpp>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
+
+namespace tensorkit::detail {
+
+struct ReportOutside {
+  IndexBound bound;
+  IndexFault* fault;
+
+  __attribute__((host, device)) std::int64_t operator()(std::int64_t index, bool active) const {
+    if (active && (index < 0 || index >= bound.extent)) *fault = IndexFault::of(index, bound);
+    return index;
+  }
+};
+
+/// An index, which is reported if it is out of range. Its IndexBound comes before its words.
+template <class Index, class T = std::int64_t>
+struct Checked {
+  using Self = Checked;
+  using value_type = T;
+  template <class U>
+  using As = Checked<Index, U>;
+  static constexpr Outline outline = Outline{.words = 2, .checks_indices = true} + Index::outline;
+
+  template <int S, int W, class Context>
+  __attribute__((host, device)) static auto evaluate(const Context& context) {
+    return Context::apply(ReportOutside{object_at<IndexBound>(context.words + W), context.fault},
+                          Index::template evaluate<S, W + 2>(context), context.active());
+  }
+};
+
+/// Reads the element at an address that is given in elements.
+template <class Stored>
+struct Fetch {
+  __attribute__((host, device)) Compute<Stored> operator()(std::int64_t address, bool active) const {
+    if (!active) return {};
+    return static_cast<Compute<Stored>>(*reinterpret_cast<const Stored*>(address * std::int64_t{sizeof(Stored)}));
+  }
+};
+
+struct Advance : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) V operator()(V position, V index, V stride) const {
+    return math::fma(index, stride, position);
+  }
+};
+
+struct Within : PointwiseOp {
+  template <class V, class M>
+  __attribute__((host, device)) M operator()(V index, V extent, M active) const {
+    return active && math::convert<std::uint64_t>(index) < math::convert<std::uint64_t>(extent);
+  }
+};
+
+/// The context of a reindexed formula, whose slots begin at `First` and hold addresses rather than elements.
+template <class Outer, int First>
+struct Shifted : Outer::Lanes {
+  using Lanes = typename Outer::Lanes;
+
+  const Outer& outer;
+  const Word* words;
+  IndexFault* fault;
+  const Word* strides;
+  typename Lanes::template Value<std::int64_t> index;
+  typename Lanes::template Value<bool> inside;
+
+  __attribute__((host, device)) auto active() const { return inside; }
+
+  template <int S>
+  __attribute__((host, device)) auto position() const {
+    return Lanes::apply(Advance{}, outer.template position<S>(), index,
+                        Lanes::splat(object_at<std::int64_t>(strides + (S - First))));
+  }
+
+  template <class Stored, int S>
+  __attribute__((host, device)) auto read() const {
+    return Lanes::apply(Fetch<Stored>{}, position<S>(), inside);
+  }
+};
+
+/// `Source` moved by `Index` along one of its dimensions. Where that leaves the dimension no memory is touched, and
+/// the value means nothing. The words are: the extent, a stride for each of the source's slots, the source's, the
+/// index's.
+template <class Source, class Index>
+struct Reindex {
+  using Self = Reindex;
+  using value_type = typename Source::value_type;
+  template <class U>
+  using As = Reindex<typename Source::template As<U>, Index>;
+  using SourceNode = Source;
+  static constexpr int source_slots = Source::outline.slots;
+  static constexpr int source_word = 1 + source_slots;
+  static constexpr int index_word = source_word + Source::outline.words;
+  static constexpr Outline outline = Outline{.slots = source_slots,
+                                             .words = index_word,
+                                             .positions = (1U << source_slots) - 1,
+                                             .log_sizes = (1ULL << (2 * source_slots)) - 1,
+                                             .widest = 8,
+                                             .checks_indices = Source::outline.checks_indices,
+                                             .fetches = true} +
+                                     Index::outline;
+
+  template <int S, int W, class Context>
+  __attribute__((host, device)) static Shifted<Context, S> shift(const Context& context) {
+    const auto index = Index::template evaluate<S + source_slots, W + index_word>(context);
+    const auto extent = Context::splat(object_at<std::int64_t>(context.words + W));
+    const auto inside = Context::apply(Within{}, index, extent, context.active());
+    return {{}, context, context.words, context.fault, context.words + W + 1, index, inside};
+  }
+
+  template <int S, int W, class Context>
+  __attribute__((host, device)) static auto evaluate(const Context& context) {
+    return Source::template evaluate<S, W + source_word>(shift<S, W>(context));
+  }
+};
+
+}  // namespace tensorkit::detail
+
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
+#pragma GCC diagnostic pop

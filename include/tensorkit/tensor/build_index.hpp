@@ -1,0 +1,66 @@
+#pragma once
+
+// Building the nodes that index and check.
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/ir/reindex.hpp>
+
+namespace tensorkit::detail {
+
+template <class E>
+concept IsLarge = FormulaOf<E>::outline.slots > max_formula_slots / 2 ||
+                  FormulaOf<E>::outline.words > (max_formula_words - max_formula_slots) / 2;
+
+/// `index` as int64. Evaluating it reports any that is not below `extent`.
+template <class I>
+auto checked(const char* op, const I& index, std::int64_t extent, IndexUse use) {
+  static_assert(Integer<typename I::value_type>, "indices and classes must be integers");
+  const auto wide = cut_if<IsLarge<I>>(op, typed_as<std::int64_t>(op, index));
+  auto result = join<Checked<typename FormulaOf<decltype(wide)>::Self>>(op, wide);
+  write_words(Internals::bound(result).words, IndexBound{extent, static_cast<std::int64_t>(use)});
+  return result;
+}
+
+/// The same for an index that is about to be broadcast: it is checked once, not once for each element.
+template <class I>
+auto checked_once(const char* op, const I& index, std::int64_t extent, IndexUse use) {
+  return map_stage<true>(op, checked(op, index, extent, use), index.shape());
+}
+
+/// `x` with values of T. Evaluating it, or its gradient, reports any value that fails the requirement.
+template <class T, Requirement R, class E>
+auto checked_values(const char* op, const E& x) {
+  return apply<T>(op, CheckValue<R>{}, computed_as<T>(op, x, x.backend()));
+}
+
+/// `e` with dimension `dim` read at `index`, an int64 expression that broadcasts against the other dimensions.
+template <class E, class I>
+auto reindexed(const char* op, const E& e, int dim, const I& index) {
+  constexpr Outline both = FormulaOf<E>::outline + FormulaOf<I>::outline;
+  constexpr bool too_large = both.slots > max_formula_slots || both.words + both.slots >= max_formula_words;
+  auto source = cut_if < too_large && IsLarge < E >> (op, e);
+  const auto& at = cut_if < too_large && IsLarge < I >> (op, index);
+  using F =
+      Reindex<typename FormulaOf<decltype(source)>::Self, typename FormulaOf<std::remove_cvref_t<decltype(at)>>::Self>;
+
+  auto& bound = Internals::bound(source);
+  std::int64_t words[F::source_word] = {bound.shape[dim]};
+  for (int s = 0; s < F::source_slots; ++s) {
+    Binding& slot = bound.slots[s];
+    words[1 + s] = std::exchange(slot.strides[dim], 0);
+    slot.reach.add(words[1 + s], bound.shape[dim]);
+    if (bound.shape[dim] == 0) slot.version = any_version;  // it reads nothing
+    slot.addressed = slot.source != Access::Source::position;
+  }
+  bound.shape[dim] = 1;
+  auto result = join<F>(op, source, at);
+  write_words(Internals::bound(result).words, words);
+  return result;
+}
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+#include <tuple>
+
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/run.hpp>
+#include <tensorkit/plan/plan.hpp>
+
+namespace tensorkit {
+
+/// What `eval` would do.
+struct Explanation {
+  /// Kernel launches on a GPU; passes over memory on the CPU.
+  int kernels = 0;
+  /// All memory that is allocated besides the outputs.
+  std::size_t temporary_bytes = 0;
+  /// For people to read. Its wording may change.
+  std::string account;
+};
+
+inline std::string to_string(const Explanation& explanation) { return explanation.account; }
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Explanation& explanation) {
+  return stream << explanation.account.c_str();
+}
+
+namespace detail {
+
+inline std::string describe_pass(const Pass& pass, const PassCost& cost) {
+  Shape box;
+  for (const Axis& axis : pass.axes) box.push_back(axis.extent);
+  int reads = 0;
+  for (const PassOperand& operand : pass.operands)
+    reads += operand.is_read && operand.place == PassOperand::Place::memory;
+  std::string text = "pass over " + to_string(box) + ", " + cost.strategy + "; tensors read: " + std::to_string(reads);
+  for (const Step& step : pass.steps) {
+    text += std::string("\n  ") + step.op;
+    if (step.reduced_axis != none) text += " along axis " + std::to_string(step.reduced_axis);
+    text += step.target == none                            ? ", on chip"
+            : pass.operands[step.target].temporary != none ? ", to a temporary"
+                                                           : ", to an output";
+  }
+  return text += '\n';
+}
+
+template <class B, class... Roots>
+Explanation explain_roots(const B& backend, const Roots&... roots) {
+  // Stand-ins for new outputs, aligned as those would be, and beyond any real address.
+  std::int64_t address = std::int64_t{1} << 60;
+  const auto target_for = [&]<class Root>(const Root& root) {
+    Access target;
+    target.source = Access::Source::memory;
+    target.size = sizeof(typename Root::value_type);
+    target.origin = address / target.size;
+    target.set_strides(root.shape(), row_major_strides(root.shape()));
+    address += round_up(root.numel() * target.size, 256);
+    return target;
+  };
+  const Request requests[] = {request_for(roots, target_for(roots))...};
+  Plan plan("explain", requests, sizeof...(Roots), fusion_predicate(backend));
+  Explanation result;
+  result.temporary_bytes = plan.temporary_bytes();
+  plan.for_each_pass([&](const Pass& pass) {
+    const PassCost cost = cost_of(backend, pass);
+    result.kernels += cost.kernels;
+    result.temporary_bytes += cost.temporary_bytes;
+    result.account += describe_pass(pass, cost);
+  });
+  result.account +=
+      "kernels: " + std::to_string(result.kernels) + ", temporary bytes: " + std::to_string(result.temporary_bytes);
+  return result;
+}
+
+}  // namespace detail
+
+/// Plans `eval(xs...)` without running it or allocating anything.
+template <Evaluable... Xs>
+Explanation explain(const Xs&... xs) {
+  return std::apply(
+      []<class... Es>(const Es&... es) {
+        const auto backend = detail::backend_of(es...);
+        return detail::explain_roots(backend,
+                                     detail::root_for<typename Es::value_type>("explain", es, es.shape(), backend)...);
+      },
+      std::tuple_cat(detail::operands_in(xs)...));
+}
+
+}  // namespace tensorkit

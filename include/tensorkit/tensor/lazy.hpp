@@ -1,0 +1,191 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/type_list.hpp>
+#include <tensorkit/core/view_map.hpp>
+#include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/tensor/views.hpp>
+
+namespace tensorkit {
+namespace detail {
+
+struct Internals;
+static_assert(are_mentioned<Cpu, Cuda>);
+
+/// The run-time part of a formula.
+template <int Slots, int Words>
+struct Bound {
+  Shape shape;
+  Binding slots[Slots];
+  Word words[Words == 0 ? 1 : Words] = {};
+};
+
+/// Each scalar operand is one of these, which has nothing to construct or destroy.
+template <int Words>
+struct Bound<0, Words> {
+  static constexpr Binding* slots = nullptr;
+  Shape shape;
+  Word words[Words == 0 ? 1 : Words] = {};
+};
+
+template <class T>
+void write_words(Word* words, const T& object) {
+  static_assert(std::is_trivially_copyable_v<T> || is_extended_lambda<T>,
+                "a functor or reducer travels to the kernel as bytes, so it must be trivially copyable: "
+                "pass tensors as operands instead of capturing them");
+  static_assert(alignof(T) <= 8 && sizeof(T) <= (is_extended_lambda<T> ? 64 : 128),
+                "a functor or reducer may hold at most 128 bytes (an extended lambda 56), aligned to at most 8");
+  if constexpr (words_of<T> > 0) std::memcpy(words, static_cast<const void*>(&object), sizeof(T));
+}
+
+[[gnu::noinline]] inline void view_in_place(Shape& shape, Binding* slots, int count, const Shape& wanted) {
+  const Shape target = infer_shape("view", shape, wanted);
+  for (int s = 0; s < count; ++s) slots[s].set_strides(target, viewed_strides(shape, slots[s].strides, target));
+  shape = target;
+}
+
+/// Defined in tensor/build.hpp.
+template <class E>
+auto reshaped(const E& e, const Shape& shape);
+
+}  // namespace detail
+
+/// A formula over tensors that has not been computed yet. It shares ownership of those tensors, and stands for the
+/// values that they had when it was built. Hold one with `auto` or the concept Expression: its template arguments are
+/// not part of the interface.
+///
+/// `Stages` has the type of every stage that its slots may lead to.
+template <class F, class B, class Stages = detail::TypeSet<>, std::uint32_t Tracked = 0, bool FromReductions = false>
+class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions>> {
+ public:
+  using value_type = typename F::value_type;
+  using backend_type = B;
+
+  const Shape& shape() const { return bound_.shape; }
+  const B& backend() const { return backend_; }
+
+  /// Stays lazy. One extent may be -1.
+  auto reshape(const Shape& shape) const { return detail::reshaped(*this, shape); }
+
+  /// Like reshape, but a ShapeError unless every tensor that is read can be viewed so.
+  Lazy view(const Shape& shape) const {
+    Lazy result = *this;
+    detail::view_in_place(result.bound_.shape, result.bound_.slots, slot_count, shape);
+    return result;
+  }
+
+  Lazy(const Lazy&) = default;
+  Lazy(Lazy&&) noexcept = default;
+  Lazy& operator=(const Lazy&) & = default;
+  Lazy& operator=(Lazy&&) & noexcept = default;
+  ~Lazy() = default;
+
+  template <class T>
+  void operator=(const T&) && {
+    static_assert(detail::never<T>, "an expression has no memory to write to: use assign on a tensor");
+  }
+
+ private:
+  friend struct detail::Internals;
+  friend ExpressionMembers<Lazy>;
+  static constexpr int slot_count = F::outline.slots;
+  using Bound = detail::Bound<F::outline.slots, F::outline.words>;
+
+  explicit Lazy(const B& backend) : backend_(backend) {}
+
+  Lazy viewed(const detail::ViewMap& map) const {
+    Lazy result = *this;
+    result.bound_.shape = map.shape;
+    for (int s = 0; s < slot_count; ++s) result.bound_.slots[s].apply(map);
+    return result;
+  }
+
+  Bound bound_;
+  B backend_;
+};
+
+namespace detail {
+
+/// The only way that the library spells a new Lazy. nvcc remembers the aliases that a template argument was spelled
+/// through, and walks their arguments in turn, which takes time exponential in an expression's depth. `Self` and
+/// `Plain` name a type afresh, so whatever becomes part of a formula, a stage or an expression's type goes through
+/// them.
+template <class F, class B, class Stages = TypeSet<>, std::uint32_t Tracked = 0, bool FromReductions = false>
+using LazyOf = Lazy<typename F::Self, typename Plain<B>::type, typename Stages::Self, Tracked, FromReductions>;
+
+template <class E>
+struct Parts;
+
+template <class F, class B, class S, std::uint32_t Tracked, bool FromReductions>
+struct Parts<Lazy<F, B, S, Tracked, FromReductions>> {
+  using Self = Lazy<F, B, S, Tracked, FromReductions>;
+  using Formula = F;
+  using Stages = S;
+  /// The slots that depend on a variable being differentiated.
+  static constexpr std::uint32_t tracked = Tracked;
+  /// Whether every slot is the result of a reduction, so that the values are probably few and about to be broadcast.
+  static constexpr bool from_reductions = FromReductions;
+};
+
+/// The library's own way in to tensors and expressions.
+struct Internals {
+  template <class E, class... Arguments>
+  static E make(Arguments&&... arguments) {
+    return E(std::forward<Arguments>(arguments)...);
+  }
+
+  template <class E>
+  static auto& bound(E& e) {
+    return e.bound_;
+  }
+
+  template <class T>
+  static const auto& storage(const T& tensor) {
+    return *tensor.storage_;
+  }
+
+  /// The first element. Unlike `data()`, this does not tell the memory that others may reach it by address.
+  template <class T>
+  static auto* data(const T& tensor) {
+    return tensor.data_;
+  }
+};
+
+template <class E>
+typename Parts<E>::Self blank(const typename E::backend_type& backend) {
+  return Internals::make<E>(backend);
+}
+
+template <class E>
+FormulaData data_of(const E& e) {
+  const auto& bound = Internals::bound(e);
+  return {bound.shape, bound.slots, bound.words};
+}
+
+/// An expression whose formula is one slot.
+template <class E>
+auto bind_slot(Binding binding, const Shape& shape, const typename E::backend_type& backend) {
+  auto result = blank<E>(backend);
+  Internals::bound(result).shape = shape;
+  Internals::bound(result).slots[0] = std::move(binding);
+  return result;
+}
+
+/// The slots and words of `e` under another type, whose formula numbers them alike.
+template <class To, class E>
+auto retyped(const E& e) {
+  auto result = blank<To>(e.backend());
+  Internals::bound(result) = Internals::bound(e);
+  return result;
+}
+
+}  // namespace detail
+}  // namespace tensorkit

@@ -1,0 +1,121 @@
+#pragma once
+
+// Building reductions, and the ways to say which dimensions they run over.
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/ir/stage.hpp>
+
+namespace tensorkit {
+
+/// Whether reduced dimensions stay, with extent 1.
+struct KeepDim {
+  constexpr explicit KeepDim(bool keep) : value(keep) {}
+  bool value;
+};
+
+inline constexpr KeepDim keepdim{true};
+
+namespace detail {
+
+inline constexpr KeepDim dropdim{false};
+
+/// The dimensions of a reduction, once checked.
+struct Over {
+  DimSet dims = 0;
+  bool keep = false;
+
+  Over kept() const { return {dims, true}; }
+
+  std::int64_t count(const Shape& shape) const { return reduced_shape(shape, ~dims, true).numel(); }
+};
+
+struct AllDims {};
+inline constexpr AllDims all_dims;
+
+}  // namespace detail
+
+/// The dimensions to reduce: `1`, `{0, 2}` or any range of integers. `keepdim` in their place means all of them, kept.
+/// An empty range means all, as in PyTorch; a bare `{}` is more likely a slip, and does not compile.
+class Dims {
+ public:
+  template <Integer I>
+  Dims(I dim) : list_{dim} {}
+  template <Integer I, Integer J, Integer... More>
+  Dims(I first, J second, More... more) : list_{first, second, more...} {}
+  template <detail::IntegerRange R>
+  Dims(const R& range) : list_(range) {}
+  Dims(KeepDim keep) : keep_(keep.value) {}
+  Dims(detail::AllDims /*all*/) {}
+
+ private:
+  friend detail::Over resolve_dims(const Dims& dims, const char* op, int rank, KeepDim keep) {
+    return {dims.list_.empty() ? detail::first_members(rank) : detail::to_dim_set(op, dims.list_, rank),
+            keep.value || dims.keep_};
+  }
+
+  Shape list_;
+  bool keep_ = false;
+};
+
+namespace detail {
+
+template <class E>
+Over over(const char* op, const E& e, const Dims& dims, KeepDim keep) {
+  return resolve_dims(dims, op, e.dim(), keep);
+}
+
+/// `e`, whose reduced dimensions have extent 1, with those left out unless they are to be kept.
+template <class E>
+E drop_reduced(const E& e, Over dims) {
+  return dims.keep ? e : e.view(reduced_shape(e.shape(), dims.dims, false));
+}
+
+/// `reducer` over `e`, giving values of T. Gradients do not pass.
+template <class T, class Reducer, class E>
+auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims) {
+  using Stage = ReduceStage<typename Plain<T>::type, Reducer, typename FormulaOf<E>::Self>;
+  using Result = ResultOf<T, typename E::backend_type, Union<StagesOf<E>, TypeSet<Stage>>, true>;
+  const auto& source = lazy(op, e);
+  auto node = make_stage_node(op, stage_info<Stage>, data_of(source));
+  node->reduced = dims.dims;
+  write_words(node->words.data() + Stage::reducer_word, reducer);
+  const Shape shape = reduced_shape(source.shape(), dims.dims, dims.keep);
+  return bind_slot<Result>(bind_result(std::move(node), shape), shape, source.backend());
+}
+
+/// Gives `reduction`, which reads the result of another reduction, an online form: a costlier reduction with the same
+/// value that needs no such result, as in online softmax. The planner uses it if the two would take separate passes.
+template <class A, class B>
+auto with_online_form(const A& reduction, const B& online_form) {
+  new_stage_of(*data_of(reduction).slots).online_form =
+      std::static_pointer_cast<const StageNode>(data_of(online_form).slots->owner);
+  return either(true, [&] { return reduction; }, [&] { return online_form; });
+}
+
+/// A differentiable reduction. `rule(cotangent, x, result)` gives the cotangent of `x`; all three broadcast together.
+template <class T, class Reducer, class E, class Rule>
+auto reduce_with(const char* op, const Reducer& reducer, const E& e, Over dims, const Rule& rule) {
+  const auto value = reduce_stage<T>(op, reducer, e, dims.kept());
+  const auto pull = [rule, value, x = detached(e)](const auto& cotangent) { return rule(cotangent, x, value); };
+  return drop_reduced(with_pullback(value, e, pull), dims);
+}
+
+/// Refuses a reduction that has no value for no elements.
+inline void require_elements(const char* op, const Shape& shape, Over dims) {
+  for (int d = 0; d < shape.size(); ++d) {
+    if (contains(dims.dims, d) && shape[d] == 0) {
+      fail<ShapeError>(op, "dimension ", d, " of shape ", shape, " is empty, so there is nothing to choose from");
+    }
+  }
+}
+
+}  // namespace detail
+}  // namespace tensorkit

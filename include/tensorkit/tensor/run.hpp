@@ -1,0 +1,136 @@
+#pragma once
+
+// Plans a list of requests and runs the plan on a back end.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/kernel.hpp>
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/core/type_list.hpp>
+#include <tensorkit/tensor/profile.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/plan/plan.hpp>
+#include <tensorkit/plan/survey.hpp>
+
+namespace tensorkit::detail {
+
+/// A back end that does not say otherwise gets one stage at a time.
+template <class B>
+FusionPredicate fusion_predicate(const B& backend) {
+  return {&backend, [](const void* erased, const Pass& pass) {
+            if constexpr (requires { backend_traits<B>::can_fuse(backend, pass); }) {
+              return backend_traits<B>::can_fuse(*static_cast<const B*>(erased), pass);
+            } else {
+              return false;
+            }
+          }};
+}
+
+template <class B>
+PassCost cost_of(const B& backend, const Pass& pass) {
+  if (pass.steps[0].info->engine) return {.strategy = "another library"};
+  if constexpr (requires { backend_traits<B>::cost(backend, pass); }) {
+    return backend_traits<B>::cost(backend, pass);
+  } else {
+    return {.strategy = "one stage"};
+  }
+}
+
+template <class B, class... Stages>
+void run_pass(const void* backend, const Pass& pass) {
+  backend_traits<B>::run(*static_cast<const B*>(backend), Kernel<Stages...>(pass));
+}
+
+template <class B, class... Stages>
+constexpr PassRunner runner_for(TypeSet<Stages...> /*stages*/) {
+  return &run_pass<B, Stages...>;
+}
+
+/// Copies the bits of elements of T's size.
+template <class T>
+using CopyStage = MapStage<Slot<SignedOf<sizeof(T)>>>;
+
+template <class T, class B>
+inline constexpr Copier copier_of{&stage_info<CopyStage<T>>, &run_pass<B, CopyStage<T>>};
+
+/// Between views that do not overlap. Nothing is copied if `fault` is given and has been set.
+template <class B>
+[[gnu::noinline]] void copy_bits(const char* op, const B& backend, const Shape& shape, const Binding& from,
+                                 const Access& to, const Copier& copier, IndexFault* fault = nullptr) {
+  const Word no_words{};
+  const Request request{copier.info, &shape, &from, &no_words, to};
+  Plan plan(op, &request, 1, fusion_predicate(backend));
+  plan.note_uses();
+  plan.for_each_pass([&](Pass& pass) {
+    const ProfiledRange range(pass);
+    pass.is_guarded = fault != nullptr;
+    pass.fault = fault;
+    copier.run(&backend, pass);
+  });
+}
+
+/// A cleared record of failed checks, for a back end whose kernels cannot throw. Null for any other.
+template <class B>
+std::shared_ptr<Storage> new_fault_record([[maybe_unused]] const B& backend) {
+  if constexpr (requires { backend_traits<B>::new_fault_record(backend); }) {
+    return backend_traits<B>::new_fault_record(backend);
+  } else {
+    return nullptr;
+  }
+}
+
+template <class B>
+[[gnu::noinline]] void run_plan(const char* op, const B& backend, const Request* requests, int count, PassRunner run) {
+  Plan plan(op, requests, count, fusion_predicate(backend));
+  std::shared_ptr<Storage> temporaries;
+  if (plan.temporary_bytes() > 0) {
+    temporaries = backend_traits<B>::allocate(backend, plan.temporary_bytes());
+    plan.bind(temporaries->data());
+  }
+  const std::shared_ptr<Storage> record = plan.guards() ? new_fault_record(backend) : nullptr;
+  auto* const fault = static_cast<IndexFault*>(record ? record->data() : nullptr);
+  const auto log_writes = [&](bool guarded) {
+    for (int r = 0; r < count; ++r) {
+      if (requests[r].log && plan.guards(r) == guarded) requests[r].log->record(requests[r].target, *requests[r].shape);
+    }
+  };
+
+  plan.note_uses();
+  log_writes(false);  // beforehand, since a failed check may leave these half written
+  plan.for_each_pass([&](Pass& pass) {
+    const ProfiledRange range(pass);
+    pass.fault = fault;
+    const PassRunner engine = pass.steps[0].info->engine;
+    (engine ? engine : run)(&backend, pass);
+  });
+  for (const Plan::Writeback& writeback : plan.writebacks()) {
+    copy_bits(op, backend, writeback.shape, {writeback.from, temporaries}, writeback.to,
+              *requests[writeback.output].copier, fault);
+  }
+  log_writes(true);
+}
+
+/// Evaluates the requests, and makes the updates that they hold.
+template <class B>
+[[gnu::noinline]] void run_requests(const char* op, const B& backend, const Request* requests, int count,
+                                    PassRunner run) {
+  Survey survey;
+  for (int r = 0; r < count; ++r)
+    survey.add(op, *requests[r].shape, requests[r].slots, requests[r].info->outline.slots);
+  if constexpr (requires { backend_traits<B>::is_capturing(backend); }) {
+    if (survey.has_fresh_draw && backend_traits<B>::is_capturing(backend)) {
+      fail<ValueError>(op,
+                       "a graph would repeat the same random numbers at each replay: give the random op a tensor "
+                       "as its offset, and add to that tensor in the graph");
+    }
+  }
+  if (survey.updates.empty()) return run_plan(op, backend, requests, count, run);
+  (*survey.updates[0])->run(op, &backend, requests, count, run, survey.updates);
+}
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+// Evaluation with side effects: each updated tensor becomes one more output of the plan. Only an expression that holds
+// an Update names this code, so that other programs do not compile it.
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <tensorkit/tensor/run.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/ir/update.hpp>
+#include <tensorkit/plan/graph.hpp>
+
+namespace tensorkit::detail {
+
+template <class B>
+class UpdatingEvaluation {
+ public:
+  static void run(const char* op, const void* backend, const Request* requests, int count, PassRunner run_pass,
+                  const UpdateList& updates) {
+    std::map<std::uint64_t, const Update*> in_order;
+    for (const std::shared_ptr<const Update>* update : updates) in_order.emplace((*update)->order, update->get());
+    std::vector<Chain> chains;
+    for (const auto& [order, update] : in_order) add(chains, *update);
+
+    const Word no_words{};
+    std::vector<Request> all(requests, requests + count);
+    for (const Chain& chain : chains) {
+      const Update& first = *chain.first;
+      first.target.storage()->note_use();
+      all.push_back({first.store, &first.shape, &chain.values, &no_words, first.target, first.copier,
+                     &write_log_of(*first.target.storage())});
+    }
+    run_plan(op, *static_cast<const B*>(backend), all.data(), static_cast<int>(all.size()), run_pass);
+  }
+
+ private:
+  /// The updates of one tensor, as by a layer that is applied to several batches, and its values after them all.
+  struct Chain {
+    const Update* first;
+    Binding values;
+    std::map<std::uint64_t, const Update*> by_fingerprint;
+  };
+
+  static void add(std::vector<Chain>& chains, const Update& update) {
+    for (Chain& chain : chains) {
+      const Update& first = *chain.first;
+      if (first.shape == update.shape && static_cast<const Access&>(first.target) == update.target) {
+        return extend(chain, update);
+      }
+    }
+    chains.push_back({&update, update.new_values, {}});
+  }
+
+  static void extend(Chain& chain, const Update& update) {
+    const auto is_new = [&](const Update& made) {
+      return chain.by_fingerprint.emplace(made.fingerprint(made.new_values, made.shape), &made).second;
+    };
+    // Most tensors have one update, and need no fingerprint.
+    if (chain.by_fingerprint.empty()) is_new(*chain.first);
+    if (!is_new(update)) return;
+    auto next = std::make_shared<StageNode>(*update.new_values.stage());
+    next->slots[0] = chain.values;
+    chain.values = bind_result(std::move(next), update.shape);
+  }
+};
+
+}  // namespace tensorkit::detail
