@@ -71,8 +71,8 @@ Shape mdspan_strides(const Shape& shape, const Shape& given) {
   std::int64_t last = 0;
   for (int d = 0; d < shape.size(); ++d) {
     if (!is_plain) strides[d] = shape[d] > 1 ? given[d] : 1;
-    last += greater(shape[d] - 1, 0) * strides[d];
-    if (!std::in_range<Index>(shape[d]) || (strides[d] > 0 && !std::in_range<Index>(greater(strides[d], last + 1)))) {
+    last += max(shape[d] - 1, 0) * strides[d];
+    if (!std::in_range<Index>(shape[d]) || (strides[d] > 0 && !std::in_range<Index>(max(strides[d], last + 1)))) {
       fail<ShapeError>("to_mdspan", "shape ", shape, " with strides ", given, " is too large for the index type");
     }
   }

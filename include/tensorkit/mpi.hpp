@@ -11,6 +11,7 @@
 #include <mpi.h>
 
 #include <tensorkit/distributed/reductions.hpp>
+#include <tensorkit/tensorkit.hpp>
 
 namespace tensorkit {
 namespace detail {
@@ -31,7 +32,7 @@ inline void gather_rows_on_host(MPI_Comm communicator, const Tensor<std::int64_t
   for (std::int64_t first = 0; first < length; first += limit) {
     MPI_Datatype piece = MPI_DATATYPE_NULL;
     MPI_Datatype spaced = MPI_DATATYPE_NULL;
-    check_mpi(MPI_Type_contiguous(static_cast<int>(lesser(limit, length - first)), MPI_INT64_T, &piece),
+    check_mpi(MPI_Type_contiguous(static_cast<int>(min(limit, length - first)), MPI_INT64_T, &piece),
               "describing states");
     check_mpi(MPI_Type_create_resized(piece, 0, length * 8, &spaced), "describing states");
     check_mpi(MPI_Type_commit(&spaced), "describing states");

@@ -11,6 +11,7 @@
 #include <nccl.h>
 
 #include <tensorkit/distributed/reductions.hpp>
+#include <tensorkit/tensorkit.hpp>
 
 #if !defined(__CUDACC__)
 #error "nccl.hpp takes nvcc: compile this file as CUDA"

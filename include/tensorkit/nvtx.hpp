@@ -6,8 +6,8 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-#include <tensorkit/tensor/profile.hpp>
 #include <tensorkit/io/range_names.hpp>
+#include <tensorkit/tensor/profile.hpp>
 
 namespace tensorkit {
 namespace detail {

@@ -14,13 +14,13 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/io/array_info.hpp>
 #include <tensorkit/io/input_file.hpp>
 #include <tensorkit/io/mapped_file.hpp>
 #include <tensorkit/io/output_file.hpp>
 #include <tensorkit/io/safetensors_header.hpp>
 #include <tensorkit/io/stored_values.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/tensorkit.hpp>
 
 namespace tensorkit {

@@ -2,11 +2,8 @@
 
 // All of tensorkit's core: the CPU back end under any compiler, and CUDA as well under nvcc.
 
-#include <tensorkit/backend/cpu/cpu.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/explain.hpp>
-#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/autodiff/grad.hpp>
+#include <tensorkit/backend/cpu/cpu.hpp>
 #include <tensorkit/io/npy.hpp>
 #include <tensorkit/io/print.hpp>
 #include <tensorkit/ops/activation.hpp>
@@ -36,8 +33,11 @@
 #include <tensorkit/ops/smooth_activation.hpp>
 #include <tensorkit/ops/special.hpp>
 #include <tensorkit/ops/trigonometric.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/explain.hpp>
 #include <tensorkit/tensor/factories.hpp>
 #include <tensorkit/tensor/tensor.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/version.hpp>
 
 #if defined(__CUDACC__)

@@ -117,7 +117,7 @@ struct AppliedTrace;
 template <class T, class Op, int S, int W, std::uint32_t Wanted, class Context, class... Child, std::size_t... K>
 struct AppliedTrace<T, Op, S, W, Wanted, Context, Placement<Child...>, std::index_sequence<K...>> {
   template <class C>
-  using TraceOf = Trace<typename C::type, S + C::slot, W + C::word, Wanted, Context>;
+  using TraceOf = Trace<typename C::type, S + C::slot, W + C::param, Wanted, Context>;
   template <class C>
   using ScalarOf = Compute<typename C::type::value_type>;
   static_assert(
@@ -133,7 +133,7 @@ struct AppliedTrace<T, Op, S, W, Wanted, Context, Placement<Child...>, std::inde
 
   __attribute__((host, device)) explicit AppliedTrace(const Context& context)
       : children{{TraceOf<Child>(context)}...},
-        value(Context::apply(object_at<Op>(context.words + W), child<K>(children).value...)) {}
+        value(Context::apply(object_at<Op>(context.params + W), child<K>(children).value...)) {}
 
   template <std::size_t I, class C>
   __attribute__((host, device)) static const C& child(const Numbered<I, C>& numbered) {
@@ -149,7 +149,7 @@ struct AppliedTrace<T, Op, S, W, Wanted, Context, Placement<Child...>, std::inde
   __attribute__((host, device)) void pull_child([[maybe_unused]] const Context& context, [[maybe_unused]] const G& grad,
                                                 [[maybe_unused]] const Live& live, [[maybe_unused]] Sink& sink) const {
     if constexpr (TraceOf<C>::is_wanted) {
-      const Partial<Op, I, ScalarOf<C>> partial{{}, object_at<Op>(context.words + W)};
+      const Partial<Op, I, ScalarOf<C>> partial{{}, object_at<Op>(context.params + W)};
       const auto own = Context::apply(partial, grad, value, child<K>(children).value...);
       constexpr bool is_masked = Scales<Op> && wanted_children == 1 && !is_slot<typename C::type>;
       if constexpr (Chooses<Op> || is_masked) {
@@ -182,7 +182,7 @@ struct Trace<Reindex<Source, Index>, S, W, Wanted, Context, true> {
   using Node = Reindex<Source, Index>;
   static constexpr bool is_wanted = true;
   Shifted<Context, S> shifted;
-  Trace<Source, S, W + Node::source_word, Wanted, Shifted<Context, S>> source;
+  Trace<Source, S, W + Node::source_param, Wanted, Shifted<Context, S>> source;
   typename Context::template Value<Compute<typename Node::value_type>> value;
 
   __attribute__((host, device)) explicit Trace(const Context& context)
@@ -212,22 +212,22 @@ struct GradientSum {
 };
 
 /// The gradient of some of F's slots, given the cotangent G of its value. Which slots hold the same tensor is known
-/// only at run time, so the first word chooses among those in `Wanted`. F's slots and words come before G's.
+/// only at run time, so the first parameter chooses among those in `Wanted`. F's slots and parameters come before G's.
 template <class T, class F, std::uint32_t Wanted, class G>
 struct Backward {
   using Self = Backward;
   using value_type = T;
-  static constexpr Outline outline = Outline{.words = 1} + F::outline + G::outline;
+  static constexpr Outline outline = Outline{.params = 1} + F::outline + G::outline;
   static constexpr int cotangent_slot = F::outline.slots;
-  static constexpr int cotangent_word = 1 + F::outline.words;
+  static constexpr int cotangent_param = 1 + F::outline.params;
 
   template <int S, int W, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {
     static_assert(S == 0 && W == 0);
     GradientSum<typename Context::Lanes, Compute<T>, (Wanted & (Wanted - 1)) == 0> sum{
-        object_at<std::uint32_t>(context.words), Context::splat(Compute<T>{})};
+        object_at<std::uint32_t>(context.params), Context::splat(Compute<T>{})};
     const Trace<F, 0, 1, Wanted, Context> trace(context);
-    const auto cotangent = G::template evaluate<cotangent_slot, cotangent_word>(context);
+    const auto cotangent = G::template evaluate<cotangent_slot, cotangent_param>(context);
     trace.pull(context, cotangent, Context::apply(StillLive{}, Context::splat(true), cotangent), sum);
     return sum.total;
   }
@@ -240,12 +240,12 @@ struct PositionIfActive : PointwiseOp {
   }
 };
 
-/// Where one of F's reindexed slots is read, or -1 where it is not. The first word says which, among `Wanted`.
+/// Where one of F's reindexed slots is read, or -1 where it is not. The first parameter says which, among `Wanted`.
 template <class F, std::uint32_t Wanted>
 struct Locate {
   using Self = Locate;
   using value_type = std::int64_t;
-  static constexpr Outline outline = Outline{.words = 1} + F::outline;
+  static constexpr Outline outline = Outline{.params = 1} + F::outline;
 
   template <int, int, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {
@@ -260,12 +260,12 @@ struct Locate {
                                                    [[maybe_unused]] Found& found) {
     if constexpr (!leads_to<Node, S, Wanted>) {
     } else if constexpr (is_slot<Node>) {
-      if ((object_at<std::uint32_t>(context.words) >> S & 1) != 0) {
+      if ((object_at<std::uint32_t>(context.params) >> S & 1) != 0) {
         found = Context::apply(PositionIfActive{}, context.template position<S>(), context.active());
       }
-    } else if constexpr (requires { Node::source_word; }) {
-      search<S, W + Node::source_word>(static_cast<typename Node::SourceNode*>(nullptr),
-                                       Node::template shift<S, W>(context), found);
+    } else if constexpr (requires { Node::source_param; }) {
+      search<S, W + Node::source_param>(static_cast<typename Node::SourceNode*>(nullptr),
+                                        Node::template shift<S, W>(context), found);
     } else {
       search_children<S, W>(typename Node::Children{}, context, found);
     }
@@ -274,7 +274,7 @@ struct Locate {
   template <int S, int W, class... Child, class Context, class Found>
   __attribute__((host, device)) static void search_children(Placement<Child...> /*children*/, const Context& context,
                                                             Found& found) {
-    (search<S + Child::slot, W + Child::word>(static_cast<typename Child::type*>(nullptr), context, found), ...);
+    (search<S + Child::slot, W + Child::param>(static_cast<typename Child::type*>(nullptr), context, found), ...);
   }
 };
 

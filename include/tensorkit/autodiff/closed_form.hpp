@@ -2,9 +2,9 @@
 
 // For ops whose gradient has a formula that is shorter, or more accurate, than their own one swept backwards.
 
-#include <tensorkit/tensor/build.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/tensor/build.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -7,13 +7,13 @@
 #include <type_traits>
 #include <utility>
 
-#include <tensorkit/core/element.hpp>
-#include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/build.hpp>
 #include <tensorkit/autodiff/pullback.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/core/error.hpp>
 #include <tensorkit/plan/survey.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
 
 namespace tensorkit {
 namespace detail {

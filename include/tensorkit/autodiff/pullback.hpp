@@ -8,12 +8,12 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/core/type_list.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/lazy.hpp>
-#include <tensorkit/ir/stage.hpp>
 #include <tensorkit/autodiff/backward.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
+#include <tensorkit/core/type_list.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/lazy.hpp>
 
 namespace tensorkit::detail {
 
@@ -41,9 +41,9 @@ inline constexpr std::uint32_t slots_of_type<T, Apply<U, Op, Nodes...>> =
                                      const StageInfo* locate, ReverseSweep& sweep) {
   std::vector<Binding> slots(x.slots, x.slots + x_outline.slots);
   slots.insert(slots.end(), cotangent.slots, cotangent.slots + cotangent_outline.slots);
-  std::vector<Word> words(1);
-  words.insert(words.end(), x.words, x.words + x_outline.words);
-  words.insert(words.end(), cotangent.words, cotangent.words + cotangent_outline.words);
+  std::vector<Param> params(1);
+  params.insert(params.end(), x.params, x.params + x_outline.params);
+  params.insert(params.end(), cotangent.params, cotangent.params + cotangent_outline.params);
   for (int s = 0; s < x_outline.slots; ++s) {
     const Binding& slot = x.slots[s];
     if (!contains(wanted, s) || !is_tracked(slot)) continue;
@@ -53,12 +53,12 @@ inline constexpr std::uint32_t slots_of_type<T, Apply<U, Op, Nodes...>> =
       if (is_same) chosen |= wanted & 1U << other;
     }
     wanted &= ~chosen;
-    write_words(words.data(), chosen);
-    const Binding gradient = sweep.stage(backward, x.shape, slots, 0, words.data());
+    write_params(params.data(), chosen);
+    const Binding gradient = sweep.stage(backward, x.shape, slots, 0, params.data());
     if (slot.addressed) {
       std::vector<Binding> located = slots;
       located[static_cast<std::size_t>(s)] = ReverseSweep::as_position(slot);
-      sweep.scatter(*slot.stage(), gradient, sweep.stage(locate, x.shape, located, 0, words.data()), x.shape);
+      sweep.scatter(*slot.stage(), gradient, sweep.stage(locate, x.shape, located, 0, params.data()), x.shape);
     } else {
       sweep.add(slot, gradient, x.shape);
     }
@@ -86,7 +86,7 @@ struct SlotGradients {
     if constexpr (is_slot<F> && wanted != 0) {
       const FormulaData data = data_of(cotangent);
       const std::vector<Binding> slots(data.slots, data.slots + FormulaOf<G>::outline.slots);
-      sweep.add(data_of(x).slots[0], sweep.stage(&stage_info<Gradient>, x.shape(), slots, 0, data.words), x.shape());
+      sweep.add(data_of(x).slots[0], sweep.stage(&stage_info<Gradient>, x.shape(), slots, 0, data.params), x.shape());
     } else if constexpr (wanted != 0) {
       const StageInfo* offsets = nullptr;
       if constexpr (reindexed != 0) offsets = &stage_info<Offsets>;

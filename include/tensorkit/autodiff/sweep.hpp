@@ -11,14 +11,14 @@
 #include <utility>
 #include <vector>
 
+#include <tensorkit/autodiff/backward.hpp>
+#include <tensorkit/autodiff/scatter.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/type_list.hpp>
-#include <tensorkit/tensor/lazy.hpp>
-#include <tensorkit/ir/stage.hpp>
-#include <tensorkit/autodiff/backward.hpp>
-#include <tensorkit/autodiff/scatter.hpp>
 #include <tensorkit/ir/reducers.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/tensor/lazy.hpp>
 
 namespace tensorkit::detail {
 
@@ -120,9 +120,9 @@ class ReverseSweep {
     // A different end mark each time keeps the plan from merging lists that are about to be changed.
     static std::atomic<std::int64_t> lists_made{0};
     const std::int64_t end_mark = -1 - lists_made++;
-    Word word;
-    write_words(&word, end_mark);
-    const Binding heads = stage(&stage_info<HeadsStage>, target.domain, {}, 0, &word);
+    Param param;
+    write_params(&param, end_mark);
+    const Binding heads = stage(&stage_info<HeadsStage>, target.domain, {}, 0, &param);
     const Binding values = stage(target.pullback->plumbing.copy, domain, {gradient});
     Binding items;
     items.set_strides(domain, row_major_strides(domain));
@@ -142,8 +142,8 @@ class ReverseSweep {
   }
 
   [[gnu::cold]] Binding stage(const StageInfo* info, const Shape& domain, const std::vector<Binding>& slots,
-                              DimSet reduced = 0, const Word* words = nullptr) const {
-    auto node = make_stage_node(op_, *info, {domain, slots.data(), words});
+                              DimSet reduced = 0, const Param* params = nullptr) const {
+    auto node = make_stage_node(op_, *info, {domain, slots.data(), params});
     node->reduced = reduced;
     const Shape shape = node->result_shape();
     return bind_result(std::move(node), shape);
@@ -181,7 +181,7 @@ class ReverseSweep {
   static bool invert(const Access& view, const Shape& domain, std::int64_t count, ViewMap& inverse) {
     for (std::int64_t span = count; span > 1;) {
       int d = 0;
-      while (d < domain.size() && (domain[d] == 1 || magnitude(view.strides[d]) * domain[d] != span)) ++d;
+      while (d < domain.size() && (domain[d] == 1 || abs(view.strides[d]) * domain[d] != span)) ++d;
       if (d == domain.size()) return false;
       inverse.add(domain[d], d, view.strides[d] < 0 ? -1 : 1);
       if (view.strides[d] < 0) inverse.start[d] = domain[d] - 1;

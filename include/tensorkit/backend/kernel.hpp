@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <tensorkit/ir/scalar_lanes.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/ir/reindex.hpp>
+#include <tensorkit/ir/scalar_lanes.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/ir/stage_table.hpp>
 #include <tensorkit/plan/pass.hpp>
@@ -30,9 +30,9 @@ class StageView {
 
   /// The formula's value number `index` for a result. Throws IndexError if it meets a bad index.
   auto value(std::int64_t result, std::int64_t index = 0) const {
-    detail::IndexFault fault;
+    detail::Fault fault;
     const auto computed =
-        Stage::Formula::template evaluate<0, 0>(Context{{}, step_.words, &fault, *this, result, index});
+        Stage::Formula::template evaluate<0, 0>(Context{{}, step_.params, &fault, *this, result, index});
     fault.throw_if_set();
     return computed;
   }
@@ -60,8 +60,8 @@ class StageView {
   friend class Kernel;
 
   struct Context : detail::ScalarLanes {
-    const detail::Word* words;
-    detail::IndexFault* fault;
+    const detail::Param* params;
+    detail::Fault* fault;
     const StageView& view;
     std::int64_t result;
     std::int64_t index;
@@ -79,7 +79,9 @@ class StageView {
 
   explicit StageView(const detail::Pass& pass) : pass_(pass), step_(pass.steps[0]) {}
 
-  const auto& reducer() const { return detail::object_at<typename Stage::Reducer>(step_.words + Stage::reducer_word); }
+  const auto& reducer() const {
+    return detail::object_at<typename Stage::Reducer>(step_.params + Stage::reducer_param);
+  }
 
   std::int64_t locate(const detail::PassOperand& operand, std::int64_t result, std::int64_t index) const {
     std::int64_t at = operand.origin;

@@ -11,7 +11,7 @@ namespace tensorkit::detail {
 
 inline constexpr int max_batch_rank = max_rank - 2;
 
-// These travel as a stage's words, which are compared as bytes: all their fields are 64 bits wide.
+// These travel as a stage's parameters, which are compared as bytes: all their fields are 64 bits wide.
 
 struct Matrices {
   /// From one row to the next, or from one column to the next if `is_transposed`.
@@ -32,8 +32,8 @@ struct Matrices {
     for (const int transposed : {0, 1}) {
       const int outer = rank - 2 + transposed;
       const int inner = rank - 1 - transposed;
-      const std::int64_t pitch = shape[outer] > 1 ? strides[outer] : greater(shape[inner], 1);
-      if ((shape[inner] <= 1 || strides[inner] == 1) && pitch >= greater(shape[inner], 1))
+      const std::int64_t pitch = shape[outer] > 1 ? strides[outer] : max(shape[inner], 1);
+      if ((shape[inner] <= 1 || strides[inner] == 1) && pitch >= max(shape[inner], 1))
         return Matrices{pitch, transposed};
     }
     return {};

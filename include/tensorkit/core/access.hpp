@@ -30,7 +30,7 @@ struct Reach {
   [[gnu::noinline]] void add(std::int64_t stride, std::int64_t extent) {
     if (stride == 0 || extent <= 1) return;
     if (stride < 0) low += stride * (extent - 1);
-    Term term{magnitude(stride), extent - 1};
+    Term term{abs(stride), extent - 1};
     if (inner.last == 0 || term.stride < inner.stride) std::swap(term, inner);
     if (term.last == 0) return;
     if (outer.last == 0 || term.stride > outer.stride) std::swap(term, outer);

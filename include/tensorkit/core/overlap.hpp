@@ -18,7 +18,7 @@ class BoundedSum {
   void add(std::int64_t factor, std::int64_t low, std::int64_t high) {
     least_ += factor * (factor < 0 ? high : low);
     if (factor == 0 || low == high) return;
-    Term term{magnitude(factor), high - low};
+    Term term{abs(factor), high - low};
     // Sorted by falling factor, so that each choice leaves few for the next.
     for (int i = 0; i < count_; ++i) {
       if (terms_[i].factor == term.factor) {
@@ -52,8 +52,8 @@ class BoundedSum {
     if (value < 0 || value > span_[i]) return false;
     if (i == count_) return true;
     if (value % divisor_[i] != 0) return false;
-    const std::int64_t first = divide_up(greater(value - span_[i + 1], 0), terms_[i].factor);
-    for (std::int64_t x = first; x <= lesser(terms_[i].limit, value / terms_[i].factor); ++x) {
+    const std::int64_t first = divide_up(max(value - span_[i + 1], 0), terms_[i].factor);
+    for (std::int64_t x = first; x <= min(terms_[i].limit, value / terms_[i].factor); ++x) {
       if (--patience_ < 0 || search(i + 1, value - x * terms_[i].factor)) return true;
     }
     return false;

@@ -87,7 +87,7 @@ class PartialWrites {
     }
 
     bool touches(Version since, const Access& read, const Shape& read_shape) const {
-      const std::int64_t seen = greater(since + 1 - first, 0);
+      const std::int64_t seen = max(since + 1 - first, 0);
       return seen < count && may_overlap(from(seen), shape, read, read_shape);
     }
   };

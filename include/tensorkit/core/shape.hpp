@@ -102,18 +102,18 @@ using DimSet = unsigned;
 
 constexpr bool contains(unsigned set, int member) { return ((set >> member) & 1U) != 0; }
 constexpr unsigned first_members(int count) { return (1U << count) - 1; }
-constexpr std::int64_t magnitude(std::int64_t value) { return value < 0 ? -value : value; }
+constexpr std::int64_t abs(std::int64_t value) { return value < 0 ? -value : value; }
 constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 constexpr std::int64_t round_up(std::int64_t a, std::int64_t multiple) { return divide_up(a, multiple) * multiple; }
-constexpr std::int64_t lesser(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
-constexpr std::int64_t greater(std::int64_t a, std::int64_t b) { return a < b ? b : a; }
+constexpr std::int64_t min(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
+constexpr std::int64_t max(std::int64_t a, std::int64_t b) { return a < b ? b : a; }
 
 /// Refuses negative extents, and shapes so large that a count of bytes could overflow.
 [[gnu::noinline]] inline void check_shape(const char* op, const Shape& shape) {
   std::int64_t bytes = sizeof(double);
   for (const std::int64_t extent : shape) {
     if (extent < 0) fail<ShapeError>(op, "shape ", shape, " has a negative extent");
-    if (__builtin_mul_overflow(bytes, greater(extent, 1), &bytes)) {
+    if (__builtin_mul_overflow(bytes, max(extent, 1), &bytes)) {
       fail<ShapeError>(op, "shape ", shape, " is too large: its size in bytes overflows");
     }
   }
@@ -121,7 +121,7 @@ constexpr std::int64_t greater(std::int64_t a, std::int64_t b) { return a < b ? 
 
 /// `dim` counted from the front. As in PyTorch, rank 0 accepts 0 and -1.
 inline int wrap_dim(const char* op, Extent dim, int rank) {
-  const std::int64_t count = greater(rank, 1);
+  const std::int64_t count = max(rank, 1);
   if (dim.value < -count || dim.value >= count) {
     fail<IndexError>(op, "dimension ", dim.value, " is out of range for rank ", rank);
   }
@@ -152,7 +152,7 @@ inline int existing_dim(const char* op, Extent dim, int rank) {
   std::int64_t stride = 1;
   for (int d = shape.size() - 1; d >= 0; --d) {
     strides[d] = stride;
-    stride *= greater(shape[d], 1);
+    stride *= max(shape[d], 1);
   }
   return strides;
 }

@@ -76,11 +76,11 @@ inline std::int64_t wrap_index(const char* op, std::int64_t index, const Shape& 
                                            std::int64_t step) {
   const int d = existing_dim("slice", dim, shape.size());
   if (step <= 0) fail<ValueError>("slice", "step must be positive, not ", step, "; flip reverses a dimension");
-  const auto clip = [&](std::int64_t i) { return i < 0 ? greater(i + shape[d], 0) : lesser(i, shape[d]); };
+  const auto clip = [&](std::int64_t i) { return i < 0 ? max(i + shape[d], 0) : min(i, shape[d]); };
   ViewMap map = identity_map(shape);
   map.start[d] = clip(start);
-  map.step[d] = lesser(step, greater(shape[d], 1));
-  map.shape[d] = divide_up(greater(clip(stop) - clip(start), 0), map.step[d]);
+  map.step[d] = min(step, max(shape[d], 1));
+  map.shape[d] = divide_up(max(clip(stop) - clip(start), 0), map.step[d]);
   return map;
 }
 
@@ -157,7 +157,7 @@ inline ViewMap transpose_map(const Shape& shape, Extent dim0, Extent dim1) {
   ViewMap map = identity_map(shape);
   for (int d = 0; d < shape.size(); ++d) {
     if (!contains(flipped, d)) continue;
-    map.start[d] = greater(shape[d] - 1, 0);
+    map.start[d] = max(shape[d] - 1, 0);
     map.step[d] = -1;
   }
   return map;
@@ -172,7 +172,7 @@ inline ViewMap unfold_map(const Shape& shape, Extent dim, std::int64_t size, std
   if (shape.empty()) return expand_map("unfold", shape, {size});
   ViewMap map = identity_map(shape);
   map.shape[d] = (shape[d] - size) / step + 1;
-  map.step[d] = lesser(step, greater(shape[d], 1));
+  map.step[d] = min(step, max(shape[d], 1));
   map.add(size, d);
   check_shape("unfold", map.shape);
   return map;

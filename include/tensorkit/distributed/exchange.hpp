@@ -7,11 +7,11 @@
 #include <string>
 #include <type_traits>
 
-#include <tensorkit/tensor/transfer.hpp>
-#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/autodiff/scatter.hpp>
-#include <tensorkit/ir/reducers.hpp>
 #include <tensorkit/distributed/agreement.hpp>
+#include <tensorkit/ir/reducers.hpp>
+#include <tensorkit/tensor/reduce.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -26,7 +26,7 @@ struct GlobalIndex {
 
   GlobalIndex(const Shape& own, const WholeTensor& whole, DimSet reduced) {
     const std::int64_t inner = Over{reduced & ~first_members(whole.dim + 1)}.count(own);
-    own_span = greater(own[whole.dim] * inner, 1);
+    own_span = max(own[whole.dim] * inner, 1);
     whole_span = whole.shape[whole.dim] * inner;
     start = whole.start * inner;
   }

@@ -8,7 +8,12 @@
 #include <utility>
 
 #include <tensorkit/distributed/exchange.hpp>
-#include <tensorkit/tensorkit.hpp>
+#include <tensorkit/ops/class_loss.hpp>
+#include <tensorkit/ops/derived_reduction.hpp>
+#include <tensorkit/ops/exponential.hpp>
+#include <tensorkit/ops/extrema.hpp>
+#include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/factories.hpp>
 
 namespace tensorkit {
 namespace detail {

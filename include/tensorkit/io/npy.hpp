@@ -4,12 +4,12 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/half.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/io/array_info.hpp>
 #include <tensorkit/io/input_file.hpp>
 #include <tensorkit/io/npy_header.hpp>
 #include <tensorkit/io/stored_values.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
 #include <tensorkit/tensor/factories.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 

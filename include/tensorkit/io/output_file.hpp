@@ -203,7 +203,7 @@ class OutputFile {
       check(::ftruncate(target.get(), old_size) == 0);
       throw;
     }
-    copy_range(target, 0, lesser(old_size, size));
+    copy_range(target, 0, min(old_size, size));
     check(::ftruncate(target.get(), size) == 0);
     flush(target);
   }
@@ -212,7 +212,7 @@ class OutputFile {
     std::string buffer(std::size_t{1} << 20, '\0');
     check(::lseek(target.get(), first, SEEK_SET) == first);
     while (first < last) {
-      const auto wanted = static_cast<std::size_t>(lesser(std::ssize(buffer), last - first));
+      const auto wanted = static_cast<std::size_t>(min(std::ssize(buffer), last - first));
       const ssize_t count = ::pread(file_.get(), buffer.data(), wanted, first);
       check(count > 0);
       write_to(target, buffer.data(), static_cast<std::size_t>(count));

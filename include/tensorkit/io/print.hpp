@@ -8,9 +8,9 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/io/print_layout.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 
 namespace tensorkit {

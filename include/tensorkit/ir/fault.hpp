@@ -37,17 +37,17 @@ struct IndexBound {
 };
 
 /// A bad index or value that a kernel met. It is written with one store, so racing reports do not mix.
-struct alignas(16) IndexFault {
+struct alignas(16) Fault {
   /// The index, or the bits of the value as a double.
   std::int64_t culprit = 0;
   /// 0 if there is none. A positive code holds an index's bound, and a negative one a Requirement.
   std::int64_t code = 0;
 
-  __attribute__((host, device)) static IndexFault of(std::int64_t index, IndexBound bound) {
+  __attribute__((host, device)) static Fault of(std::int64_t index, IndexBound bound) {
     return {index, bound.extent * 8 + bound.use + 1};
   }
 
-  __attribute__((host, device)) static IndexFault of(double value, Requirement requirement) {
+  __attribute__((host, device)) static Fault of(double value, Requirement requirement) {
     return {math::bit_cast<std::int64_t>(value), -1 - static_cast<std::int64_t>(requirement)};
   }
 
@@ -84,7 +84,7 @@ struct alignas(16) IndexFault {
 
 template <Requirement R>
 struct ReportInvalid {
-  IndexFault* fault;
+  Fault* fault;
 
   /// As in PyTorch, NaN is no probability, but passes as a variance.
   template <class V>
@@ -98,7 +98,7 @@ struct ReportInvalid {
 
   template <class T>
   __attribute__((host, device)) T operator()(T x, bool active) const {
-    if (active && is_invalid(x)) *fault = IndexFault::of(static_cast<double>(x), R);
+    if (active && is_invalid(x)) *fault = Fault::of(static_cast<double>(x), R);
     return x;
   }
 };
@@ -106,7 +106,7 @@ struct ReportInvalid {
 /// Stands in a formula for a ReportInvalid, which needs the record of the kernel that runs it.
 template <Requirement R>
 struct CheckValue {
-  __attribute__((host, device)) static ReportInvalid<R> reporter(IndexFault* fault) { return {fault}; }
+  __attribute__((host, device)) static ReportInvalid<R> reporter(Fault* fault) { return {fault}; }
 };
 
 }  // namespace tensorkit::detail

@@ -26,8 +26,8 @@ inline Hash mixed(Hash hash, Hash more) {
   return (product ^ product >> 29U) * 0xBF58476D1CE4E5B9U + 1;
 }
 
-inline Hash mixed(Hash hash, const Word* words, int count) {
-  for (int w = 0; w < count; ++w) hash = mixed(hash, math::bit_cast<Hash>(words[w]));
+inline Hash mixed(Hash hash, const Param* params, int count) {
+  for (int w = 0; w < count; ++w) hash = mixed(hash, math::bit_cast<Hash>(params[w]));
   return hash;
 }
 
@@ -40,8 +40,8 @@ Hash hash_of_type() {
 /// Hashes a formula, given a hash for each slot. This primary template takes the node as a whole.
 template <class Node>
 struct FormulaHash {
-  static Hash of(const Hash* slots, const Word* words) {
-    Hash hash = mixed(0, words, Node::outline.words);
+  static Hash of(const Hash* slots, const Param* params) {
+    Hash hash = mixed(0, params, Node::outline.params);
     for (int s = 0; s < Node::outline.slots; ++s) hash = mixed(hash, slots[s]);
     return hash;
   }
@@ -49,12 +49,12 @@ struct FormulaHash {
 
 template <class Stored, class T, bool Uniform>
 struct FormulaHash<Slot<Stored, T, Uniform>> {
-  static Hash of(const Hash* slots, const Word* /*words*/) { return *slots; }
+  static Hash of(const Hash* slots, const Param* /*params*/) { return *slots; }
 };
 
 template <class Index, class T>
 struct FormulaHash<Checked<Index, T>> {
-  static Hash of(const Hash* slots, const Word* words) { return FormulaHash<Index>::of(slots, words + 2); }
+  static Hash of(const Hash* slots, const Param* params) { return FormulaHash<Index>::of(slots, params + 2); }
 };
 
 /// The strides are left out, since those of a stage's result differ from those of the tensor that it copies.
@@ -62,32 +62,32 @@ template <class Source, class Index>
 struct FormulaHash<Reindex<Source, Index>> {
   using Node = Reindex<Source, Index>;
 
-  static Hash of(const Hash* slots, const Word* words) {
-    return mixed(mixed(FormulaHash<Source>::of(slots, words + Node::source_word), words, 1),
-                 FormulaHash<Index>::of(slots + Node::source_slots, words + Node::index_word));
+  static Hash of(const Hash* slots, const Param* params) {
+    return mixed(mixed(FormulaHash<Source>::of(slots, params + Node::source_param), params, 1),
+                 FormulaHash<Index>::of(slots + Node::source_slots, params + Node::index_param));
   }
 };
 
 template <class T, class Op, class... Nodes>
 struct FormulaHash<Apply<T, Op, Nodes...>> {
-  static Hash of(const Hash* slots, const Word* words) {
-    int own_words = words_of<Op>;
-    if constexpr (requires { Op::fingerprinted_words; }) own_words = Op::fingerprinted_words;
-    Hash hash = mixed(hash_of_type<Op>(), words, own_words);
-    words += words_of<Op>;
-    ((hash = mixed(hash, FormulaHash<Nodes>::of(slots, words)), slots += Nodes::outline.slots,
-      words += Nodes::outline.words),
+  static Hash of(const Hash* slots, const Param* params) {
+    int own_params = params_of<Op>;
+    if constexpr (requires { Op::fingerprinted_params; }) own_params = Op::fingerprinted_params;
+    Hash hash = mixed(hash_of_type<Op>(), params, own_params);
+    params += params_of<Op>;
+    ((hash = mixed(hash, FormulaHash<Nodes>::of(slots, params)), slots += Nodes::outline.slots,
+      params += Nodes::outline.params),
      ...);
     return hash;
   }
 };
 
 template <class Stage>
-Hash hash_of_stage(const Hash* slots, const Word* words) {
-  const Hash hash = FormulaHash<typename Stage::Formula>::of(slots, words);
+Hash hash_of_stage(const Hash* slots, const Param* params) {
+  const Hash hash = FormulaHash<typename Stage::Formula>::of(slots, params);
   if constexpr (Stage::reduces) {
     using Reducer = typename Stage::Reducer;
-    return mixed(mixed(hash, hash_of_type<Reducer>()), words + Stage::reducer_word, words_of<Reducer>);
+    return mixed(mixed(hash, hash_of_type<Reducer>()), params + Stage::reducer_param, params_of<Reducer>);
   } else {
     return hash;
   }
@@ -127,11 +127,11 @@ class Fingerprinter {
     for (int s = 0; s < stage.info->outline.slots; ++s)
       slots[s] = element(stage.slots[static_cast<std::size_t>(s)], index);
     if (stage.info->engine) return mixed(mixed(slots[0], slots[1]), static_cast<Hash>(offset));
-    const Hash hash = hashes[stage_table<Stages...>.index_of(stage)](slots, stage.words.data());
+    const Hash hash = hashes[stage_table<Stages...>.index_of(stage)](slots, stage.params.data());
     return stage.reduced == 0 ? hash : mixed(hash, static_cast<Hash>(count));
   }
 
-  static constexpr Hash (*hashes[])(const Hash* slots, const Word* words) = {&hash_of_stage<Stages>...};
+  static constexpr Hash (*hashes[])(const Hash* slots, const Param* params) = {&hash_of_stage<Stages>...};
 
   std::map<std::pair<const StageNode*, std::int64_t>, Hash> known_;
 };

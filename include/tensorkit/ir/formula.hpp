@@ -1,11 +1,11 @@
 #pragma once
 
 // Formulas: pointwise trees that exist only as types. A formula reads numbered slots, which the plan binds to tensors
-// or to the results of other stages, and numbered words, which hold its scalars and the state of its functors. Both
-// are numbered depth first.
+// or to the results of other stages, and numbered parameters, which hold its scalars and the state of its functors.
+// Both are numbered depth first.
 //
-// `evaluate<S, W>(context)` computes a node whose first slot is S and first word W. The context belongs to a back end,
-// and decides how many lanes a value has:
+// `evaluate<S, W>(context)` computes a node whose first slot is S and first parameter W. The context belongs to a back
+// end, and decides how many lanes a value has:
 //
 //   Value<T>                 the lanes
 //   splat(scalar)            the same value in each lane
@@ -13,7 +13,7 @@
 //   read<Stored, Slot>()     the elements of a slot
 //   position<Slot>()         the numbers of a slot that has no memory
 //   active()                 the lanes that may touch memory or report a bad index
-//   words, fault
+//   parameters, fault
 
 #include <cstddef>
 #include <cstdint>
@@ -31,7 +31,7 @@
 
 namespace tensorkit::detail {
 
-struct alignas(8) Word {
+struct alignas(8) Param {
   unsigned char bytes[8];
 };
 
@@ -45,39 +45,39 @@ inline constexpr bool is_extended_lambda =
 #endif
 
 template <class T>
-inline constexpr int words_of = is_extended_lambda<T> ? 8
-                                : std::is_empty_v<T>  ? 0
-                                                      : static_cast<int>((sizeof(T) + 7) / 8);
+inline constexpr int params_of = is_extended_lambda<T> ? 8
+                                 : std::is_empty_v<T>  ? 0
+                                                       : static_cast<int>((sizeof(T) + 7) / 8);
 
-/// The object that starts at a word. For an empty type any address serves.
+/// The object that starts at a parameter. For an empty type any address serves.
 template <class T>
-__attribute__((host, device)) const T& object_at(const Word* word) {
-  return *reinterpret_cast<const T*>(word);
+__attribute__((host, device)) const T& object_at(const Param* param) {
+  return *reinterpret_cast<const T*>(param);
 }
 
 /// What kernels and the planner need to know of a formula without walking it.
 struct Outline {
   int slots = 0;
-  int words = 0;
+  int params = 0;
   std::uint32_t positions = 0;  // slots read with position()
   std::uint32_t uniform = 0;    // slots that are probably constant along a row
   std::uint64_t log_sizes = 0;  // two bits for each slot
   int widest = 1;               // bytes, over all values
   int narrowest = 8;            // bytes, over the slots in memory
-  bool checks_indices = false;
+  bool can_fault = false;
   bool fetches = false;        // reads memory at computed addresses
   bool one_at_a_time = false;  // gains nothing from lanes
   bool has_effects = false;    // each element must be evaluated exactly once
 
   constexpr Outline operator+(const Outline& next) const {
     return {.slots = slots + next.slots,
-            .words = words + next.words,
+            .params = params + next.params,
             .positions = positions | (next.positions << slots),
             .uniform = uniform | (next.uniform << slots),
             .log_sizes = log_sizes | (next.log_sizes << (2 * slots)),
             .widest = widest > next.widest ? widest : next.widest,
             .narrowest = narrowest < next.narrowest ? narrowest : next.narrowest,
-            .checks_indices = checks_indices || next.checks_indices,
+            .can_fault = can_fault || next.can_fault,
             .fetches = fetches || next.fetches,
             .one_at_a_time = one_at_a_time || next.one_at_a_time,
             .has_effects = has_effects || next.has_effects};
@@ -124,20 +124,20 @@ struct Constant {
   using value_type = T;
   template <class U>
   using As = Constant<U>;
-  static constexpr Outline outline{.words = 1, .widest = sizeof(Compute<T>)};
+  static constexpr Outline outline{.params = 1, .widest = sizeof(Compute<T>)};
 
   template <int, int W, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {
-    return Context::splat(object_at<Compute<T>>(context.words + W));
+    return Context::splat(object_at<Compute<T>>(context.params + W));
   }
 };
 
-/// A node and where its slots and words begin, counted from its parent's.
+/// A node and where its slots and parameters begin, counted from its parent's.
 template <class Node, int S, int W>
 struct Placed {
   using type = Node;
   static constexpr int slot = S;
-  static constexpr int word = W;
+  static constexpr int param = W;
 };
 
 template <class... Children>
@@ -148,24 +148,24 @@ struct Place : std::type_identity<Done> {};
 
 template <class... Done, int S, int W, class Node, class... Nodes>
 struct Place<Placement<Done...>, S, W, Node, Nodes...>
-    : Place<Placement<Done..., Placed<Node, S, W>>, S + Node::outline.slots, W + Node::outline.words, Nodes...> {};
+    : Place<Placement<Done..., Placed<Node, S, W>>, S + Node::outline.slots, W + Node::outline.params, Nodes...> {};
 
 /// A functor that passes its one operand on, and reports a value that is not valid. `reporter(fault)` gives the functor
 /// that does so, which also takes the lanes that are active.
 template <class Op>
 concept ChecksValues = requires { Op::reporter(nullptr); };
 
-/// A functor of other nodes. Its state comes before their words.
+/// A functor of other nodes. Its state comes before their parameters.
 template <class T, class Op, class... Nodes>
 struct Apply {
   using Self = Apply;
   using value_type = T;
   template <class U>
   using As = Apply<U, Op, Nodes...>;
-  using Children = typename Place<Placement<>, 0, words_of<Op>, Nodes...>::type;
-  static constexpr Outline outline = (Outline{.words = words_of<Op>,
+  using Children = typename Place<Placement<>, 0, params_of<Op>, Nodes...>::type;
+  static constexpr Outline outline = (Outline{.params = params_of<Op>,
                                               .widest = sizeof(Compute<T>),
-                                              .checks_indices = ChecksValues<Op>,
+                                              .can_fault = ChecksValues<Op>,
                                               .one_at_a_time = requires { Op::one_at_a_time; },
                                               .has_effects = requires { Op::has_effects; }} +
                                       ... + Nodes::outline);
@@ -180,11 +180,11 @@ struct Apply {
   __attribute__((host, device)) static auto evaluate(const Context& context, Placement<Child...>) {
     if constexpr (ChecksValues<Op>) {
       return Context::apply(Op::reporter(context.fault),
-                            Child::type::template evaluate<S + Child::slot, W + Child::word>(context)...,
+                            Child::type::template evaluate<S + Child::slot, W + Child::param>(context)...,
                             context.active());
     } else {
-      return Context::apply(object_at<Op>(context.words + W),
-                            Child::type::template evaluate<S + Child::slot, W + Child::word>(context)...);
+      return Context::apply(object_at<Op>(context.params + W),
+                            Child::type::template evaluate<S + Child::slot, W + Child::param>(context)...);
     }
   }
 };

@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <limits>
 
-#include <tensorkit/math/math.hpp>
 #include <tensorkit/ir/reducers.hpp>
 #include <tensorkit/ir/rescaled.hpp>
+#include <tensorkit/math/math.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -70,7 +70,7 @@ struct SumOfValues {
   static SumOfValues of_cached(const V& first, std::int64_t count, const V& factor, const Fold& fold) {
     constexpr auto rounding = 256 * std::numeric_limits<math::Scalar<V>>::epsilon();
     const V sum = fold(Folding{{}, factor});
-    if (math::detail::rarely_any(math::abs(sum - first * V(count)) <= math::abs(sum) * rounding)) {
+    if (math::rarely(math::abs(sum - first * V(count)) <= math::abs(sum) * rounding)) {
       return {sum, math::select(fold(GreatestDistance<V>{factor, -first}) == V(0), first, V(differing))};
     }
     return {sum, V(differing)};

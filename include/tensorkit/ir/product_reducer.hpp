@@ -8,8 +8,8 @@
 #include <type_traits>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/math/math.hpp>
 #include <tensorkit/ir/rescaled.hpp>
+#include <tensorkit/math/math.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -19,26 +19,26 @@ namespace tensorkit::detail {
 
 struct ReportOutside {
   IndexBound bound;
-  IndexFault* fault;
+  Fault* fault;
 
   __attribute__((host, device)) std::int64_t operator()(std::int64_t index, bool active) const {
-    if (active && (index < 0 || index >= bound.extent)) *fault = IndexFault::of(index, bound);
+    if (active && (index < 0 || index >= bound.extent)) *fault = Fault::of(index, bound);
     return index;
   }
 };
 
-/// An index, which is reported if it is out of range. Its IndexBound comes before its words.
+/// An index, which is reported if it is out of range. Its IndexBound comes before its parameters.
 template <class Index, class T = std::int64_t>
 struct Checked {
   using Self = Checked;
   using value_type = T;
   template <class U>
   using As = Checked<Index, U>;
-  static constexpr Outline outline = Outline{.words = 2, .checks_indices = true} + Index::outline;
+  static constexpr Outline outline = Outline{.params = 2, .can_fault = true} + Index::outline;
 
   template <int S, int W, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {
-    return Context::apply(ReportOutside{object_at<IndexBound>(context.words + W), context.fault},
+    return Context::apply(ReportOutside{object_at<IndexBound>(context.params + W), context.fault},
                           Index::template evaluate<S, W + 2>(context), context.active());
   }
 };
@@ -72,9 +72,9 @@ struct Shifted : Outer::Lanes {
   using Lanes = typename Outer::Lanes;
 
   const Outer& outer;
-  const Word* words;
-  IndexFault* fault;
-  const Word* strides;
+  const Param* params;
+  Fault* fault;
+  const Param* strides;
   typename Lanes::template Value<std::int64_t> index;
   typename Lanes::template Value<bool> inside;
 
@@ -93,7 +93,7 @@ struct Shifted : Outer::Lanes {
 };
 
 /// `Source` moved by `Index` along one of its dimensions. Where that leaves the dimension no memory is touched, and
-/// the value means nothing. The words are: the extent, a stride for each of the source's slots, the source's, the
+/// the value means nothing. The parameters are: the extent, a stride for each of the source's slots, the source's, the
 /// index's.
 template <class Source, class Index>
 struct Reindex {
@@ -103,28 +103,28 @@ struct Reindex {
   using As = Reindex<typename Source::template As<U>, Index>;
   using SourceNode = Source;
   static constexpr int source_slots = Source::outline.slots;
-  static constexpr int source_word = 1 + source_slots;
-  static constexpr int index_word = source_word + Source::outline.words;
+  static constexpr int source_param = 1 + source_slots;
+  static constexpr int index_param = source_param + Source::outline.params;
   static constexpr Outline outline = Outline{.slots = source_slots,
-                                             .words = index_word,
+                                             .params = index_param,
                                              .positions = (1U << source_slots) - 1,
                                              .log_sizes = (1ULL << (2 * source_slots)) - 1,
                                              .widest = 8,
-                                             .checks_indices = Source::outline.checks_indices,
+                                             .can_fault = Source::outline.can_fault,
                                              .fetches = true} +
                                      Index::outline;
 
   template <int S, int W, class Context>
   __attribute__((host, device)) static Shifted<Context, S> shift(const Context& context) {
-    const auto index = Index::template evaluate<S + source_slots, W + index_word>(context);
-    const auto extent = Context::splat(object_at<std::int64_t>(context.words + W));
+    const auto index = Index::template evaluate<S + source_slots, W + index_param>(context);
+    const auto extent = Context::splat(object_at<std::int64_t>(context.params + W));
     const auto inside = Context::apply(Within{}, index, extent, context.active());
-    return {{}, context, context.words, context.fault, context.words + W + 1, index, inside};
+    return {{}, context, context.params, context.fault, context.params + W + 1, index, inside};
   }
 
   template <int S, int W, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {
-    return Source::template evaluate<S, W + source_word>(shift<S, W>(context));
+    return Source::template evaluate<S, W + source_param>(shift<S, W>(context));
   }
 };
 

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/access.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/write_log.hpp>
@@ -24,7 +24,7 @@ namespace tensorkit::detail {
 
 /// The most that the formula of an expression may hold; a larger one is cut into stages, which the plan fuses again.
 inline constexpr int max_formula_slots = 12;
-inline constexpr int max_formula_words = 40;
+inline constexpr int max_formula_params = 40;
 
 /// In a class, since Clang takes std::declval in a kernel for a call to the host.
 template <class Reducer>
@@ -75,7 +75,7 @@ struct MapStage {
   static constexpr bool reduces = false;
 };
 
-/// The reducer's state follows the formula's words.
+/// The reducer's state follows the formula's parameters.
 template <class T, class R, class F>
 struct ReduceStage {
   using Self = ReduceStage;
@@ -83,7 +83,7 @@ struct ReduceStage {
   using Reducer = R;
   using value_type = T;
   static constexpr bool reduces = true;
-  static constexpr int reducer_word = F::outline.words;
+  static constexpr int reducer_param = F::outline.params;
 };
 
 struct Pass;
@@ -94,7 +94,7 @@ using PassRunner = void (*)(const void* backend, const Pass& pass);
 /// What the planner knows of a stage type. Within one shared library, its address identifies the type.
 struct StageInfo {
   Outline outline;
-  int words = 0;
+  int params = 0;
   int value_size = 0;   // of the formula's values
   int result_size = 0;  // before any rounding to 16 bits
   int declared_size = 0;
@@ -123,7 +123,7 @@ constexpr StageInfo describe_stage() {
   using F = typename Stage::Formula;
   using V = Compute<typename F::value_type>;
   StageInfo info{.outline = F::outline,
-                 .words = F::outline.words,
+                 .params = F::outline.params,
                  .value_size = sizeof(V),
                  .result_size = sizeof(Compute<typename Stage::value_type>),
                  .declared_size = sizeof(typename Stage::value_type),
@@ -133,7 +133,7 @@ constexpr StageInfo describe_stage() {
   info.type = &typeid(Stage);
 #endif
   if constexpr (Stage::reduces) {
-    info.words += words_of<typename Stage::Reducer>;
+    info.params += params_of<typename Stage::Reducer>;
     info.state_size = sizeof(StateOf<typename Stage::Reducer>);
     info.needs_order = TakesIndex<typename Stage::Reducer, V>;
   }
@@ -186,7 +186,7 @@ struct StageNode {
   /// The value is part of a random draw that only a new call can renew.
   bool is_fresh_draw = false;
   std::vector<Binding> slots;
-  std::vector<Word> words;
+  std::vector<Param> params;
   /// What an evaluation that holds this stage writes besides its outputs.
   std::vector<std::shared_ptr<const Update>> updates;
   /// Set if the result depends on a variable that is being differentiated.
@@ -216,7 +216,7 @@ inline StageNode& new_stage_of(const Binding& slot) {
 struct FormulaData {
   const Shape& shape;
   const Binding* slots;
-  const Word* words;
+  const Param* params;
 };
 
 [[gnu::cold, gnu::noinline]] inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info,
@@ -227,8 +227,8 @@ struct FormulaData {
   node->domain = data.shape;
   node->result_size = info.result_size;
   node->slots.assign(data.slots, data.slots + info.outline.slots);
-  node->words.assign(data.words, data.words + info.outline.words);
-  node->words.resize(static_cast<std::size_t>(info.words) + 1);  // never empty, so that data() is an address
+  node->params.assign(data.params, data.params + info.outline.params);
+  node->params.resize(static_cast<std::size_t>(info.params) + 1);  // never empty, so that data() is an address
   return node;
 }
 

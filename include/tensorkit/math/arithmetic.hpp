@@ -79,7 +79,7 @@ __attribute__((host, device)) V rough_quotient(V a, V b) {
 template <class V>
 __attribute__((host, device)) V quick_maximum(V a, V b) {
   if constexpr (Packed<V>) {
-    return V::Instructions::greater(a, b);
+    return V::Instructions::max(a, b);
   } else {
     return std::fmax(a, b);
   }

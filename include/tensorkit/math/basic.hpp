@@ -5,10 +5,10 @@
 #include <limits>
 #include <type_traits>
 
-#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/math/convert.hpp>
 #include <tensorkit/math/scalar.hpp>
 #include <tensorkit/math/traits.hpp>
+#include <tensorkit/simd/pack.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
@@ -66,13 +66,13 @@ V hidden(const V& x) {
 /// `x`, or `limit` if that is less. NaN stays.
 template <class V>
 V at_most(const V& x, const std::type_identity_t<V>& limit) {
-  return V::Instructions::lesser(limit, x);
+  return V::Instructions::min(limit, x);
 }
 
 /// `x`, or `limit` if that is greater. NaN stays.
 template <class V>
 V at_least(const V& x, const std::type_identity_t<V>& limit) {
-  return V::Instructions::greater(limit, x);
+  return V::Instructions::max(limit, x);
 }
 
 template <simd::Rounding R, class V>
@@ -141,7 +141,7 @@ V abs(const V& x) {
   if constexpr (FloatingPack<V>) {
     return detail::from_bits<V>(detail::to_bits(x) & ~detail::to_bits(V(-0.0)));
   } else if constexpr (std::is_signed_v<Scalar<V>>) {
-    return V::Instructions::greater(x, -x);
+    return V::Instructions::max(x, -x);
   } else {
     return x;
   }
@@ -193,9 +193,9 @@ V minimum(const V& a, const V& b) {
   if constexpr (std::is_same_v<Scalar<V>, bool>) {
     return a && b;
   } else if constexpr (FloatingPack<V>) {
-    return select(isnan(a), a, V::Instructions::lesser(a, b));
+    return select(isnan(a), a, V::Instructions::min(a, b));
   } else {
-    return V::Instructions::lesser(a, b);
+    return V::Instructions::min(a, b);
   }
 }
 
@@ -204,9 +204,9 @@ V maximum(const V& a, const V& b) {
   if constexpr (std::is_same_v<Scalar<V>, bool>) {
     return a || b;
   } else if constexpr (FloatingPack<V>) {
-    return select(isnan(a), a, V::Instructions::greater(a, b));
+    return select(isnan(a), a, V::Instructions::max(a, b));
   } else {
-    return V::Instructions::greater(a, b);
+    return V::Instructions::max(a, b);
   }
 }
 

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/math/scalar.hpp>
 #include <tensorkit/math/traits.hpp>
+#include <tensorkit/simd/pack.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
@@ -33,11 +33,11 @@ Pack<U, A> saturate(const Pack<T, A>& x) {
   using V = Pack<T, A>;
   using Ops = typename V::Instructions;
   const V number = (x == x).select(x, V(0));
-  const V floored = Ops::greater(number, V(lowest<U>));
+  const V floored = Ops::max(number, V(lowest<U>));
   if constexpr (sizeof(U) < sizeof(T)) {
     // T holds both ends of U's range exactly.
     using Whole = std::conditional_t<std::is_same_v<U, std::uint32_t>, std::int64_t, std::int32_t>;
-    return Ops::template resize<U>(cast_lanes<Whole>(Ops::lesser(floored, V(highest<U>))));
+    return Ops::template resize<U>(cast_lanes<Whole>(Ops::min(floored, V(highest<U>))));
   } else {
     const auto above = x >= above_range<U, T>;
     return above.select(Pack<U, A>(highest<U>), cast_lanes<U>(above.select(V(0), floored)));

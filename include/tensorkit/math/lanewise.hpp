@@ -2,12 +2,12 @@
 
 // Functions of packs that have a formula for the common arguments, and call the scalar function on the other lanes.
 
-#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/math/approximation.hpp>
 #include <tensorkit/math/basic.hpp>
 #include <tensorkit/math/logarithm.hpp>
 #include <tensorkit/math/scalar.hpp>
 #include <tensorkit/math/traits.hpp>
+#include <tensorkit/simd/pack.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

@@ -11,11 +11,7 @@
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/overlap.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/updates.hpp>
-#include <tensorkit/tensor/build.hpp>
 #include <tensorkit/ir/fingerprint.hpp>
-#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/ir/update.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
@@ -23,6 +19,10 @@
 #include <tensorkit/ops/normalization.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #include <tensorkit/ops/trigonometric.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/reduce.hpp>
+#include <tensorkit/tensor/updates.hpp>
 
 namespace tensorkit {
 namespace detail {

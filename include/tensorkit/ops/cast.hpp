@@ -6,10 +6,10 @@
 #include <utility>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/ops/operands.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
 
 namespace tensorkit {
 namespace detail {

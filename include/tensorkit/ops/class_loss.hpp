@@ -7,12 +7,9 @@
 
 #include <cstdint>
 
-#include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/any_tensor.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/build_index.hpp>
-#include <tensorkit/ir/op.hpp>
 #include <tensorkit/autodiff/closed_form.hpp>
+#include <tensorkit/core/error.hpp>
+#include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>
@@ -21,6 +18,9 @@
 #include <tensorkit/ops/extrema.hpp>
 #include <tensorkit/ops/normalization.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -46,7 +46,7 @@ struct CrossEntropyOptions {
 namespace detail {
 
 /// weight * x, but 0 where the weight is, even if x is masked with an infinity.
-struct Weigh : Chain {
+struct WeighByTarget : Chain {
   template <class V>
   __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V weight, V x) const {
     return {grad * x, grad * weight};
@@ -152,7 +152,7 @@ auto cross_entropy_of_classes(const char* op, const X& input, const Target& targ
   const auto total = sum_over(op, exp(x - greatest), row);
 
   const double own = 1 - options.label_smoothing;
-  const double spread = options.label_smoothing / static_cast<double>(greater(x.size(dim), 1));
+  const double spread = options.label_smoothing / static_cast<double>(max(x.size(dim), 1));
   const auto if_smoothed = [&](const auto& e) {
     return either(
         options.label_smoothing > 0, [&] { return sum_over(op, e, row); },
@@ -186,7 +186,7 @@ auto cross_entropy_of_probabilities(const char* op, const X& input, const Target
   const auto smoothed =
       target * (1 - options.label_smoothing) + options.label_smoothing / static_cast<double>(input.size(dim));
   const auto terms =
-      pointwise(op, Weigh{}, smoothed * class_weights(op, input, options.weight), log_softmax(input, dim));
+      pointwise(op, WeighByTarget{}, smoothed * class_weights(op, input, options.weight), log_softmax(input, dim));
   const auto losses = typed_as<Common<X, Target>>(op, -sum_over(op, terms, {1U << dim, false}));
   // As in PyTorch, rows without classes do not count, so their mean is NaN.
   return reduce_loss(op, losses, options.reduction, input.size(dim) == 0 ? input.shape() : losses.shape());

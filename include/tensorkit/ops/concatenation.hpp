@@ -13,11 +13,11 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/build_index.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/indexing.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
 
 namespace tensorkit {
 namespace detail {

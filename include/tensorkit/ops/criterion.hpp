@@ -5,15 +5,15 @@
 #include <cstdint>
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/any_tensor.hpp>
-#include <tensorkit/tensor/build.hpp>
 #include <tensorkit/ir/op.hpp>
-#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -4,10 +4,10 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/build.hpp>
 #include <tensorkit/ir/op.hpp>
-#include <tensorkit/math/math.hpp>
 #include <tensorkit/ir/rescaled.hpp>
+#include <tensorkit/math/math.hpp>
+#include <tensorkit/tensor/build.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -2,12 +2,9 @@
 
 // Reductions that are short formulas over the basic ones. Those with dimensions take them as `sum` does.
 
+#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/transfer.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/reduce.hpp>
-#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/classification.hpp>
 #include <tensorkit/ops/comparison.hpp>
@@ -16,6 +13,9 @@
 #include <tensorkit/ops/logical.hpp>
 #include <tensorkit/ops/powers.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/reduce.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 
 namespace tensorkit {
 

@@ -8,16 +8,16 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/build_index.hpp>
-#include <tensorkit/tensor/reduce.hpp>
+#include <tensorkit/ir/reducers.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/classification.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/operands.hpp>
-#include <tensorkit/ir/reducers.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -9,12 +9,12 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/build_index.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/comparison.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -85,14 +85,12 @@ auto padded_from(const E& e, const Inside& inside, const Extent (&pads)[N], PadM
     const std::int64_t before = pads[I].value;
     const std::int64_t after = pads[I + 1].value;
     // Only the circular mode cuts before it pads, as in PyTorch.
-    const auto cut = [&](std::int64_t amount) {
-      return mode == PadMode::circular ? -lesser(greater(amount, -extent), 0) : 0;
-    };
+    const auto cut = [&](std::int64_t amount) { return mode == PadMode::circular ? -min(max(amount, -extent), 0) : 0; };
     const std::int64_t kept = extent - cut(before) - cut(after);
     const std::int64_t most = mode == PadMode::reflect ? kept - 1 : mode == PadMode::circular || kept == 0 ? kept : end;
     const std::int64_t huge = std::int64_t{1} << 60;
-    if (greater(before, after) > (mode == PadMode::constant ? huge : lesser(most, huge)) ||
-        lesser(before, after) < -extent || extent + before + after < 0) {
+    if (max(before, after) > (mode == PadMode::constant ? huge : min(most, huge)) || min(before, after) < -extent ||
+        extent + before + after < 0) {
       fail<ShapeError>("pad", "dimension ", d, " of extent ", extent, " cannot be padded by ", before, " and ", after,
                        " in this mode");
     }

@@ -9,12 +9,12 @@
 #include <type_traits>
 #include <utility>
 
+#include <tensorkit/autodiff/pullback.hpp>
 #include <tensorkit/backend/cpu/blas.hpp>
 #include <tensorkit/backend/product.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/autodiff/pullback.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #include <tensorkit/plan/pass.hpp>
+#include <tensorkit/tensor/build.hpp>
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/algorithms/blas.cuh>
 #endif
@@ -36,7 +36,7 @@ template <class S, class B>
 void run_product(const void* backend, const Pass& pass) {
   const Step& step = pass.steps[0];
   MatrixProduct product;
-  std::memcpy(static_cast<void*>(&product), step.words, sizeof(product));
+  std::memcpy(static_cast<void*>(&product), step.params, sizeof(product));
   const auto address = [](const PassOperand& operand) {
     return reinterpret_cast<void*>(operand.origin * operand.size);
   };
@@ -47,8 +47,8 @@ void run_product(const void* backend, const Pass& pass) {
 
 template <class S, class B>
 constexpr StageInfo describe_product() {
-  return {.outline = {.slots = 2, .words = words_of<MatrixProduct>, .has_effects = true},
-          .words = words_of<MatrixProduct>,
+  return {.outline = {.slots = 2, .params = params_of<MatrixProduct>, .has_effects = true},
+          .params = params_of<MatrixProduct>,
           .value_size = sizeof(Compute<S>),
           .result_size = sizeof(Compute<S>),
           .declared_size = sizeof(S),
@@ -106,13 +106,13 @@ auto product_stage(const A& a, const B& b, MatmulOptions options) {
   const BlasOperand right(data_of(b), stage_info<CopyB>, sizeof(S), shape);
   MatrixProduct product{a.size(-2), b.size(-1), a.size(-1), options.allow_tf32, left.matrices, right.matrices};
   product.set_batch(shape, left.slot.strides, right.slot.strides);
-  Word words[words_of<MatrixProduct>];
-  std::memcpy(words, &product, sizeof(product));
+  Param params[params_of<MatrixProduct>];
+  std::memcpy(params, &product, sizeof(product));
   Binding slots[] = {left.slot, right.slot};
   for (Binding& slot : slots) {
     for (int d = 0; d < shape.size(); ++d) slot.strides[d] = 0;  // the plan sees only the reach
   }
-  auto node = make_stage_node("matmul", product_info<S, Place>, {shape, slots, words});
+  auto node = make_stage_node("matmul", product_info<S, Place>, {shape, slots, params});
   node->stored = true;
   using Result = ResultOf<T, Place, Union<StagesOf<A>, StagesOf<B>, TypeSet<CopyA>, TypeSet<CopyB>>, false>;
   return bind_slot<Result>(bind_result(std::move(node), shape), shape, a.backend());

@@ -4,22 +4,22 @@
 
 #include <cmath>
 
+#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/ir/moment_reducers.hpp>
 #include <tensorkit/ir/op.hpp>
-#include <tensorkit/tensor/reduce.hpp>
-#include <tensorkit/autodiff/closed_form.hpp>
+#include <tensorkit/ir/reducers.hpp>
+#include <tensorkit/ir/rescaled.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/extrema.hpp>
 #include <tensorkit/ops/logical.hpp>
-#include <tensorkit/ir/moment_reducers.hpp>
-#include <tensorkit/ir/reducers.hpp>
 #include <tensorkit/ops/reduction.hpp>
-#include <tensorkit/ir/rescaled.hpp>
 #include <tensorkit/ops/rounding.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

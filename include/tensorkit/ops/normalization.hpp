@@ -7,20 +7,20 @@
 #include <optional>
 #include <type_traits>
 
+#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/ir/moment_reducers.hpp>
 #include <tensorkit/ir/op.hpp>
-#include <tensorkit/tensor/reduce.hpp>
-#include <tensorkit/autodiff/closed_form.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/extrema.hpp>
-#include <tensorkit/ir/moment_reducers.hpp>
 #include <tensorkit/ops/powers.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

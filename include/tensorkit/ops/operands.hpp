@@ -10,11 +10,11 @@
 #include <utility>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/ir/conversion.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

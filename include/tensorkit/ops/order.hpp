@@ -7,10 +7,10 @@
 
 #include <tensorkit/backend/cpu/sort.hpp>
 #include <tensorkit/backend/dense.hpp>
-#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/ops/classification.hpp>
 #include <tensorkit/ops/extrema.hpp>
 #include <tensorkit/tensor/factories.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/algorithms/sort.cuh>
 #endif

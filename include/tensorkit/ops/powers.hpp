@@ -5,9 +5,9 @@
 #include <limits>
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/tensor/reduce.hpp>
-#include <tensorkit/math/math.hpp>
 #include <tensorkit/ir/reducers.hpp>
+#include <tensorkit/math/math.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -3,17 +3,17 @@
 // Criterions on probabilities and on their logits. Input and target must have one shape.
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/any_tensor.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/build_index.hpp>
 #include <tensorkit/ir/op.hpp>
-#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/ops/criterion.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #include <tensorkit/ops/smooth_activation.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

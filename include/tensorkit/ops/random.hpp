@@ -14,13 +14,13 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/any_tensor.hpp>
-#include <tensorkit/tensor/build.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/comparison.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -7,10 +7,6 @@
 #include <cstdint>
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/any_tensor.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/build_index.hpp>
-#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/comparison.hpp>
@@ -18,6 +14,10 @@
 #include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/norm.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 
 namespace tensorkit {
 

@@ -7,18 +7,18 @@
 #include <tuple>
 #include <type_traits>
 
-#include <tensorkit/core/element.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/ir/op.hpp>
-#include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/autodiff/closed_form.hpp>
+#include <tensorkit/core/element.hpp>
+#include <tensorkit/ir/moment_reducers.hpp>
+#include <tensorkit/ir/op.hpp>
+#include <tensorkit/ir/product_reducer.hpp>
+#include <tensorkit/ir/reducers.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/comparison.hpp>
-#include <tensorkit/ir/moment_reducers.hpp>
-#include <tensorkit/ir/product_reducer.hpp>
-#include <tensorkit/ir/reducers.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/reduce.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

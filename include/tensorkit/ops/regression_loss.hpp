@@ -3,9 +3,6 @@
 // Criterions for predicting numbers. Input and target must have one shape.
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/any_tensor.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/build_index.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
@@ -14,6 +11,9 @@
 #include <tensorkit/ops/exponential.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #include <tensorkit/ops/rounding.hpp>
+#include <tensorkit/tensor/any_tensor.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

@@ -7,9 +7,9 @@
 
 #include <tensorkit/backend/cpu/scan.hpp>
 #include <tensorkit/backend/dense.hpp>
-#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/ir/product_reducer.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/algorithms/scan.cuh>
 #endif

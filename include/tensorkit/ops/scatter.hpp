@@ -7,11 +7,11 @@
 
 #include <tensorkit/backend/cpu/scatter.hpp>
 #include <tensorkit/backend/dense.hpp>
-#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/ops/derived_reduction.hpp>
 #include <tensorkit/ops/division.hpp>
 #include <tensorkit/ops/indexing.hpp>
 #include <tensorkit/tensor/factories.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/algorithms/scatter.cuh>
 #endif

@@ -7,10 +7,10 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

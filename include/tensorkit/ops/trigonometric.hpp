@@ -2,11 +2,11 @@
 
 // Circular and hyperbolic functions. Integers and bools are taken as `float`; special values are C's.
 
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/operands.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

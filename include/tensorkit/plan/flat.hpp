@@ -21,13 +21,13 @@ namespace tensorkit::detail {
 struct FlatMap {
   std::int64_t count;
   const void* slots[32];
-  const Word* words;
+  const Param* params;
   void* out;
 };
 
 /// Whether a formula needs nothing but the elements of its slots.
 constexpr bool may_be_flat(const Outline& outline) {
-  return outline.positions == 0 && !outline.fetches && !outline.checks_indices && !outline.has_effects;
+  return outline.positions == 0 && !outline.fetches && !outline.can_fault && !outline.has_effects;
 }
 
 /// Fills in `map`, whose `out` must already be set, and tells each input's storage of its use. Returns false if the
@@ -47,7 +47,7 @@ constexpr bool may_be_flat(const Outline& outline) {
   }
   if (count == 0) return false;
   map.count = count;
-  map.words = data.words;
+  map.params = data.params;
   const auto out = reinterpret_cast<std::int64_t>(map.out);
   for (int s = 0; s < slot_count; ++s) {
     const Binding& slot = data.slots[s];

@@ -102,7 +102,7 @@ class Scheduler {
       Node& writer = graph_.nodes[w];
       for (int n = 0; n < graph_.nodes.size(); ++n) {
         Node& checker = graph_.nodes[n];
-        if (!checker.live() || !checker.info->outline.checks_indices) continue;
+        if (!checker.live() || !checker.info->outline.can_fault) continue;
         writer.guarded = true;
         // Storing a few checked indices is cheaper than buffering the whole output.
         checker.stored |= checker.result_bytes() < writer.result_bytes();

@@ -33,7 +33,7 @@ struct Request {
   const StageInfo* info;
   const Shape* shape;
   const Binding* slots;
-  const Word* words;
+  const Param* params;
   Access target;
   /// Copies the output from a temporary, if it cannot be written in place. Null if the target is newly allocated and so
   /// overlaps no input, not even an empty one whose address happens to lie inside it.
@@ -55,7 +55,7 @@ struct Input : Access {
 struct Node {
   const StageInfo* info = nullptr;
   const char* op = "pointwise";
-  const Word* words = nullptr;
+  const Param* params = nullptr;
   Shape domain;
   DimSet reduced = 0;
   /// The index in the graph's list of the first of this node's inputs, which are consecutive.
@@ -109,7 +109,7 @@ class Graph {
     for (int r = 0; r < count; ++r) {
       const Request& request = requests[r];
       if (request.shape->numel() == 0) continue;
-      Node node = prepare(request.info, *request.shape, 0, request.slots, request.words);
+      Node node = prepare(request.info, *request.shape, 0, request.slots, request.params);
       node.stored = true;
       node.result_size = request.target.size;
       node.output = r;
@@ -184,10 +184,10 @@ class Graph {
 
   /// Adds a stage's producers and inputs to the graph, and returns its node without adding that.
   [[gnu::cold]] Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, const Binding* slots,
-                             const Word* words) {
+                             const Param* params) {
     Node node;
     node.info = info;
-    node.words = words;
+    node.params = params;
     for (int d = 0; d < domain.size(); ++d) {
       if (domain[d] == 1) continue;
       if (contains(reduced, d)) node.reduced |= 1U << node.domain.size();
@@ -217,7 +217,7 @@ class Graph {
     for (const Seen& seen : seen_) {
       if (seen.stage == &stage) return seen.node;
     }
-    Node node = prepare(stage.info, stage.domain, stage.reduced, stage.slots.data(), stage.words.data());
+    Node node = prepare(stage.info, stage.domain, stage.reduced, stage.slots.data(), stage.params.data());
     node.op = stage.op;
     node.has_online_form = stage.online_form != nullptr;
     node.result_size = stage.result_size;
@@ -236,7 +236,7 @@ class Graph {
   [[gnu::cold]] bool same_value(const Node& a, const Node& b) const {
     if (a.info != b.info || a.output != none || a.domain != b.domain || a.reduced != b.reduced ||
         a.result_size != b.result_size || a.stored != b.stored ||
-        std::memcmp(a.words, b.words, sizeof(Word) * static_cast<std::size_t>(a.info->words)) != 0) {
+        std::memcmp(a.params, b.params, sizeof(Param) * static_cast<std::size_t>(a.info->params)) != 0) {
       return false;
     }
     for (int s = 0; s < a.info->outline.slots; ++s) {
@@ -280,7 +280,7 @@ class Graph {
     for (int d = 0; d < view_shape.size(); ++d) {
       if (strides[d] == 0) continue;
       int k = 0;
-      while (logical[k] > magnitude(strides[d])) ++k;
+      while (logical[k] > abs(strides[d])) ++k;
       const std::int64_t index_stride = strides[d] / logical[k];
       (index_stride < 0 ? low : high)[k] += index_stride * (view_shape[d] - 1);
       if (strides[d] % logical[k] != 0 || low[k] < 0 || high[k] >= shape[k]) return false;

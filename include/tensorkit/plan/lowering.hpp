@@ -123,11 +123,11 @@ class Lowering {
   }
 
   [[gnu::cold]] bool collect_steps() {
-    int words = 0;
+    int params = 0;
     for (int m = 0; m < group_.members.size(); ++m) {
       const Member& member = group_.members[m];
       const Node& node = graph_.nodes[member.node];
-      Step step{.info = node.info, .op = node.op, .words = node.words, .first_slot = pass_.slots.size()};
+      Step step{.info = node.info, .op = node.op, .params = node.params, .first_slot = pass_.slots.size()};
       step.result_size = node.result_size;
       int s = 0;
       for (const Input& input : graph_.inputs(node)) {
@@ -138,10 +138,10 @@ class Lowering {
       }
       pass_.steps.push_back(step);
       pass_.is_guarded |= node.guarded && !node.buffered;
-      words += node.info->words;
+      params += node.info->params;
     }
     return pass_.steps.size() <= max_steps && pass_.operands.size() <= max_operands &&
-           pass_.slots.size() <= max_slots && words <= max_words;
+           pass_.slots.size() <= max_slots && params <= max_params;
   }
 
   /// Whether a stored node outside the group needs `node`, either directly or through producers that it recomputes.
@@ -181,8 +181,8 @@ class Lowering {
     std::int64_t best = 0;
     bool inner = a.inner > b.inner;
     for (const PassOperand& operand : pass_.operands) {
-      const std::int64_t along_a = magnitude(operand.strides[a.inner]);
-      const std::int64_t along_b = magnitude(operand.strides[b.inner]);
+      const std::int64_t along_a = abs(operand.strides[a.inner]);
+      const std::int64_t along_b = abs(operand.strides[b.inner]);
       if (along_a == 0 || along_b == 0 || along_a == along_b || weight(operand) <= best) continue;
       best = weight(operand);
       inner = along_a < along_b;
@@ -234,8 +234,8 @@ class Lowering {
   [[gnu::cold]] int fastest_dim(const PassOperand& operand) const {
     int fastest = none;
     for (int d = 0; d < dims_.size(); ++d) {
-      const std::int64_t stride = magnitude(operand.strides[dims_[d].inner]);
-      if (stride != 0 && (fastest == none || stride < magnitude(operand.strides[dims_[fastest].inner]))) fastest = d;
+      const std::int64_t stride = abs(operand.strides[dims_[d].inner]);
+      if (stride != 0 && (fastest == none || stride < abs(operand.strides[dims_[fastest].inner]))) fastest = d;
     }
     return fastest;
   }

@@ -29,7 +29,7 @@ inline constexpr int axis_count = 3;
 inline constexpr int max_steps = 20;
 inline constexpr int max_operands = 40;
 inline constexpr int max_slots = 96;
-inline constexpr int max_words = 112;
+inline constexpr int max_params = 112;
 
 /// A set of axes, in which bit a stands for axis a.
 using AxisSet = unsigned;
@@ -75,7 +75,7 @@ struct Step {
   const StageInfo* info = nullptr;
   const char* op = "";
   /// The parameters of the formula, followed by those of the reducer.
-  const Word* words = nullptr;
+  const Param* params = nullptr;
   /// Where the operands of the formula's slots begin in `Pass::slots`.
   int first_slot = 0;
   /// The axes of the stage's own domain, including the one that it reduces.
@@ -93,7 +93,7 @@ struct Step {
 };
 
 /// Returns the address of a step's reducer object.
-inline const Word* reducer_of(const Step& step) { return step.words + step.info->outline.words; }
+inline const Param* reducer_of(const Step& step) { return step.params + step.info->outline.params; }
 
 struct Pass {
   Shape extents;
@@ -111,7 +111,7 @@ struct Pass {
   /// A record of failed checks in the back end's memory. It is set only if the plan guards an output and the back end's
   /// kernels cannot throw. Checks report to it, and a guarded pass that finds a report there forwards it and writes
   /// nothing.
-  IndexFault* fault = nullptr;
+  Fault* fault = nullptr;
 
   const PassOperand& operand(const Step& step, int slot) const { return operands[slots[step.first_slot + slot]]; }
 

@@ -74,7 +74,7 @@ struct Instructions<Avx2> {
   }
 
   template <class T, class A>
-  [[gnu::target("avx2,fma")]] static Pack<T, A> lesser(const Pack<T, A>& a, const Pack<T, A>& b) {
+  [[gnu::target("avx2,fma")]] static Pack<T, A> min(const Pack<T, A>& a, const Pack<T, A>& b) {
     Pack<T, A> result;
     if constexpr (std::is_integral_v<T>) {
       result.data = a.data < b.data ? a.data : b.data;
@@ -87,7 +87,7 @@ struct Instructions<Avx2> {
   }
 
   template <class T, class A>
-  [[gnu::target("avx2,fma")]] static Pack<T, A> greater(const Pack<T, A>& a, const Pack<T, A>& b) {
+  [[gnu::target("avx2,fma")]] static Pack<T, A> max(const Pack<T, A>& a, const Pack<T, A>& b) {
     Pack<T, A> result;
     if constexpr (std::is_integral_v<T>) {
       result.data = a.data > b.data ? a.data : b.data;

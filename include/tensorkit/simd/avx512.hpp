@@ -75,7 +75,7 @@ struct Instructions<Avx512> {
   }
 
   template <class T, class A>
-  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> lesser(const Pack<T, A>& a, const Pack<T, A>& b) {
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> min(const Pack<T, A>& a, const Pack<T, A>& b) {
     Pack<T, A> result;
     if constexpr (std::is_integral_v<T>) {
       result.data = a.data < b.data ? a.data : b.data;
@@ -88,7 +88,7 @@ struct Instructions<Avx512> {
   }
 
   template <class T, class A>
-  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> greater(const Pack<T, A>& a, const Pack<T, A>& b) {
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<T, A> max(const Pack<T, A>& a, const Pack<T, A>& b) {
     Pack<T, A> result;
     if constexpr (std::is_integral_v<T>) {
       result.data = a.data > b.data ? a.data : b.data;

@@ -99,7 +99,7 @@ struct Instructions<Baseline> {
 
   /// `a < b ? a : b`, so `b` if either is NaN.
   template <class T, class A>
-  static Pack<T, A> lesser(const Pack<T, A>& a, const Pack<T, A>& b) {
+  static Pack<T, A> min(const Pack<T, A>& a, const Pack<T, A>& b) {
     Pack<T, A> result = a;
 #if defined(__x86_64__)
     if constexpr (std::is_same_v<T, float>) {
@@ -116,7 +116,7 @@ struct Instructions<Baseline> {
 
   /// `a > b ? a : b`, so `b` if either is NaN.
   template <class T, class A>
-  static Pack<T, A> greater(const Pack<T, A>& a, const Pack<T, A>& b) {
+  static Pack<T, A> max(const Pack<T, A>& a, const Pack<T, A>& b) {
     Pack<T, A> result = a;
 #if defined(__x86_64__)
     if constexpr (std::is_same_v<T, float>) {

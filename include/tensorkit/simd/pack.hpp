@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <tensorkit/core/half.hpp>
 #include <tensorkit/simd/abi.hpp>
 #include <tensorkit/simd/float16.hpp>
 #include <tensorkit/simd/mask.hpp>
-#include <tensorkit/core/half.hpp>
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)

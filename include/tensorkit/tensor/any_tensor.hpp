@@ -6,8 +6,8 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
 #include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
 
 namespace tensorkit {
 

@@ -13,12 +13,12 @@
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/type_list.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/ir/conversion.hpp>
 #include <tensorkit/ir/formula.hpp>
-#include <tensorkit/tensor/lazy.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/ir/stage.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/tensor/lazy.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 
 namespace tensorkit::detail {
@@ -133,7 +133,7 @@ auto either(bool condition, const First& first, const Second& second) {
 template <class T, class B, Scalar S>
 auto constant(S value, const B& backend) {
   auto result = blank<LazyOf<Constant<typename Plain<T>::type>, B, TypeSet<>, 0, true>>(backend);
-  write_words(Internals::bound(result).words, math::convert<Compute<T>>(value));
+  write_params(Internals::bound(result).params, math::convert<Compute<T>>(value));
   return result;
 }
 
@@ -159,10 +159,10 @@ auto index_along(const Shape& shape, int dim, const B& backend) {
   return positions(line, row_major_strides(line), 0, backend);
 }
 
-/// Copies a part's slots, broadcast to `shape`, and its words.
+/// Copies a part's slots, broadcast to `shape`, and its parameters.
 [[gnu::noinline]] inline void append_formula(const FormulaData& part, const Outline& outline, const Shape& shape,
-                                             Binding*& slots, Word*& words) {
-  for (int w = 0; w < outline.words; ++w) *words++ = part.words[w];
+                                             Binding*& slots, Param*& params) {
+  for (int w = 0; w < outline.params; ++w) *params++ = part.params[w];
   for (int s = 0; s < outline.slots; ++s) slots[s] = part.slots[s];
   if (outline.slots > 0 && part.shape != shape) {
     const ViewMap map = expand_map("broadcast", part.shape, shape);
@@ -190,13 +190,13 @@ auto index_along(const Shape& shape, int dim, const B& backend) {
 }
 
 template <class E>
-void append_operand(const E& e, const Shape& shape, Binding*& slots, [[maybe_unused]] Word*& words) {
+void append_operand(const E& e, const Shape& shape, Binding*& slots, [[maybe_unused]] Param*& params) {
   if constexpr (is_tensor<E>) {
     constexpr std::size_t size = sizeof(typename E::value_type);
     append_tensor(Internals::storage(e), reinterpret_cast<std::uintptr_t>(Internals::data(e)) / size, size, e.shape(),
                   e.strides(), shape, slots);
   } else {
-    append_formula(data_of(e), FormulaOf<E>::outline, shape, slots, words);
+    append_formula(data_of(e), FormulaOf<E>::outline, shape, slots, params);
   }
 }
 
@@ -222,7 +222,7 @@ constexpr std::uint32_t joined_tracking() {
   return tracked;
 }
 
-/// The expression of formula F, whose last words and all of whose slots are those of `parts`, broadcast together.
+/// The expression of formula F, whose last parameters and all of whose slots are those of `parts`, broadcast together.
 template <class F, class First, class... Rest>
 auto join([[maybe_unused]] const char* op, const First& first, const Rest&... rest) {
   using B = typename First::backend_type;
@@ -235,9 +235,10 @@ auto join([[maybe_unused]] const char* op, const First& first, const Rest&... re
   bound.shape = first.shape();
   (broadcast_with(op, bound.shape, rest.shape()), ...);
   Binding* slots = bound.slots;
-  Word* words = bound.words + (F::outline.words - (FormulaOf<First>::outline + ... + FormulaOf<Rest>::outline).words);
-  append_operand(first, bound.shape, slots, words);
-  (append_operand(rest, bound.shape, slots, words), ...);
+  Param* params =
+      bound.params + (F::outline.params - (FormulaOf<First>::outline + ... + FormulaOf<Rest>::outline).params);
+  append_operand(first, bound.shape, slots, params);
+  (append_operand(rest, bound.shape, slots, params), ...);
   return result;
 }
 
@@ -254,7 +255,7 @@ decltype(auto) cut_if(const char* op, const E& e) {
 template <class T, class Op, class... Es>
 auto apply_uncut(const char* op, const Op& functor, const Es&... es) {
   auto result = join<Apply<typename Plain<T>::type, Op, typename FormulaOf<Es>::Self...>>(op, es...);
-  write_words(Internals::bound(result).words, functor);
+  write_params(Internals::bound(result).params, functor);
   return result;
 }
 
@@ -265,11 +266,11 @@ constexpr bool deserves_a_stage() {
   constexpr Outline own = Parts<E>::Formula::outline;
   // Not a sum of outlines, whose bit masks would overflow.
   constexpr Outline all{.slots = (0 + ... + Parts<All>::Formula::outline.slots),
-                        .words = (words_of<Op> + ... + Parts<All>::Formula::outline.words)};
+                        .params = (params_of<Op> + ... + Parts<All>::Formula::outline.params)};
   constexpr int count = sizeof...(All);
   return (Parts<E>::from_reductions && own.slots > 0 && !(Parts<All>::from_reductions && ...)) ||
          (all.slots > max_formula_slots && own.slots > max_formula_slots / count) ||
-         (all.words > max_formula_words && own.words > (max_formula_words - words_of<Op>) / count);
+         (all.params > max_formula_params && own.params > (max_formula_params - params_of<Op>) / count);
 }
 
 /// `functor(es...)` with values of T, on lazy operands that already have the types that it takes.

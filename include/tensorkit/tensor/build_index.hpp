@@ -7,14 +7,14 @@
 #include <utility>
 
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/build.hpp>
 #include <tensorkit/ir/reindex.hpp>
+#include <tensorkit/tensor/build.hpp>
 
 namespace tensorkit::detail {
 
 template <class E>
 concept IsLarge = FormulaOf<E>::outline.slots > max_formula_slots / 2 ||
-                  FormulaOf<E>::outline.words > (max_formula_words - max_formula_slots) / 2;
+                  FormulaOf<E>::outline.params > (max_formula_params - max_formula_slots) / 2;
 
 /// `index` as int64. Evaluating it reports any that is not below `extent`.
 template <class I>
@@ -22,7 +22,7 @@ auto checked(const char* op, const I& index, std::int64_t extent, IndexUse use) 
   static_assert(Integer<typename I::value_type>, "indices and classes must be integers");
   const auto wide = cut_if<IsLarge<I>>(op, typed_as<std::int64_t>(op, index));
   auto result = join<Checked<typename FormulaOf<decltype(wide)>::Self>>(op, wide);
-  write_words(Internals::bound(result).words, IndexBound{extent, static_cast<std::int64_t>(use)});
+  write_params(Internals::bound(result).params, IndexBound{extent, static_cast<std::int64_t>(use)});
   return result;
 }
 
@@ -42,24 +42,24 @@ auto checked_values(const char* op, const E& x) {
 template <class E, class I>
 auto reindexed(const char* op, const E& e, int dim, const I& index) {
   constexpr Outline both = FormulaOf<E>::outline + FormulaOf<I>::outline;
-  constexpr bool too_large = both.slots > max_formula_slots || both.words + both.slots >= max_formula_words;
+  constexpr bool too_large = both.slots > max_formula_slots || both.params + both.slots >= max_formula_params;
   auto source = cut_if < too_large && IsLarge < E >> (op, e);
   const auto& at = cut_if < too_large && IsLarge < I >> (op, index);
   using F =
       Reindex<typename FormulaOf<decltype(source)>::Self, typename FormulaOf<std::remove_cvref_t<decltype(at)>>::Self>;
 
   auto& bound = Internals::bound(source);
-  std::int64_t words[F::source_word] = {bound.shape[dim]};
+  std::int64_t params[F::source_param] = {bound.shape[dim]};
   for (int s = 0; s < F::source_slots; ++s) {
     Binding& slot = bound.slots[s];
-    words[1 + s] = std::exchange(slot.strides[dim], 0);
-    slot.reach.add(words[1 + s], bound.shape[dim]);
+    params[1 + s] = std::exchange(slot.strides[dim], 0);
+    slot.reach.add(params[1 + s], bound.shape[dim]);
     if (bound.shape[dim] == 0) slot.version = any_version;  // it reads nothing
     slot.addressed = slot.source != Access::Source::position;
   }
   bound.shape[dim] = 1;
   auto result = join<F>(op, source, at);
-  write_words(Internals::bound(result).words, words);
+  write_params(Internals::bound(result).params, params);
   return result;
 }
 

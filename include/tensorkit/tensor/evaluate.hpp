@@ -10,11 +10,11 @@
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/profile.hpp>
-#include <tensorkit/tensor/run.hpp>
+#include <tensorkit/plan/flat.hpp>
 #include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/concepts.hpp>
-#include <tensorkit/plan/flat.hpp>
+#include <tensorkit/tensor/profile.hpp>
+#include <tensorkit/tensor/run.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 
 namespace tensorkit {
@@ -99,7 +99,7 @@ template <class Root>
 Request request_for(const Root& root, const Access& target, const Copier* copier = nullptr, WriteLog* log = nullptr) {
   const FormulaData data = data_of(root);
   return {
-      &stage_info<MapStage<typename FormulaOf<Root>::Self>>, &data.shape, data.slots, data.words, target, copier, log};
+      &stage_info<MapStage<typename FormulaOf<Root>::Self>>, &data.shape, data.slots, data.params, target, copier, log};
 }
 
 template <class... Roots>
@@ -111,8 +111,8 @@ concept RunsFlat = std::is_same_v<StagesOf<Root>, TypeSet<>> && may_be_flat(Form
                      backend_traits<B>::template run_flat<typename FormulaOf<Root>::Self>(backend, map);
                    };
 
-/// Writes `x` without a plan, if it needs none. Converting it to T adds no slots or words, so its own are used as they
-/// lie.
+/// Writes `x` without a plan, if it needs none. Converting it to T adds no slots or parameters, so its own are used as
+/// they lie.
 template <class T, class B, class X>
 bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
   using Root = decltype(root_for<std::remove_const_t<T>>(op, x, out.shape(), out.backend()));

@@ -6,9 +6,9 @@
 #include <string>
 #include <tuple>
 
+#include <tensorkit/plan/plan.hpp>
 #include <tensorkit/tensor/evaluate.hpp>
 #include <tensorkit/tensor/run.hpp>
-#include <tensorkit/plan/plan.hpp>
 
 namespace tensorkit {
 

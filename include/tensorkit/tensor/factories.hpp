@@ -13,15 +13,15 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/cpu.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
 #include <tensorkit/tensor/tensor.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"

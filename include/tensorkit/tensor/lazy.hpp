@@ -21,29 +21,29 @@ struct Internals;
 static_assert(are_mentioned<Cpu, Cuda>);
 
 /// The run-time part of a formula.
-template <int Slots, int Words>
+template <int Slots, int Params>
 struct Bound {
   Shape shape;
   Binding slots[Slots];
-  Word words[Words == 0 ? 1 : Words] = {};
+  Param params[Params == 0 ? 1 : Params] = {};
 };
 
 /// Each scalar operand is one of these, which has nothing to construct or destroy.
-template <int Words>
-struct Bound<0, Words> {
+template <int Params>
+struct Bound<0, Params> {
   static constexpr Binding* slots = nullptr;
   Shape shape;
-  Word words[Words == 0 ? 1 : Words] = {};
+  Param params[Params == 0 ? 1 : Params] = {};
 };
 
 template <class T>
-void write_words(Word* words, const T& object) {
+void write_params(Param* params, const T& object) {
   static_assert(std::is_trivially_copyable_v<T> || is_extended_lambda<T>,
                 "a functor or reducer travels to the kernel as bytes, so it must be trivially copyable: "
                 "pass tensors as operands instead of capturing them");
   static_assert(alignof(T) <= 8 && sizeof(T) <= (is_extended_lambda<T> ? 64 : 128),
                 "a functor or reducer may hold at most 128 bytes (an extended lambda 56), aligned to at most 8");
-  if constexpr (words_of<T> > 0) std::memcpy(words, static_cast<const void*>(&object), sizeof(T));
+  if constexpr (params_of<T> > 0) std::memcpy(params, static_cast<const void*>(&object), sizeof(T));
 }
 
 [[gnu::noinline]] inline void view_in_place(Shape& shape, Binding* slots, int count, const Shape& wanted) {
@@ -97,7 +97,7 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
   friend struct detail::Internals;
   friend ExpressionMembers<Lazy>;
   static constexpr int slot_count = F::outline.slots;
-  using Bound = detail::Bound<F::outline.slots, F::outline.words>;
+  using Bound = detail::Bound<F::outline.slots, F::outline.params>;
 
   explicit Lazy(const B& backend) : backend_(backend) {}
 
@@ -167,7 +167,7 @@ typename Parts<E>::Self blank(const typename E::backend_type& backend) {
 template <class E>
 FormulaData data_of(const E& e) {
   const auto& bound = Internals::bound(e);
-  return {bound.shape, bound.slots, bound.words};
+  return {bound.shape, bound.slots, bound.params};
 }
 
 /// An expression whose formula is one slot.
@@ -179,7 +179,7 @@ auto bind_slot(Binding binding, const Shape& shape, const typename E::backend_ty
   return result;
 }
 
-/// The slots and words of `e` under another type, whose formula numbers them alike.
+/// The slots and parameters of `e` under another type, whose formula numbers them alike.
 template <class To, class E>
 auto retyped(const E& e) {
   auto result = blank<To>(e.backend());

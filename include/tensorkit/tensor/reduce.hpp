@@ -9,9 +9,9 @@
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
+#include <tensorkit/ir/stage.hpp>
 #include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/concepts.hpp>
-#include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit {
 
@@ -86,7 +86,7 @@ auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims)
   const auto& source = lazy(op, e);
   auto node = make_stage_node(op, stage_info<Stage>, data_of(source));
   node->reduced = dims.dims;
-  write_words(node->words.data() + Stage::reducer_word, reducer);
+  write_params(node->params.data() + Stage::reducer_param, reducer);
   const Shape shape = reduced_shape(source.shape(), dims.dims, dims.keep);
   return bind_slot<Result>(bind_result(std::move(node), shape), shape, source.backend());
 }

@@ -7,15 +7,15 @@
 #include <memory>
 #include <type_traits>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/kernel.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/type_list.hpp>
-#include <tensorkit/tensor/profile.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/plan/plan.hpp>
 #include <tensorkit/plan/survey.hpp>
+#include <tensorkit/tensor/profile.hpp>
 
 namespace tensorkit::detail {
 
@@ -61,9 +61,9 @@ inline constexpr Copier copier_of{&stage_info<CopyStage<T>>, &run_pass<B, CopySt
 /// Between views that do not overlap. Nothing is copied if `fault` is given and has been set.
 template <class B>
 [[gnu::noinline]] void copy_bits(const char* op, const B& backend, const Shape& shape, const Binding& from,
-                                 const Access& to, const Copier& copier, IndexFault* fault = nullptr) {
-  const Word no_words{};
-  const Request request{copier.info, &shape, &from, &no_words, to};
+                                 const Access& to, const Copier& copier, Fault* fault = nullptr) {
+  const Param no_params{};
+  const Request request{copier.info, &shape, &from, &no_params, to};
   Plan plan(op, &request, 1, fusion_predicate(backend));
   plan.note_uses();
   plan.for_each_pass([&](Pass& pass) {
@@ -93,7 +93,7 @@ template <class B>
     plan.bind(temporaries->data());
   }
   const std::shared_ptr<Storage> record = plan.guards() ? new_fault_record(backend) : nullptr;
-  auto* const fault = static_cast<IndexFault*>(record ? record->data() : nullptr);
+  auto* const fault = static_cast<Fault*>(record ? record->data() : nullptr);
   const auto log_writes = [&](bool guarded) {
     for (int r = 0; r < count; ++r) {
       if (requests[r].log && plan.guards(r) == guarded) requests[r].log->record(requests[r].target, *requests[r].shape);

@@ -34,7 +34,7 @@ using SharedStorage = std::shared_ptr<const std::shared_ptr<const Storage>>;
   return std::make_shared<const std::shared_ptr<const Storage>>(std::move(storage));
 }
 
-// Defined in eval/, which needs Tensor to be complete.
+// Defined in evaluate.hpp, which needs Tensor to be complete.
 template <class T, class B, class E>
 Tensor<T, B> evaluate_as(const E& e);
 template <class T, class B, class E>

@@ -6,8 +6,8 @@
 #include <type_traits>
 #include <vector>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/cpu.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/tensor/evaluate.hpp>
 #include <tensorkit/tensor/tensor.hpp>

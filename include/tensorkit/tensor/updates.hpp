@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/tensor/run.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/ir/update.hpp>
 #include <tensorkit/plan/graph.hpp>
+#include <tensorkit/tensor/run.hpp>
 
 namespace tensorkit::detail {
 
@@ -26,12 +26,12 @@ class UpdatingEvaluation {
     std::vector<Chain> chains;
     for (const auto& [order, update] : in_order) add(chains, *update);
 
-    const Word no_words{};
+    const Param no_params{};
     std::vector<Request> all(requests, requests + count);
     for (const Chain& chain : chains) {
       const Update& first = *chain.first;
       first.target.storage()->note_use();
-      all.push_back({first.store, &first.shape, &chain.values, &no_words, first.target, first.copier,
+      all.push_back({first.store, &first.shape, &chain.values, &no_params, first.target, first.copier,
                      &write_log_of(*first.target.storage())});
     }
     run_plan(op, *static_cast<const B*>(backend), all.data(), static_cast<int>(all.size()), run_pass);

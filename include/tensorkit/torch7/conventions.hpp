@@ -6,9 +6,9 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/math/math.hpp>
 #include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/concepts.hpp>
-#include <tensorkit/math/math.hpp>
 
 namespace tensorkit::detail {
 

@@ -11,11 +11,11 @@
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/tensor/evaluate.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/ops/activation.hpp>
 #include <tensorkit/ops/criterion.hpp>
 #include <tensorkit/ops/extrema.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 #include <tensorkit/torch7/conventions.hpp>
 

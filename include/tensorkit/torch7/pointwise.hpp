@@ -6,8 +6,6 @@
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/math/math.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
@@ -18,6 +16,8 @@
 #include <tensorkit/ops/operands.hpp>
 #include <tensorkit/ops/rounding.hpp>
 #include <tensorkit/ops/trigonometric.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/torch7/conventions.hpp>
 
 #pragma GCC diagnostic push

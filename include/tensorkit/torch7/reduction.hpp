@@ -3,11 +3,11 @@
 // Torch7's reductions. Along a dimension they keep it, with extent 1; over everything they wait, and give a number.
 
 #include <tensorkit/core/element.hpp>
-#include <tensorkit/tensor/transfer.hpp>
-#include <tensorkit/tensor/build.hpp>
-#include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/ops/extrema.hpp>
 #include <tensorkit/ops/reduction.hpp>
+#include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/tensor/transfer.hpp>
 
 namespace tensorkit {
 namespace detail {

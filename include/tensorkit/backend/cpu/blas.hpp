@@ -11,8 +11,8 @@
 #include <cblas.h>
 #endif
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/product.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/error.hpp>
 
 namespace tensorkit::detail {
@@ -53,19 +53,19 @@ void multiply_matrices(const Cpu& /*cpu*/, const MatrixProduct& product, const T
   if (product.a.pitch > limit) (product.a.is_transposed != 0 ? block_depth : block_rows) = 1;
   if (product.b.pitch > limit) (product.b.is_transposed != 0 ? block_columns : block_depth) = 1;
   MatrixProduct part = product;
-  part.a.pitch = lesser(part.a.pitch, limit);
-  part.b.pitch = lesser(part.b.pitch, limit);
+  part.a.pitch = min(part.a.pitch, limit);
+  part.b.pitch = min(part.b.pitch, limit);
   product.for_each_in_batch(0, [&](int64_t from_a, int64_t from_b, int64_t to) {
     T* const c = static_cast<T*>(result) + to;
     if (product.depth == 0) std::fill_n(c, product.rows * product.columns, T{0});
     for (int64_t i = 0; i < product.rows; i += block_rows) {
       for (int64_t j = 0; j < product.columns; j += block_columns) {
         for (int64_t k = 0; k < product.depth; k += block_depth) {
-          part.rows = lesser(block_rows, product.rows - i);
-          part.columns = lesser(block_columns, product.columns - j);
-          part.depth = lesser(block_depth, product.depth - k);
+          part.rows = min(block_rows, product.rows - i);
+          part.columns = min(block_columns, product.columns - j);
+          part.depth = min(block_depth, product.depth - k);
           cpu::call_gemm(part, a + from_a + product.a.offset(i, k), b + from_b + product.b.offset(k, j),
-                         c + i * product.columns + j, static_cast<int>(lesser(product.columns, limit)), k > 0);
+                         c + i * product.columns + j, static_cast<int>(min(product.columns, limit)), k > 0);
         }
       }
     }

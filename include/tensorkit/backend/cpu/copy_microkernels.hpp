@@ -11,9 +11,9 @@
 #include <cstring>
 
 #include <tensorkit/backend/cpu/microkernel.hpp>
+#include <tensorkit/core/shape.hpp>
 #include <tensorkit/simd/abi.hpp>
 #include <tensorkit/simd/baseline.hpp>
-#include <tensorkit/core/shape.hpp>
 
 // nvcc warns that it does not know `#pragma GCC unroll`, but passes it on to the host compiler.
 #if defined(__NVCC__)
@@ -152,18 +152,18 @@ void copy_transposed(const MicrokernelArgs* args, const std::int64_t* starts, Ti
   const std::int64_t stride[] = {args->inner_stride[0], args->inner_stride[1]};
   const std::int64_t to_gap = stride[0] + args->outer_stride[0] - std::int64_t{Size};
   const std::int64_t from_gap = stride[1] + args->outer_stride[1] - std::int64_t{Size};
-  const std::int64_t rows = lesser(args->rows, square_size);
+  const std::int64_t rows = min(args->rows, square_size);
   const std::int64_t loads = stride[0] == Size ? square_size : rows;
   const std::int64_t stores = stride[0] == Size ? rows : square_size;
   const std::int64_t length = args->length - (rows == square_size ? 0 : square_size / 2);
   std::int64_t countdown = tile_state->countdown;
   for (std::int64_t r = 0; r < args->rows; r += square_size) {
-    const std::int64_t to_row = starts[0] + lesser(r, args->rows - rows) * args->outer_stride[0];
-    const std::int64_t from_row = starts[1] + lesser(r, args->rows - rows) * args->outer_stride[1];
+    const std::int64_t to_row = starts[0] + min(r, args->rows - rows) * args->outer_stride[0];
+    const std::int64_t from_row = starts[1] + min(r, args->rows - rows) * args->outer_stride[1];
     for (std::int64_t i = 0; i < length; i += square_size) {
       tile_state->tick(countdown);
-      std::int64_t to = to_row + lesser(i, length - square_size) * stride[0];
-      std::int64_t from = from_row + lesser(i, length - square_size) * stride[1];
+      std::int64_t to = to_row + min(i, length - square_size) * stride[0];
+      std::int64_t from = from_row + min(i, length - square_size) * stride[1];
       Lanes square[square_size];
 #pragma GCC unroll 16
       for (int k = 0; k < square_size; ++k, from += k < loads ? from_gap : 0) {
@@ -207,8 +207,8 @@ void copy_transposed(const MicrokernelArgs* args, const std::int64_t* starts, Ti
   std::int64_t countdown = tile_state->countdown;
   for (std::int64_t r = 0; r < args->rows; ++r) {
     for (std::int64_t i = 0; i < last + 4 * block; i += 4 * block) {
-      std::int64_t to = starts[0] + r * args->outer_stride[0] + lesser(i, last) * args->inner_stride[0];
-      const std::int64_t from = starts[1] + r * args->outer_stride[1] + lesser(i, last) * args->inner_stride[1];
+      std::int64_t to = starts[0] + r * args->outer_stride[0] + min(i, last) * args->inner_stride[0];
+      const std::int64_t from = starts[1] + r * args->outer_stride[1] + min(i, last) * args->inner_stride[1];
       for (const ShuffleWindow* window = table.first; window != table.last; to += chunk_bytes) {
         tile_state->tick(countdown);
         Pair gathered[2] = {};

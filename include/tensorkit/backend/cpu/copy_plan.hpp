@@ -91,14 +91,14 @@ class CopyPlanner {
     LoopNest& nest = start();
     const std::int64_t square_size = chunk_bytes / size_;
     int across = 1;
-    while (across < nest.rank() && magnitude(nest.stride(across, 1)) != size_) ++across;
+    while (across < nest.rank() && abs(nest.stride(across, 1)) != size_) ++across;
     if (!microkernel || nest.stride(0, 0) != size_ || across >= nest.rank()) return nullptr;
     if (nest.stride(across, 1) < 0) nest.reverse(across);
     // The inner loop follows the array whose rows are farther apart, since their cache lines would evict each other
     // sooner. If either dimension is short, it follows the longer one.
-    const bool along_source = lesser(nest.extent(0), nest.extent(across)) < 8 * square_size
+    const bool along_source = min(nest.extent(0), nest.extent(across)) < 8 * square_size
                                   ? nest.extent(across) > nest.extent(0)
-                                  : magnitude(nest.stride(0, 1)) > magnitude(nest.stride(across, 0));
+                                  : abs(nest.stride(0, 1)) > abs(nest.stride(across, 0));
     nest.move_level(across, along_source ? 0 : 1);
     if (nest.extent(1) < square_size) {
       const std::int64_t short_row = nest.extent(1) * size_;
@@ -131,8 +131,7 @@ class CopyPlanner {
     std::int64_t offsets[max_period * chunk_bytes];
     std::int64_t highest = 0;
     for (std::int64_t i = 0, k = 0; i < block; ++i) {
-      for (std::int64_t p = 0; p < period; ++p)
-        highest = greater(highest, offsets[k++] = i * source_stride + pattern[p]);
+      for (std::int64_t p = 0; p < period; ++p) highest = max(highest, offsets[k++] = i * source_stride + pattern[p]);
     }
     auto* const first =
         reinterpret_cast<ShuffleWindow*>(scratch_.take(block * period * std::int64_t{sizeof(ShuffleWindow)}));
@@ -153,7 +152,7 @@ class CopyPlanner {
     for (unsigned left = first_members(count); left != 0; ++window) {
       window->offset = limit;
       for (int e = 0; e < count; ++e)
-        window->offset = contains(left, e) ? lesser(window->offset, offsets[e]) : window->offset;
+        window->offset = contains(left, e) ? min(window->offset, offsets[e]) : window->offset;
       for (int e = 0; e < count; ++e) {
         const std::int64_t place = offsets[e] - window->offset;
         const bool is_inside = contains(left, e) && place + size_ <= chunk_bytes;
@@ -184,13 +183,13 @@ inline void queue_prefetches(const MicrokernelArgs* args, const std::int64_t* st
   const std::int64_t last = args->length - 1 - (along - cache_line);
   PrefetchGroup* list = tile_state->last;
   for (std::int64_t r = 0; r < args->rows; r += across ? 4 : 1) {
-    const std::int64_t start = starts[0] + (across ? lesser(r, args->rows - 4) : r) * row_stride;
+    const std::int64_t start = starts[0] + (across ? min(r, args->rows - 4) : r) * row_stride;
     std::int64_t offset = 0;
     for (; offset < last; offset += along) *list++ = {start + offset, across ? row_stride : cache_line};
     // The end of a row may need one more group, in particular if the row is not aligned.
     if (offset == 0 ||
         last - (offset - along) + (((start | row_stride) & (cache_line - 1)) != 0 ? cache_line - 1 : 0) >= cache_line) {
-      *list++ = {start + greater(last, 0), across ? row_stride : cache_line};
+      *list++ = {start + max(last, 0), across ? row_stride : cache_line};
     }
   }
   tile_state->last = list;

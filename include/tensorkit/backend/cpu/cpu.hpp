@@ -19,7 +19,6 @@
 #include <string>
 #include <type_traits>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
 #include <tensorkit/backend/cpu/reduce_microkernels.hpp>
@@ -28,6 +27,7 @@
 #include <tensorkit/backend/cpu/schedule.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/kernel.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/plan/flat.hpp>
 #include <tensorkit/plan/pass.hpp>
 
@@ -74,7 +74,7 @@ struct StageCode {
   const MicrokernelArgs args{.length = map.count,
                              .inner_stride = strides,
                              .outer_stride = strides,
-                             .words = map.words,
+                             .params = map.params,
                              .narrow = info.declared_size < info.value_size};
   TileState tile_state;
   map_with_buffered_tail(microkernel, args, starts, &tile_state, info.outline, info.declared_size);

@@ -83,7 +83,7 @@ struct IterationSpace {
 
 /// Sorts the dimensions in `order` by the array's stride, shortest first. Broadcast dimensions go last.
 [[gnu::cold]] inline Shape order_of(const StridedArray& array, Shape order) {
-  const auto key = [&](int i) { return static_cast<std::uint64_t>(magnitude(array.stride[order[i]])) - 1; };
+  const auto key = [&](int i) { return static_cast<std::uint64_t>(abs(array.stride[order[i]])) - 1; };
   for (int i = 1; i < order.size(); ++i) {
     for (int j = i; j > 0 && key(j) < key(j - 1); --j) std::swap(order[j], order[j - 1]);
   }
@@ -192,7 +192,7 @@ class LoopNest {
       std::int64_t starts[max_arrays];
       for (int a = 0; a < nest->count_; ++a) starts[a] = bases[nest->bases_[a]] + nest->offsets_[a];
       tile_state.period = nest->period;
-      tile_state.countdown = lesser(tile_state.countdown, nest->period);
+      tile_state.countdown = min(tile_state.countdown, nest->period);
       if (nest->buffered_tail) {
         map_with_buffered_tail(nest->microkernel, nest->args, starts, &tile_state, *nest->buffered_tail,
                                nest->args.size);

@@ -14,14 +14,14 @@
 #include <utility>
 
 #include <tensorkit/backend/cpu/microkernel.hpp>
-#include <tensorkit/simd/isa.hpp>
-#include <tensorkit/simd/pack.hpp>
-#include <tensorkit/ir/scalar_lanes.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/ir/formula.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/ir/reindex.hpp>
+#include <tensorkit/ir/scalar_lanes.hpp>
+#include <tensorkit/simd/isa.hpp>
+#include <tensorkit/simd/pack.hpp>
 
 namespace tensorkit::detail::cpu {
 
@@ -133,8 +133,8 @@ struct RowSlot {
 /// Gives a formula its parameters, and the packs of its slots at element `index` of a row.
 template <class L>
 struct RowContext : L {
-  const Word* words;
-  IndexFault* fault;
+  const Param* params;
+  Fault* fault;
   const RowSlot* slots;
   std::int64_t index;
 
@@ -170,7 +170,7 @@ struct MapMicrokernel {
   static void run(const MicrokernelArgs* args, const std::int64_t* starts, TileState* tile_state) {
     run_rows<lanes_of(F::outline, Isa::register_bytes), Isa>(*args, starts, *tile_state,
                                                              std::make_index_sequence<F::outline.slots>{},
-                                                             std::make_index_sequence<F::outline.words>{});
+                                                             std::make_index_sequence<F::outline.params>{});
   }
 
   /// Prepares slot S for a row. A value that is constant along the row is repeated into the pack `broadcast`.
@@ -202,7 +202,7 @@ struct MapMicrokernel {
     using L = std::conditional_t<N == 1, ScalarLanes, PackLanes<Abi<Isa, N>>>;
     constexpr int output = F::outline.slots;
     // The stores cannot alias a local copy of the parameters, so it stays in registers.
-    const Word words[] = {args.words[W]..., {}};
+    const Param params[] = {args.params[W]..., {}};
     const std::int64_t last = args.length - N;
     const bool narrow = Float16<T> && args.narrow;
     const int out_log_size = __builtin_ctz(narrow ? sizeof(T) : sizeof(Compute<T>));
@@ -218,7 +218,7 @@ struct MapMicrokernel {
       for (std::int64_t next = 0, after = N - misalignment; next < last + N; next = after, after += N) {
         const std::int64_t i = next < last ? next : last;
         tile_state.tick(countdown);
-        const auto value = F::template evaluate<0, 0>(RowContext<L>{{}, words, &tile_state.fault, slots, i});
+        const auto value = F::template evaluate<0, 0>(RowContext<L>{{}, params, &tile_state.fault, slots, i});
         if constexpr (N == 1) {
           reinterpret_cast<T*>(out)[i] = value;
         } else if (narrow) {
@@ -259,7 +259,7 @@ Microkernel compiled_microkernel() {
   const std::int64_t length = args.length;
   const std::int64_t body = length & -lanes;
   if (body == length) return microkernel(&args, starts, tile_state);
-  const std::int64_t first = greater(length - lanes, 0);
+  const std::int64_t first = max(length - lanes, 0);
   alignas(max_register_bytes) std::byte buffers[max_arrays][max_register_bytes];
   std::int64_t tail[max_arrays];
   for (int s = 0; s < outline.slots; ++s) {

@@ -55,14 +55,14 @@ class MapPlanner : public TileBuilder {
 
   /// Whether step `s`, from the given slot and parameter on, has the same inputs and parameters as all of step
   /// `source`.
-  [[gnu::cold]] bool repeats(int s, int slot, int word, int source) const {
+  [[gnu::cold]] bool repeats(int s, int slot, int param, int source) const {
     const Step& x = pass_.steps[s];
     const Step& y = pass_.steps[source];
     const Outline& outline = y.info->outline;
     return x.axes == y.axes &&
            std::memcmp(pass_.slots.begin() + x.first_slot + slot, pass_.slots.begin() + y.first_slot,
                        static_cast<std::size_t>(outline.slots)) == 0 &&
-           std::memcmp(x.words + word, y.words, sizeof(Word) * static_cast<std::size_t>(outline.words)) == 0;
+           std::memcmp(x.params + param, y.params, sizeof(Param) * static_cast<std::size_t>(outline.params)) == 0;
   }
 
   /// If later steps contain the formula of step `source`, allocates a buffer for its values and makes those steps read
@@ -72,7 +72,7 @@ class MapPlanner : public TileBuilder {
     const StridedArray* values = nullptr;
     for (int s = source + 1; s < pass_.steps.size(); ++s) {
       const Reuse& reuse = code_[s].reuse;
-      if (!reuse.map || reuse.part != code_[source].map || !repeats(s, reuse.slot, reuse.word, source)) continue;
+      if (!reuse.map || reuse.part != code_[source].map || !repeats(s, reuse.slot, reuse.param, source)) continue;
       if (!values)
         values =
             new (scratch_.take(sizeof(StridedArray))) StridedArray(buffer(space_of(step.axes), step.info->value_size));
@@ -154,7 +154,7 @@ class MapPlanner : public TileBuilder {
     for (int s = 0; s < outline.slots; ++s)
       nest.stride(0, s) = row.varying_dims(arrays[s]) == 0 ? 0 : slot_size(outline, s);
     if (outline.positions != 0) add_positions(nest, outline, arrays, row, lanes);
-    nest.args.words = step.words;
+    nest.args.params = step.params;
     nest.args.size = out_size;
     nest.args.narrow = out_size < step.info->value_size;
     nest.args.non_temporal = is_direct && non_temporal;
@@ -195,7 +195,7 @@ class MapPlanner : public TileBuilder {
         return offset;
       };
       const bool is_linear = row.has_constant_stride(arrays[s], offset_of(1));
-      const std::int64_t count = is_linear ? lanes : greater(length, lanes);
+      const std::int64_t count = is_linear ? lanes : max(length, lanes);
       auto* const offsets = reinterpret_cast<std::int64_t*>(scratch_.take(8 * count));
       for (std::int64_t i = 0; i < count; ++i) offsets[i] = i < length ? offset_of(i) : 0;
       tables[s] = {offsets, is_linear ? 0 : -1};

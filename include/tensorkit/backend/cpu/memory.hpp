@@ -14,9 +14,9 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/block_cache.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
 
@@ -117,7 +117,7 @@ class Scratch {
     [[maybe_unused]] thread_local const Reaper reaper;
     Block*& next = stack_.current ? stack_.current->next : stack_.first;
     if (next && next->bytes < bytes) release(next);
-    if (!next) next = new Block(greater(bytes, std::int64_t{1} << 20));
+    if (!next) next = new Block(max(bytes, std::int64_t{1} << 20));
     stack_.current = next;
     stack_.used = 0;
   }

@@ -30,7 +30,7 @@ struct MicrokernelArgs {
   const std::int64_t* inner_stride = nullptr;
   const std::int64_t* outer_stride = nullptr;
   /// The parameters of the formula or the reducer.
-  const Word* words = nullptr;
+  const Param* params = nullptr;
   /// Two extra arguments, whose meaning each microkernel documents.
   const void* table = nullptr;
   std::int64_t size = 0;
@@ -54,7 +54,7 @@ struct PrefetchGroup {
 struct TileState {
   static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
-  IndexFault fault;
+  Fault fault;
   /// The range of prefetches that have yet to be issued.
   PrefetchGroup* next = nullptr;
   PrefetchGroup* last = nullptr;

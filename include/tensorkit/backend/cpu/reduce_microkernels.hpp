@@ -14,11 +14,11 @@
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/microkernel.hpp>
 #include <tensorkit/backend/cpu/reduce_states.hpp>
-#include <tensorkit/simd/isa.hpp>
-#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/stage.hpp>
+#include <tensorkit/simd/isa.hpp>
+#include <tensorkit/simd/pack.hpp>
 
 namespace tensorkit::detail {
 
@@ -181,7 +181,7 @@ struct PackReduction : ScalarReduction<Reducer, V> {
       // on the rounding error is the same for any pack width.
       while (i + accumulators * n <= length) {
         auto a = pack_reducer.identity(), b = a, c = a, d = a;  // NOLINT(readability-isolate-declaration)
-        const std::int64_t stop = lesser(i + accumulators * n * tuning::max_serial_packs, length);
+        const std::int64_t stop = min(i + accumulators * n * tuning::max_serial_packs, length);
         for (; i + accumulators * n <= stop; i += accumulators * n) {
           tile_state.tick(countdown);
           a = add(pack_reducer, a, P::load(values + i), lane);
@@ -199,7 +199,7 @@ struct PackReduction : ScalarReduction<Reducer, V> {
     // value twice is harmless.
     for (; i < length; i += n) {
       if constexpr (accumulators == 1) tile_state.tick(countdown);
-      const std::int64_t start = lesser(i, length - n);
+      const std::int64_t start = min(i, length - n);
       const auto added = add(pack_reducer, total, P::load(values + start), lane + start);
       if constexpr (takes_index || is_extreme<Reducer>) {
         total = added;
@@ -223,7 +223,7 @@ struct PackReduction : ScalarReduction<Reducer, V> {
     static void run(const MicrokernelArgs* args, const std::int64_t* starts, TileState* tile_state) {
       using P = PackOf<Isa>;
       if (args->length < P::lanes) return Scalars::template scalar_rows<Stored>(args, starts, tile_state);
-      const Reducer& reducer = object_at<Reducer>(args->words);
+      const Reducer& reducer = object_at<Reducer>(args->params);
       const States states{bytes_at(starts[states_array]), args->size};
       std::int64_t countdown = tile_state->countdown;
       for (std::int64_t r = 0; r < args->rows; ++r) {
@@ -284,13 +284,13 @@ struct PackReduction : ScalarReduction<Reducer, V> {
       const bool finishes = finishes_packs && args->finishes;
       std::int64_t countdown = tile_state->countdown;
       for (std::int64_t done = 0; done < args->rows; done += tuning::max_serial_rows) {
-        const std::int64_t rows = lesser(tuning::max_serial_rows, args->rows - done);
+        const std::int64_t rows = min(tuning::max_serial_rows, args->rows - done);
         const std::int64_t top = starts[values_array] + done * row_stride;
         // The last pack overlaps the one before. It starts from the states as they were before either, so that no value
         // is counted twice.
         [[maybe_unused]] const auto before_last = states.template load<StoredState>(first_state + last);
         for (std::int64_t next = 0; next < last + P::lanes; next += P::lanes) {
-          const std::int64_t column = lesser(next, last);
+          const std::int64_t column = min(next, last);
           const std::int64_t state = first_state + column;
           const auto row_at = [&](std::int64_t r) {
             return P::load(reinterpret_cast<const Stored*>(top + r * row_stride) + column);
@@ -309,7 +309,7 @@ struct PackReduction : ScalarReduction<Reducer, V> {
                             starts[reduced_index_array] + done * args->outer_stride[reduced_index_array],
                             args->outer_stride[reduced_index_array], finishes);
           } else if (finishes) {
-            states.store(state, object_at<PackReducer>(args->words).finish(pack_state));
+            states.store(state, object_at<PackReducer>(args->params).finish(pack_state));
           } else {
             states.store(state,
                          PackReducer{}.combine(column == last ? before_last : states.template load<StoredState>(state),
@@ -328,7 +328,7 @@ struct PackReduction : ScalarReduction<Reducer, V> {
       using P = Pack<V, Abi<Isa, (PackOf<Isa>::lanes < state_group ? PackOf<Isa>::lanes : state_group)>>;
       using PackReducer = typename Reducer::template On<P>;
       const States states{bytes_at(starts[1]), args->size};
-      const PackReducer pack_reducer = object_at<PackReducer>(args->words);
+      const PackReducer pack_reducer = object_at<PackReducer>(args->params);
       for (std::int64_t i = 0, count = args->length; i < count; i += P::lanes) {
         pack_reducer.finish(states.template load<StateOf<PackReducer>>(i)).store(reinterpret_cast<V*>(starts[0]) + i);
       }

@@ -54,7 +54,7 @@ class ReducePlanner : public MapPlanner {
     // The results are floats, and their destination has a 16-bit type.
     const StridedArray rounding[] = {results, buffer(result_space, step.result_size)};
     LoopNest& nest = LoopNest::make(scratch_, rounding, 2);
-    nest.extent(0) = greater(result_space.extents.numel(), register_bytes() / 4);
+    nest.extent(0) = max(result_space.extents.numel(), register_bytes() / 4);
     nest.stride(0, 0) = 4;
     nest.args.narrow = true;
     list.append(nest.finish(code_[s].reduce.narrow, 0, 0));
@@ -70,7 +70,7 @@ class ReducePlanner : public MapPlanner {
     const std::int64_t results = space_of(pass_.steps[s].result_axes()).extents.numel();
     LoopNest& nest = LoopNest::make(scratch_, arrays, count);
     nest.extent(0) = results;
-    nest.args.words = reducer_of(pass_.steps[s]);
+    nest.args.params = reducer_of(pass_.steps[s]);
     nest.args.size = round_up(results, state_group);
     return nest.finish(microkernel, static_cast<double>(results) / 2, 0);
   }
@@ -125,7 +125,7 @@ class ReducePlanner : public MapPlanner {
         if (!contains(finished_, holder)) finished_ &= ~(1U << other);
       } else if (contains(finished_, other)) {
         for (LoopNest* nest = program_.body.first; nest; nest = nest->next) {
-          nest->args.finishes |= nest->args.words == reducer_of(pass_.steps[other]);
+          nest->args.finishes |= nest->args.params == reducer_of(pass_.steps[other]);
         }
       } else {
         (is_cross_tile ? program_.prologue : program_.body)
@@ -197,7 +197,7 @@ class ReducePlanner : public MapPlanner {
         step.info->needs_order ? shifted(index_along_axis(pass_, step.reduced_axis), &origin) : StridedArray{}};
     LoopNest& nest = LoopNest::make(scratch_, arrays, 4);
     nest.add_levels(space, arrays);
-    nest.args.words = reducer_of(step);
+    nest.args.params = reducer_of(step);
     nest.args.size = round_up(result_space.extents.numel(), state_group);
     if (nest.stride(0, state_index_array) > 1) nest.move_level(nest.rank(), 0);
     const auto length = static_cast<double>(nest.extent(0));

@@ -13,10 +13,10 @@
 #include <type_traits>
 
 #include <tensorkit/backend/cpu/microkernel.hpp>
-#include <tensorkit/simd/pack.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/ir/stage.hpp>
+#include <tensorkit/simd/pack.hpp>
 
 // nvcc warns that it does not know `#pragma GCC unroll`, but passes it on to the host compiler.
 #if defined(__NVCC__)
@@ -139,7 +139,7 @@ struct ScalarReduction {
   [[gnu::noinline]] static void reduce_scalars(const MicrokernelArgs& args, const std::int64_t* starts,
                                                std::int64_t length, const std::int64_t* along, std::int64_t count,
                                                const std::int64_t* across) {
-    const Reducer& reducer = object_at<Reducer>(args.words);
+    const Reducer& reducer = object_at<Reducer>(args.params);
     const States states{bytes_at(starts[states_array]), args.size};
     for (std::int64_t result = 0; result < count; ++result) {
       const std::int64_t state = starts[state_index_array] + result * across[state_index_array];
@@ -147,7 +147,7 @@ struct ScalarReduction {
       const std::int64_t index = starts[reduced_index_array] + result * across[reduced_index_array];
       for (std::int64_t i = 0; i < length;) {
         State total = reducer.identity();
-        for (const std::int64_t stop = lesser(i + tuning::max_serial_rows, length); i < stop; ++i) {
+        for (const std::int64_t stop = min(i + tuning::max_serial_rows, length); i < stop; ++i) {
           const auto x = static_cast<V>(*reinterpret_cast<const Stored*>(values + i * along[values_array]));
           total = accumulate(reducer, total, x, index + i * along[reduced_index_array]);
         }
@@ -168,7 +168,7 @@ struct ScalarReduction {
 
   static void reset(const MicrokernelArgs* args, const std::int64_t* starts, TileState* /*tile_state*/) {
     const States states{bytes_at(starts[0]), args->size};
-    const State identity = object_at<Reducer>(args->words).identity();
+    const State identity = object_at<Reducer>(args->params).identity();
     for (std::int64_t group = 0; group < states.size; group += state_group) {
 #pragma GCC unroll 8
       for (int i = 0; i < state_group; ++i) states.store(group + i, identity);
@@ -178,7 +178,7 @@ struct ScalarReduction {
   static void merge(const MicrokernelArgs* args, const std::int64_t* starts, TileState* /*tile_state*/) {
     const States into{bytes_at(starts[0]), args->size};
     const States from{bytes_at(starts[1]), args->size};
-    const Reducer& reducer = object_at<Reducer>(args->words);
+    const Reducer& reducer = object_at<Reducer>(args->params);
     for (std::int64_t i = 0, count = args->length; i < count; ++i) {
       into.store(i, reducer.combine(into.template load<State>(i), from.template load<State>(i)));
     }
@@ -189,7 +189,7 @@ struct ScalarReduction {
     // Finishing whole groups lets the compiler vectorise. A user's reducer is never asked to finish the unused states.
     constexpr int n = HasPackForm<Reducer> ? state_group : 1;
     const States states{bytes_at(starts[1]), args->size};
-    const Reducer reducer = object_at<Reducer>(args->words);
+    const Reducer reducer = object_at<Reducer>(args->params);
     R* const out = reinterpret_cast<R*>(starts[0]);
     for (std::int64_t group = 0, count = args->length; group < count; group += n) {
       R results[n];

@@ -31,7 +31,7 @@ struct Reused {
   using value_type = typename Part::value_type;
   using Values = Slot<Compute<value_type>>;
   static constexpr Outline outline =
-      Values::outline + Outline{.slots = Part::outline.slots - 1, .words = Part::outline.words};
+      Values::outline + Outline{.slots = Part::outline.slots - 1, .params = Part::outline.params};
 
   template <int S, int W, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {
@@ -48,7 +48,7 @@ inline constexpr bool is_worth_reusing<Apply<T, Op, Nodes...>> =
     (requires { typename Nodes::Children; } || ...) && (0 + ... + Nodes::outline.slots) > 0;
 
 /// Finds the first subtree below the root of F that one of `Stages` reduces. If one is `found`, it is `Part`, its first
-/// slot and parameter are `slot` and `word`, and `type` is F with that subtree replaced.
+/// slot and parameter are `slot` and `param`, and `type` is F with that subtree replaced.
 template <class F, class... Stages>
 struct ReuseIn {
   static constexpr bool found = false;
@@ -59,7 +59,7 @@ template <class Node>
 struct ReuseOf {
   static constexpr bool found = true;
   static constexpr int slot = 0;
-  static constexpr int word = 0;
+  static constexpr int param = 0;
   using Part = Node;
   using type = Reused<Node>;
 };
@@ -88,7 +88,7 @@ struct ReuseAmong<Apply<T, Op, Before...>, Placement<Node, After...>, Stages...>
   using Below = ReuseAt<Node, Stages...>;
   static constexpr bool found = true;
   static constexpr int slot = (Below::slot + ... + Before::outline.slots);
-  static constexpr int word = ((Below::word + words_of<Op>)+... + Before::outline.words);
+  static constexpr int param = ((Below::param + params_of<Op>)+... + Before::outline.params);
   using Part = typename Below::Part;
   using type = Apply<T, Op, Before..., typename Below::type, After...>;
 };
@@ -97,13 +97,13 @@ template <class T, class Op, class... Nodes, class... Stages>
 struct ReuseIn<Apply<T, Op, Nodes...>, Stages...> : ReuseAmong<Apply<T, Op>, Placement<Nodes...>, Stages...> {};
 
 /// A step's second microkernel `map`, or null, and the outline of its formula. `part` is the microkernel of the
-/// replaced subtree, which identifies it, and `slot` and `word` say where the subtree's inputs and parameters begin.
+/// replaced subtree, which identifies it, and `slot` and `param` say where the subtree's inputs and parameters begin.
 struct Reuse {
   Microkernel map = nullptr;
   const Outline* outline = nullptr;
   Microkernel part = nullptr;
   int slot = 0;
-  int word = 0;
+  int param = 0;
 };
 
 template <class F, class Part, int S, int W>
@@ -114,7 +114,7 @@ Reuse reuse_code() {
 template <class Found>
 constexpr auto reuse_maker() -> Reuse (*)() {
   if constexpr (Found::found) {
-    return &reuse_code<typename Found::type, typename Found::Part, Found::slot, Found::word>;
+    return &reuse_code<typename Found::type, typename Found::Part, Found::slot, Found::param>;
   } else {
     return nullptr;
   }

@@ -168,7 +168,7 @@ class Worker {
     std::int64_t reduction_tile = split * schedule_.tiles_per_split + tile;
     cursor.task = task;
     cursor.tile = tile;
-    cursor.tile_count = lesser(schedule_.tiles_per_split, schedule_.reduction_tiles - (reduction_tile - tile));
+    cursor.tile_count = min(schedule_.tiles_per_split, schedule_.reduction_tiles - (reduction_tile - tile));
     cursor.bases[zero_base] = 0;
     cursor.bases[states_base] = address_of(
         job_.partials ? job_.partials + (output_tile * schedule_.splits + split) * schedule_.state_bytes : own_states_);

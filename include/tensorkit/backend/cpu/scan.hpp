@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/shape.hpp>
 
 namespace tensorkit::detail {
@@ -29,7 +29,7 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& sha
   const int64_t elements = shape.outer * shape.length * shape.inner;
   const int64_t bands = divide_up(shape.inner, band);
   const bool is_cut = shape.outer * bands < cpu::tuning::wanted_tasks;
-  const int64_t piece = is_cut ? cpu::tuning::scan_piece_elements / lesser(shape.inner, band) : shape.length;
+  const int64_t piece = is_cut ? cpu::tuning::scan_piece_elements / min(shape.inner, band) : shape.length;
   const int64_t pieces = divide_up(shape.length, piece);
   std::vector<State> starts(static_cast<std::size_t>(pieces > 1 ? shape.outer * pieces * shape.inner : 0),
                             reducer.identity());
@@ -37,9 +37,9 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& sha
   const auto sweep = [&](auto writes) {
     cpu::for_each_task(shape.outer * pieces * bands, elements, [&](int64_t task) {
       const int64_t column = task % bands * band;
-      const int64_t width = lesser(band, shape.inner - column);
+      const int64_t width = min(band, shape.inner - column);
       const int64_t first = task / bands % pieces * piece;
-      const int64_t rows = lesser(piece, shape.length - first);
+      const int64_t rows = min(piece, shape.length - first);
       State* const start = pieces > 1 ? starts.data() + task / bands * shape.inner + column : nullptr;
       const int64_t origin = (task / bands / pieces * shape.length + first) * shape.inner + column;
       const auto step = [&](State& total, int64_t at) {

@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <vector>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/math/math.hpp>
 
 namespace tensorkit::detail {

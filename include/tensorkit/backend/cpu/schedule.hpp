@@ -91,11 +91,11 @@ class Schedule {
     for (int o = 0; o < pass.operands.size(); ++o) {
       if (pass.operands[o].place != PassOperand::Place::memory) continue;
       total_bytes += bytes[o] = bytes_within(pass.extents, pass.operands[o]);
-      largest_ = greater(largest_, bytes[o]);
+      largest_ = max(largest_, bytes[o]);
     }
     const DimSet untiled = dims_of(pass, pass.whole_axes());
     for (int d = 0; d < tile.size(); ++d) {
-      tile[d] = contains(untiled, d) ? tile[d] : lesser(tile[d], 1);
+      tile[d] = contains(untiled, d) ? tile[d] : min(tile[d], 1);
       order.push_back(tile.size() - 1 - d);
       for (int i = d; i > 0 && is_inner(order[i], order[i - 1]); --i) std::swap(order[i], order[i - 1]);
     }
@@ -110,16 +110,16 @@ class Schedule {
     const DimSet empty_dims = numel_within(pass.extents, cross_tile_dims) == 0 ? cross_tile_dims : 0;
     for (int d = 0; d < tile.size(); ++d) {
       if (contains(empty_dims, d)) tile[d] = pass.extents[d];
-      grid[d] = contains(empty_dims, d) ? 1 : divide_up(pass.extents[d], greater(tile[d], 1));
+      grid[d] = contains(empty_dims, d) ? 1 : divide_up(pass.extents[d], max(tile[d], 1));
       (contains(cross_tile_dims, d) ? reduction_tiles : output_tiles) *= grid[d];
     }
     if (reduction_tiles == 1) cross_tile_dims = 0;
     if (cross_tile_dims == 0 || output_tiles == 0) return;
     const std::int64_t for_threads = divide_up(reduction_tiles, divide_up(tuning::wanted_tasks, output_tiles));
     const std::int64_t most_tiles = tuning::max_serial_tiles * tuning::tile_elements / usual_tile_elements();
-    tiles_per_split = greater(lesser(for_threads, most_tiles), tuning::min_serial_tiles);
+    tiles_per_split = max(min(for_threads, most_tiles), tuning::min_serial_tiles);
     // Each split reduces at least 512 values into a state, so that the partial states stay small beside the input.
-    tiles_per_split = greater(tiles_per_split, divide_up(512, numel_within(tile, cross_tile_dims)));
+    tiles_per_split = max(tiles_per_split, divide_up(512, numel_within(tile, cross_tile_dims)));
     splits = divide_up(reduction_tiles, tiles_per_split);
     for (int s = 0; s < pass.steps.size(); ++s) {
       const Step& step = pass.steps[s];
@@ -153,8 +153,8 @@ class Schedule {
     std::int64_t best = 0;
     bool inner = false;
     for (int o = 0; o < pass.operands.size(); ++o) {
-      const std::int64_t along_a = magnitude(pass.operands[o].strides[a]);
-      const std::int64_t along_b = magnitude(pass.operands[o].strides[b]);
+      const std::int64_t along_a = abs(pass.operands[o].strides[a]);
+      const std::int64_t along_b = abs(pass.operands[o].strides[b]);
       const std::int64_t weight = 2 * bytes[o] - (pass.operands[o].is_read ? 1 : 0);
       if (along_a == 0 || along_b == 0 || weight <= best) continue;
       best = weight;
@@ -167,7 +167,7 @@ class Schedule {
     const Step& step = pass.steps[0];
     if (pass.steps.size() > 1 || pass.numel() < tuning::large_pass_elements || !step.info->reads_one_slot ||
         step.reduced_axis == none || step.info->needs_order ||
-        step.info->state_size > greater(8, 3 * step.info->value_size)) {
+        step.info->state_size > max(8, 3 * step.info->value_size)) {
       return false;
     }
     const PassOperand& values = pass.operand(step, 0);
@@ -185,7 +185,7 @@ class Schedule {
   /// Doubles the tile along dimension `d`, unless it would exceed `limit` elements. Returns whether the tile grew.
   [[gnu::cold]] bool double_along(std::int64_t d, std::int64_t limit) {
     const std::int64_t before = tile[d];
-    tile[d] = lesser(2 * before, pass.extents[d]);
+    tile[d] = min(2 * before, pass.extents[d]);
     if (tile.numel() > limit) tile[d] = before;
     return tile[d] > before;
   }
@@ -198,7 +198,7 @@ class Schedule {
         if (bytes[o] == 0 || 8 * bytes[o] < largest_) continue;
         const StridedArray array = array_of(pass, o);
         for (const std::int64_t d : order_of(array, order)) {
-          const std::int64_t stride = magnitude(array.stride[d]);
+          const std::int64_t stride = abs(array.stride[d]);
           while (stride != 0 && stride * tile[d] < goal && double_along(d, limit)) {
           }
           if (!spans(d)) break;

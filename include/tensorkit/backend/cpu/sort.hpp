@@ -13,11 +13,11 @@
 #include <memory>
 #include <utility>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cpu/cpu.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/shape.hpp>
 
 namespace tensorkit::detail {
@@ -42,14 +42,14 @@ class Ranker {
       Entry* const entries = entries_of(row) + begin;
       for (int64_t i = 0; i < size; ++i) entries[i] = {job_.order.key_of(element(row, begin + i)), begin + i};
       if (wanted < size || job_.first > 0) std::nth_element(entries, entries + wanted - 1, entries + size);
-      if (job_.first == 0) std::sort(entries, entries + lesser(wanted, size));
+      if (job_.first == 0) std::sort(entries, entries + min(wanted, size));
     });
     for (; piece < job_.length; piece *= 2) {
       for_each_piece(2 * piece, [&](int64_t row, int64_t begin, int64_t size) {
         if (size <= piece) return;
         Entry* const left = entries_of(row) + begin;
-        Entry* const right = left + lesser(wanted, piece);
-        const int64_t more = lesser(wanted, size - piece);
+        Entry* const right = left + min(wanted, piece);
+        const int64_t more = min(wanted, size - piece);
         if (wanted < piece) std::copy_n(left + piece, more, right);
         std::inplace_merge(left, right, right + more);
       });
@@ -86,7 +86,7 @@ class Ranker {
     const int64_t pieces = divide_up(job_.length, piece);
     for_each_task(rows_ * pieces, rows_ * job_.length, [&](int64_t t) {
       const int64_t begin = t % pieces * piece;
-      task(t / pieces, begin, lesser(piece, job_.length - begin));
+      task(t / pieces, begin, min(piece, job_.length - begin));
     });
   }
 
@@ -101,8 +101,8 @@ class Ranker {
 /// The entry point. It takes the rows in batches, to bound the memory for keys and indices.
 template <class Bits>
 void rank_dense(const Cpu& /*cpu*/, const Ranking<Bits>& job) {
-  const std::int64_t batch = greater(cpu::tuning::sort_batch_elements / job.length, 1);
-  for (std::int64_t row = 0; row < job.rows; row += batch) cpu::Ranker(job, row, lesser(batch, job.rows - row)).run();
+  const std::int64_t batch = max(cpu::tuning::sort_batch_elements / job.length, 1);
+  for (std::int64_t row = 0; row < job.rows; row += batch) cpu::Ranker(job, row, min(batch, job.rows - row)).run();
 }
 
 }  // namespace tensorkit::detail

@@ -73,7 +73,7 @@ class TileCompiler : public ReducePlanner {
       // Shifted views of one tensor share their cache lines, and so does an output that is also an input.
       for (int other = 0; other < o; ++other) {
         is_wanted &= schedule_.bytes[other] != schedule_.bytes[o] ||
-                     magnitude(pass_.operands[other].origin - operand.origin) * operand.size > tuning::cache_line_bytes;
+                     abs(pass_.operands[other].origin - operand.origin) * operand.size > tuning::cache_line_bytes;
       }
       if (!is_wanted) continue;
       LoopNest& nest = plan_prefetch(scratch_, arrays_[o], tile_, operand.size);
@@ -96,8 +96,7 @@ class TileCompiler : public ReducePlanner {
         scratch_.take(static_cast<std::int64_t>(groups + 1) * std::int64_t{sizeof(PrefetchGroup)}));
     constexpr double rounding = 0.4;  // a prefetch is better early than late
     for (LoopNest* nest = program_.body.first; nest; nest = nest->next) {
-      nest->period =
-          greater(static_cast<std::int64_t>(nest->ticks * cycles / ((nest->cycles + 1) * groups) + rounding), 1);
+      nest->period = max(static_cast<std::int64_t>(nest->ticks * cycles / ((nest->cycles + 1) * groups) + rounding), 1);
     }
   }
 };

@@ -9,20 +9,20 @@
 
 #include <cuda_runtime.h>
 
-#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/kernels/flat_kernel.cuh>
+#include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
+#include <tensorkit/backend/cuda/kernels/tile_kernel.cuh>
+#include <tensorkit/backend/cuda/plan/launch_plan.hpp>
+#include <tensorkit/backend/cuda/plan/schedule.hpp>
 #include <tensorkit/backend/cuda/runtime/copy.cuh>
 #include <tensorkit/backend/cuda/runtime/faults.cuh>
-#include <tensorkit/backend/cuda/kernels/flat_kernel.cuh>
 #include <tensorkit/backend/cuda/runtime/launch.cuh>
-#include <tensorkit/backend/cuda/plan/launch_plan.hpp>
 #include <tensorkit/backend/cuda/runtime/memory.cuh>
-#include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
 #include <tensorkit/backend/cuda/runtime/pinned.cuh>
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
-#include <tensorkit/backend/cuda/plan/schedule.hpp>
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
-#include <tensorkit/backend/cuda/kernels/tile_kernel.cuh>
 #include <tensorkit/backend/kernel.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/plan/flat.hpp>
 
 namespace tensorkit {
@@ -50,8 +50,8 @@ KernelHandle* merge_kernel_of() {
   const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, types);
   if (plan->blocks == 0) return;
   bool reports = pass.is_guarded;
-  for (const Step& step : pass.steps) reports |= step.info->outline.checks_indices;
-  IndexFault* const of_stream = reports ? FaultTable::instance().for_current_stream(device) : nullptr;
+  for (const Step& step : pass.steps) reports |= step.info->outline.can_fault;
+  Fault* const of_stream = reports ? FaultTable::instance().for_current_stream(device) : nullptr;
   const Guard guard{pass.is_guarded ? pass.fault : nullptr, of_stream};
   const std::shared_ptr<Storage> storage =
       plan->partial_bytes > 0 ? allocate_on_device(device, plan->partial_bytes) : nullptr;
@@ -115,8 +115,8 @@ struct backend_traits<Cuda> {
 
   static std::shared_ptr<Storage> new_fault_record(const Cuda& gpu) {
     const detail::DeviceScope scope(gpu.device);
-    std::shared_ptr<Storage> record = allocate(gpu, sizeof(detail::IndexFault));
-    detail::check(cudaMemsetAsync(record->data(), 0, sizeof(detail::IndexFault), current_stream()), "clearing memory");
+    std::shared_ptr<Storage> record = allocate(gpu, sizeof(detail::Fault));
+    detail::check(cudaMemsetAsync(record->data(), 0, sizeof(detail::Fault), current_stream()), "clearing memory");
     return record;
   }
 
@@ -132,9 +132,9 @@ struct backend_traits<Cuda> {
   static bool run_flat(const Cuda& gpu, const detail::FlatMap& map) {
     using namespace detail;
     if (map.count > gpu_tuning::max_flat_elements) return false;
-    FlatLaunch<F::outline.slots, F::outline.words> launch{map.count, map.out, {}, {}};
+    FlatLaunch<F::outline.slots, F::outline.params> launch{map.count, map.out, {}, {}};
     for (int s = 0; s < F::outline.slots; ++s) launch.slots[s] = map.slots[s];
-    for (int w = 0; w < F::outline.words; ++w) launch.words[w] = map.words[w];
+    for (int w = 0; w < F::outline.params; ++w) launch.params[w] = map.params[w];
     const DeviceScope scope(gpu.device);
     handle_of<&flat_kernel<F>>()->launch(
         gpu.device, {divide_up(map.count, gpu_tuning::flat_threads), gpu_tuning::flat_threads}, &launch);

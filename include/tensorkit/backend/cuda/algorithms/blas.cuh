@@ -11,9 +11,9 @@
 
 #include <cublas_v2.h>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/product.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 
 namespace tensorkit::detail {

@@ -11,10 +11,10 @@
 #include <cub/block/block_scan.cuh>
 #include <cub/util_ptx.cuh>
 
-#include <tensorkit/core/backend.hpp>
-#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail {

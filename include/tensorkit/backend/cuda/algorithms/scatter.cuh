@@ -9,10 +9,10 @@
 #include <cub/device/device_select.cuh>
 #include <thrust/iterator/counting_iterator.h>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cuda/runtime/copy.cuh>
 #include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/math/fixed_point.hpp>
 #include <tensorkit/math/math.hpp>
 
@@ -98,7 +98,7 @@ template <class T, class V>
 void run_scatter(int device, const Scattering<T, V>& job, bool adds) {
   const DeviceScope scope(device);
   const DeviceArray<AtomicWord> owners(device, job.target_size + 1);
-  const DeviceArray<SharedSum<V>> sums(device, adds ? lesser(job.count, job.target_size) : 0);
+  const DeviceArray<SharedSum<V>> sums(device, adds ? min(job.count, job.target_size) : 0);
   owners.clear();
   sums.clear();
   const auto run = [&](ScatterStep step) {
@@ -131,7 +131,7 @@ void compact_dense(const Cuda& gpu, const Flag* flags, std::int64_t count, std::
   for (std::int64_t first = 0;; first += piece) {
     run_cub(gpu.device, "compacting", [&](void* scratch, std::size_t& bytes) {
       return cub::DeviceSelect::Flagged(scratch, bytes, thrust::counting_iterator<std::int64_t>(first), flags + first,
-                                        positions, selected.data(), static_cast<int>(lesser(count - first, piece)),
+                                        positions, selected.data(), static_cast<int>(min(count - first, piece)),
                                         current_stream());
     });
     if (count - first <= piece) return;

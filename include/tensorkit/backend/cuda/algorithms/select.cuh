@@ -8,8 +8,8 @@
 
 #include <cub/block/block_scan.cuh>
 
-#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
 
 namespace tensorkit::detail {
@@ -139,7 +139,7 @@ void select_unordered(int device, const Ranking<Bits>& job) {
   const std::int64_t blocks =
       gpu_tuning::select_blocks_each * std::int64_t{device_state(device).profile.multiprocessors};
   const std::int64_t fewest = divide_up(job.length, std::int64_t{1} << 30);
-  const std::int64_t wanted = greater(lesser(blocks / job.rows, job.length / gpu_tuning::min_select_part), fewest);
+  const std::int64_t wanted = max(min(blocks / job.rows, job.length / gpu_tuning::min_select_part), fewest);
   const std::int64_t part = round_up(divide_up(job.length, wanted), gpu_tuning::plain_threads);
   const RowParts parts{static_cast<unsigned>(divide_up(job.length, part)), part};
   const DeviceArray<Sought> sought(device, job.rows);
@@ -150,7 +150,7 @@ void select_unordered(int device, const Ranking<Bits>& job) {
     auto left =
         static_cast<int>(of_index ? std::bit_width(static_cast<std::uint64_t>(job.length - 1)) : 8 * sizeof(Bits));
     while (left > 0) {
-      const auto bits = static_cast<int>(lesser(left, gpu_tuning::select_digit_bits));
+      const auto bits = static_cast<int>(min(left, gpu_tuning::select_digit_bits));
       left -= bits;
       launch_blocks(&narrow_kernel<Bits>, job.rows * parts.count, gpu_tuning::plain_threads, job, parts,
                     Digit{of_index, left, (1U << bits) - 1}, sought.data(), totals.data());

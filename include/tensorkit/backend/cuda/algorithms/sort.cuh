@@ -9,11 +9,11 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_segmented_radix_sort.cuh>
 
-#include <tensorkit/core/backend.hpp>
-#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/cuda/algorithms/select.cuh>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/core/backend.hpp>
 
 namespace tensorkit::detail {
 
@@ -107,10 +107,10 @@ void sort_rows(int device, const Ranking<Bits>& job) {
   // The segmented sort gives each row one block, which suits only many rows.
   const bool is_segmented = job.length <= job.rows * gpu_tuning::sort_length_for_each_row;
   const std::int64_t batches = divide_up(job.rows * job.length, gpu_tuning::sort_batch_elements);
-  const std::int64_t batch = is_segmented ? greater(job.rows / batches, 1) : 1;
+  const std::int64_t batch = is_segmented ? max(job.rows / batches, 1) : 1;
   for (std::int64_t row = 0; row < job.rows; row += batch) {
     Ranking<Bits> part = job;
-    part.rows = lesser(batch, job.rows - row);
+    part.rows = min(batch, job.rows - row);
     part.elements += row * job.length;
     part.values += row * job.count;
     part.indices += row * job.count;

@@ -6,22 +6,22 @@
 
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
-#include <tensorkit/ir/scalar_lanes.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/scalar_lanes.hpp>
 
 namespace tensorkit::detail {
 
-template <int Slots, int Words>
+template <int Slots, int Params>
 struct FlatLaunch {
   std::int64_t count;
   void* out;
   const void* slots[Slots + 1];
-  Word words[Words + 1];
+  Param params[Params + 1];
 };
 
 struct FlatContext : ScalarLanes {
-  const Word* words;
+  const Param* params;
   const void* const* slots;
   unsigned index;
 
@@ -32,12 +32,12 @@ struct FlatContext : ScalarLanes {
 };
 
 template <class F>
-__global__ void flat_kernel(const __grid_constant__ FlatLaunch<F::outline.slots, F::outline.words> launch) {
+__global__ void flat_kernel(const __grid_constant__ FlatLaunch<F::outline.slots, F::outline.params> launch) {
   using T = typename F::value_type;
   const unsigned index = blockIdx.x * gpu_tuning::flat_threads + threadIdx.x;
   wait_for_earlier_kernels();
   if (index >= launch.count) return;
-  const FlatContext context{{}, launch.words, launch.slots, index};
+  const FlatContext context{{}, launch.params, launch.slots, index};
   static_cast<T*>(launch.out)[index] = static_cast<T>(F::template evaluate<0, 0>(context));
 }
 

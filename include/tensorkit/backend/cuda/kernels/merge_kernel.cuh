@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
-#include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/kernels/steps.cuh>
+#include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/ir/stage.hpp>
 

@@ -10,12 +10,12 @@
 #include <type_traits>
 #include <utility>
 
-#include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/kernels/several.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_io.cuh>
-#include <tensorkit/ir/scalar_lanes.hpp>
+#include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/scalar_lanes.hpp>
 
 namespace tensorkit::detail {
 
@@ -24,7 +24,7 @@ struct StepScope {
   const GpuStep& step;
   const Seat& seat;
   /// They stay among the parameters, where the compiler knows that nothing changes them.
-  const Word* words;
+  const Param* params;
   /// The seat's first result, on chip or in global memory.
   std::byte* out;
   int length;  // of a run
@@ -106,7 +106,7 @@ class RowCursor {
 #pragma unroll 1
     for (int i = lane;; stop = length) {
 #pragma unroll 1
-      for (; i < stop; i += lanes) one(i, F::template evaluate<0, 0>(Narrow{{}, scope_.words, fault(), *this, i}));
+      for (; i < stop; i += lanes) one(i, F::template evaluate<0, 0>(Narrow{{}, scope_.params, fault(), *this, i}));
       if constexpr (N == 1) {
         return;
       } else {
@@ -116,7 +116,7 @@ class RowCursor {
         const auto batches = [&](std::uint32_t known_packed, bool writes_chunks) {
 #pragma unroll 1
           for (i = stop + lane * spacing_; i < limit; i += lanes * N) {
-            Batch batch{{}, scope_.words, fault(), *this, i, gap_, known_packed};
+            Batch batch{{}, scope_.params, fault(), *this, i, gap_, known_packed};
             if constexpr (reads_ahead) batch.read_ahead(std::make_integer_sequence<int, count>{});
             several(i, gap_, F::template evaluate<0, 0>(batch), writes_chunks);
           }
@@ -135,13 +135,13 @@ class RowCursor {
   /// Element `index` of the runs at this stop and the next few. Beyond the first `stops`, this one is repeated.
   template <int Count>
   __device__ __forceinline__ auto abreast(int index, int stops) const {
-    return F::template evaluate<0, 0>(Abreast<Count>{{}, scope_.words, fault(), *this, index, stops});
+    return F::template evaluate<0, 0>(Abreast<Count>{{}, scope_.params, fault(), *this, index, stops});
   }
 
   __device__ __forceinline__ bool is_wide() const { return spacing_ > 1; }
 
  private:
-  __device__ __forceinline__ static IndexFault* fault() { return current_program().fault; }
+  __device__ __forceinline__ static Fault* fault() { return current_program().fault; }
 
   /// The elements before the first that is aligned in the result and, as far as that allows, in the slots.
   __device__ __forceinline__ int head(int out, int log_out) const {
@@ -178,8 +178,8 @@ class RowCursor {
   }
 
   struct Narrow : ScalarLanes {
-    const Word* words;
-    IndexFault* fault;
+    const Param* params;
+    Fault* fault;
     const RowCursor& cursor;
     int index;
 
@@ -195,8 +195,8 @@ class RowCursor {
   };
 
   struct Batch : ThreadLanes<N> {
-    const Word* words;
-    IndexFault* fault;
+    const Param* params;
+    Fault* fault;
     const RowCursor& cursor;
     int index;
     int gap;
@@ -256,8 +256,8 @@ class RowCursor {
 
   template <int Count>
   struct Abreast : ThreadLanes<Count> {
-    const Word* words;
-    IndexFault* fault;
+    const Param* params;
+    Fault* fault;
     const RowCursor& cursor;
     int index;
     int stops;

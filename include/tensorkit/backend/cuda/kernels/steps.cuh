@@ -9,10 +9,10 @@
 #include <type_traits>
 
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
-#include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/kernels/row.cuh>
 #include <tensorkit/backend/cuda/kernels/several.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_io.cuh>
+#include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail {
@@ -173,7 +173,7 @@ __device__ __forceinline__ void run_step_of(const StepScope& scope, ReduceStage<
   using State = StateOf<Reducer>;
   const GpuStep& step = scope.step;
   const Seat& seat = scope.seat;
-  const Reducer& reducer = object_at<Reducer>(scope.words + F::outline.words);
+  const Reducer& reducer = object_at<Reducer>(scope.params + F::outline.params);
   if constexpr (abreast_of<F> > 0) {
     if (step.is_abreast) return reduce_abreast<T, Reducer, F>(scope, reducer);
   }
@@ -231,7 +231,7 @@ template <class T, class Reducer>
 __device__ __forceinline__ void run_step_of(const StepScope& scope, JoinStep<T, Reducer>* /*type*/) {
   using State = StateOf<Reducer>;
   const GpuStep& step = scope.step;
-  const Reducer& reducer = object_at<Reducer>(scope.words);
+  const Reducer& reducer = object_at<Reducer>(scope.params);
   const int cells = scope.seat.shared(current_program().operand(scope.slot(0).operand));
   State state = reducer.identity();
   if (scope.seat.exists) {

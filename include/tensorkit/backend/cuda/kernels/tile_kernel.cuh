@@ -9,10 +9,10 @@
 #include <type_traits>
 
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
-#include <tensorkit/backend/cuda/plan/program.hpp>
-#include <tensorkit/backend/cuda/plan/step_encoder.hpp>
 #include <tensorkit/backend/cuda/kernels/steps.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_io.cuh>
+#include <tensorkit/backend/cuda/plan/program.hpp>
+#include <tensorkit/backend/cuda/plan/step_encoder.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/core/type_list.hpp>
@@ -89,8 +89,8 @@ __device__ __forceinline__ void await(Wait wait, bool has_written) {
 
 /// Returns whether this warp had any part in the step. `took_part` says the same of the step before.
 template <bool Reduces, class... Types>
-__device__ __forceinline__ bool run_seats(const GpuStep& step, const GpuStep::Head& head, const Word* words, Seat& seat,
-                                          bool took_part, TypeSet<Types...> /*types*/) {
+__device__ __forceinline__ bool run_seats(const GpuStep& step, const GpuStep::Head& head, const Param* params,
+                                          Seat& seat, bool took_part, TypeSet<Types...> /*types*/) {
   GpuProgram& program = current_program();
   const int seats = step.walk.seats;
   int number = first_seat(step.walk);
@@ -98,7 +98,7 @@ __device__ __forceinline__ bool run_seats(const GpuStep& step, const GpuStep::He
 #pragma unroll 1
   for (Wait wait = head.wait;; wait = Wait::nothing) {
     // This needs no data, so it is done while that is on its way.
-    StepScope scope{step, seat, words + head.first_word, nullptr, program.extent[head.run]};
+    StepScope scope{step, seat, params + head.first_param, nullptr, program.extent[head.run]};
     if (takes_part) {
       if (head.has_new_walk) seat = Seat(step.walk, number);
       scope.out = reinterpret_cast<std::byte*>(seat.anywhere(program.operand(head.out)));
@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(gpu_tuning::max_threads,
       const GpuStep& step = *program.table<GpuStep>(at);
       const GpuStep::Head head = step.head;
       if (reduces && head.awaits_last_tile && !program.is_last) break;
-      took_part = run_seats<reduces>(step, head, launch.words, seat, took_part, StepsOf<Stages...>{});
+      took_part = run_seats<reduces>(step, head, launch.params, seat, took_part, StepsOf<Stages...>{});
       at = head.next;
     }
     if (!reduces || program.is_last) return;

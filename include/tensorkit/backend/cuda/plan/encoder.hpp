@@ -115,7 +115,7 @@ class Encoder {
       const OperandGeometry& operand = geometry.operands[o];
       if (!geometry.is_large(operand) || !contains(operand.varies, d)) continue;
       if (contains(layout.operands[o].lines.joined, d)) return schedule.tiles[d];
-      nearest = lesser(nearest, magnitude(operand.strides[d]));
+      nearest = min(nearest, abs(operand.strides[d]));
     }
     return (std::int64_t{1} << 32) + nearest;
   }
@@ -192,16 +192,15 @@ class Encoder {
     const std::int64_t chunks = divide_up(lines.bytes() + layout.operands[o].slack, chunk_bytes);
     const int sweep_extent = walk.sweep == no_side ? 1 : walk.count[walk.sweep];
     int& lanes = walk.count[Walk::lane];
-    const auto threads = static_cast<int>(
-        lesser(greater(power_of_two_below(lines.count * chunks / gpu_tuning::chunks_per_thread), warp_size),
-               schedule.threads));
+    const auto threads = static_cast<int>(min(
+        max(power_of_two_below(lines.count * chunks / gpu_tuning::chunks_per_thread), warp_size), schedule.threads));
     // The engine serves blocks in turn, which would keep those of a cluster waiting for each other.
     load.is_bulk =
         schedule.gpu().has_bulk_copies && schedule.cluster == 1 && lines.bytes() >= gpu_tuning::min_bulk_bytes;
     program.has_bulk_loads |= load.is_bulk;
     lanes = load.is_bulk ? 1
-                         : power_of_two_below(lesser(greater(threads / lines.count, cache_line_bytes / chunk_bytes),
-                                                     power_of_two_above(chunks)));
+                         : power_of_two_below(min(max(threads / lines.count, cache_line_bytes / chunk_bytes),
+                                                  power_of_two_above(chunks)));
     walk.fill(load.is_bulk ? warp_size : threads, sweep_extent);
     // Lines this far apart begin at the same place in a chunk or a cache line.
     const std::int64_t period =
@@ -209,7 +208,7 @@ class Encoder {
         std::countr_zero(static_cast<std::uint64_t>(operand.step[walk.sweep % side_count] | (operand.phase_mask + 1)));
     const std::int64_t stride = round_up(walk.sweep_stride(), period);
     if (!load.is_guarded && !load.is_bulk && walk.sweep != no_side &&
-        sweep_extent / stride >= greater(divide_up(chunks, lanes), 2)) {
+        sweep_extent / stride >= max(divide_up(chunks, lanes), 2)) {
       load.is_by_columns = true;
       walk.count[walk.sweep] = static_cast<int>(stride);
     }

@@ -15,7 +15,7 @@
 namespace tensorkit::detail {
 
 inline int power_of_two_below(std::int64_t n) {
-  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(greater(n, 1))));
+  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(max(n, 1))));
 }
 inline int power_of_two_above(std::int64_t n) { return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(n))); }
 
@@ -120,13 +120,13 @@ class GpuGeometry {
       operand.strides[d] = given.strides[d] * (is_in_memory ? given.size : 1);
       operand.varies |= 1U << d;
       operand.order[operand.rank++] = d;
-      keys[d] = is_in_memory ? magnitude(operand.strides[d]) : 0;
+      keys[d] = is_in_memory ? abs(operand.strides[d]) : 0;
       if (is_in_memory)
         (given.strides[d] < 0 ? operand.lowest : operand.highest) += operand.strides[d] * (extents[d] - 1);
     }
     sort_by_keys(operand.order, operand.rank, keys);
     operand.bytes = is_in_memory ? product_over(extents, operand.varies) * operand.size : 0;
-    largest_bytes = greater(largest_bytes, operand.bytes);
+    largest_bytes = max(largest_bytes, operand.bytes);
   }
 
   /// Threads follow a large output, whose stores must coalesce. An operand that is broadcast is read many times over.
@@ -146,32 +146,31 @@ class GpuGeometry {
     const std::int64_t distance = rider.origin - carrier.origin;
     // Ranges that overlap are in one allocation, so all that lies between them can be read.
     if (!is_loaded(c) || carrier.carrier != c || rider.size != carrier.size ||
-        pass.operands[o].temporary != pass.operands[c].temporary ||
-        magnitude(distance) >= rider.highest - rider.lowest ||
+        pass.operands[o].temporary != pass.operands[c].temporary || abs(distance) >= rider.highest - rider.lowest ||
         std::memcmp(rider.strides, carrier.strides, sizeof(rider.strides)) != 0) {
       return false;
     }
     std::int64_t shift[max_rank + 1] = {};
     std::int64_t& rest = shift[max_rank] = distance;
     DimSet shifted = haloed;
-    for (int k = rider.rank - 1; k >= 0 && magnitude(rest) > gpu_tuning::max_halo_bytes; --k) {
+    for (int k = rider.rank - 1; k >= 0 && abs(rest) > gpu_tuning::max_halo_bytes; --k) {
       const int d = rider.order[k];
       const std::int64_t stride = rider.strides[d];
-      shift[d] = (2 * rest + (rest < 0 ? -1 : 1) * magnitude(stride)) / (2 * stride);
-      if (magnitude(shift[d]) > gpu_tuning::max_halo_lines) return false;
+      shift[d] = (2 * rest + (rest < 0 ? -1 : 1) * abs(stride)) / (2 * stride);
+      if (abs(shift[d]) > gpu_tuning::max_halo_lines) return false;
       rest -= shift[d] * stride;
       shifted |= shift[d] != 0 ? 1U << d : 0;
     }
-    if (magnitude(rest) > gpu_tuning::max_halo_bytes || std::popcount(shifted) > side_count / 2) return false;
+    if (abs(rest) > gpu_tuning::max_halo_bytes || std::popcount(shifted) > side_count / 2) return false;
     haloed = shifted;
     rider.carrier = c;
     for (int d = 0; d <= max_rank; ++d) {
       rider.shift[d] = shift[d];
-      carrier.shift_low[d] = lesser(carrier.shift_low[d], shift[d]);
-      carrier.shift_high[d] = greater(carrier.shift_high[d], shift[d]);
+      carrier.shift_low[d] = min(carrier.shift_low[d], shift[d]);
+      carrier.shift_high[d] = max(carrier.shift_high[d], shift[d]);
     }
-    carrier.lowest = lesser(carrier.lowest, distance + rider.lowest);
-    carrier.highest = greater(carrier.highest, distance + rider.highest);
+    carrier.lowest = min(carrier.lowest, distance + rider.lowest);
+    carrier.highest = max(carrier.highest, distance + rider.highest);
     return true;
   }
 };

@@ -54,7 +54,7 @@ class LaunchPlan {
     return plan;
   }
 
-  void fill(GpuLaunch& launch, const Pass& pass, std::int64_t partials, IndexFault* fault) const {
+  void fill(GpuLaunch& launch, const Pass& pass, std::int64_t partials, Fault* fault) const {
     launch.program_bytes = static_cast<int>(program_.size());
     std::memcpy(launch.program, program_.data(), program_.size());
     auto& program = *reinterpret_cast<GpuProgram*>(launch.program);
@@ -65,9 +65,9 @@ class LaunchPlan {
       program.operand(o).origin = operand.origin * (operand.place == PassOperand::Place::memory ? operand.size : 1);
     }
     for (const Merge& merge : merges_) program.operand(merge.operand).origin = partials + merge.parameters.partials;
-    Word* word = launch.words;
+    Param* param = launch.params;
     for (const Step& step : pass.steps) {
-      for (int w = 0; w < step.info->words; ++w) *word++ = step.words[w];
+      for (int w = 0; w < step.info->params; ++w) *param++ = step.params[w];
     }
   }
 
@@ -79,7 +79,8 @@ class LaunchPlan {
       GpuMerge parameters = merge.parameters;
       parameters.partials += partials;
       parameters.origin = pass.operands[step.target].origin * step.result_size;
-      for (int w = 0; w < step.info->words - step.info->outline.words; ++w) parameters.reducer[w] = reducer_of(step)[w];
+      for (int w = 0; w < step.info->params - step.info->outline.params; ++w)
+        parameters.reducer[w] = reducer_of(step)[w];
       visit(step, parameters, divide_up(parameters.results * parameters.lanes, gpu_tuning::merge_threads));
     }
   }
@@ -127,7 +128,7 @@ class LaunchPlan {
         partial_bytes(schedule.partial_bytes()),
         key_(key) {
     if (blocks == 0) return;
-    if (greater(blocks, schedule.streamed_tiles + schedule.splits) > std::numeric_limits<int>::max()) {
+    if (max(blocks, schedule.streamed_tiles + schedule.splits) > std::numeric_limits<int>::max()) {
       fail<DeviceError>("cuda", "a shape of ", geometry.extents, " has too many tiles for one launch");
     }
     GpuLaunch launch;

@@ -33,13 +33,13 @@ struct Lines {
       const std::int64_t first = operand.shift_low[d];
       const std::int64_t last = tile[d] - 1 + operand.shift_high[d];
       const bool shares_banks = operand.is_read_across && k > 0 && stride % (cache_line_bytes / 2) == 0;
-      if (count > 1 || shares_banks || magnitude(stride) > bytes() + max_gap) {
+      if (count > 1 || shares_banks || abs(stride) > bytes() + max_gap) {
         count *= last - first + 1;
         continue;
       }
       joined |= 1U << d;
-      low += lesser(first * stride, last * stride);
-      high += greater(first * stride, last * stride);
+      low += min(first * stride, last * stride);
+      high += max(first * stride, last * stride);
     }
   }
 
@@ -216,7 +216,7 @@ class SharedLayout {
     }
     const std::int64_t parts = product_over(tile_, reduced);
     const std::int64_t needed = placed.spans_tiles || parts > 1 ? results * parts : 0;
-    placed.capacity = greater(needed, lesser(gpu_tuning::min_threads, gpu_tuning::min_threads * chunk_bytes / size));
+    placed.capacity = max(needed, min(gpu_tuning::min_threads, gpu_tuning::min_threads * chunk_bytes / size));
     placed.base = take(placed.capacity * size);
     if (cluster > 1) placed.shared_base = take(results * cluster * size);
     cost += static_cast<double>(needed * size) * gpu_tuning::state_byte_cost;

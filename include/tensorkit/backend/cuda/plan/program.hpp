@@ -132,7 +132,7 @@ struct alignas(16) GpuStep {
   struct alignas(16) Head {
     int type;
     int next;  // where the next step is
-    int first_word;
+    int first_param;
     Wait wait;
     int run;
     int out;
@@ -200,7 +200,7 @@ struct alignas(16) GpuProgram {
   int steps_at;
   int end;
   int has_bulk_loads;
-  IndexFault* fault;
+  Fault* fault;
   /// The barrier that the copy engine reports to.
   std::uint64_t bulk_barrier;
 
@@ -214,9 +214,9 @@ struct alignas(16) GpuProgram {
 /// Stops a kernel from writing if an earlier kernel of its evaluation has reported a failed check.
 struct Guard {
   /// In device memory, which every block can afford to read. Null if the kernel is not guarded.
-  const IndexFault* found;
+  const Fault* found;
   /// The stream's record, which the host reads.
-  IndexFault* reported;
+  Fault* reported;
 
   /// The same for all threads of the grid, once earlier kernels have finished.
   __attribute__((host, device)) bool stops(bool is_first_thread) const {
@@ -232,7 +232,7 @@ struct GpuLaunch {
 
   int program_bytes;
   Guard guard;
-  Word words[max_words + 1];
+  Param params[max_params + 1];
   alignas(16) std::byte program[max_program_bytes];
 };
 
@@ -250,7 +250,7 @@ struct GpuMerge {
   int lanes;  // for each result: 1, a warp or a block
   int size;
   Guard guard;
-  Word reducer[17];
+  Param reducer[17];
 };
 
 /// How many elements a thread takes at once: 16 bytes of the narrowest, but no more than 8. A width of 1 leaves that
@@ -259,7 +259,7 @@ constexpr int width_for(const Outline& outline, int result_size) {
   const bool is_of_rows = outline.slots > 0 && std::popcount(outline.uniform) == outline.slots;
   if (is_of_rows || outline.one_at_a_time) return 1;
   // Each lane of a fetch holds a 64-bit address.
-  const auto narrowest = greater(lesser(outline.narrowest, result_size), outline.fetches ? 4 : 2);
+  const auto narrowest = max(min(outline.narrowest, result_size), outline.fetches ? 4 : 2);
   return chunk_bytes / static_cast<int>(narrowest);
 }
 

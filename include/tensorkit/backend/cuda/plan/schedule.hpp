@@ -9,11 +9,11 @@
 #include <initializer_list>
 #include <string>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cuda/plan/geometry.hpp>
 #include <tensorkit/backend/cuda/plan/layout.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
@@ -63,9 +63,9 @@ class LeastTile {
     std::int64_t run = operand.size;
     for (int k = 0; k < operand.rank && run < bytes; ++k) {
       const int d = operand.order[k];
-      if (magnitude(operand.strides[d]) > run + gpu_tuning::max_gap_bytes) return;
-      run = greater(run, magnitude(operand.strides[d]));
-      tile[d] = greater(tile[d], lesser(power_of_two_above(divide_up(bytes, run)), geometry_.extents[d]));
+      if (abs(operand.strides[d]) > run + gpu_tuning::max_gap_bytes) return;
+      run = max(run, abs(operand.strides[d]));
+      tile[d] = max(tile[d], min(power_of_two_above(divide_up(bytes, run)), geometry_.extents[d]));
       run *= tile[d];
     }
   }
@@ -156,14 +156,14 @@ class GpuSchedule : public LeastTile {
     const std::int64_t numel = geometry_.extents.numel();
     const bool is_one_block = geometry_.streamed != 0 && numel <= gpu_tuning::unsplit_elements;
     const std::int64_t share = is_one_block ? numel : numel / (2 * gpu_.multiprocessors);
-    const std::int64_t elements = lesser(greater(share, gpu_tuning::min_tile_elements), gpu_tuning::max_tile_elements);
+    const std::int64_t elements = min(max(share, gpu_tuning::min_tile_elements), gpu_tuning::max_tile_elements);
     // Room that would not let another block in is free.
     const auto resident = gpu_.multiprocessor_bytes / (bytes_for(tile) + GpuProfile::reserved_bytes);
     const auto room = [&](std::int64_t blocks_that_share) {
-      return lesser(gpu_.bytes_for_each_of(static_cast<int>(greater(blocks_that_share, 1))),
-                    gpu_.block_bytes - GpuProfile::reserved_bytes);
+      return min(gpu_.bytes_for_each_of(static_cast<int>(max(blocks_that_share, 1))),
+                 gpu_.block_bytes - GpuProfile::reserved_bytes);
     };
-    const std::int64_t bytes = room(lesser(resident, gpu_.resident_blocks));
+    const std::int64_t bytes = room(min(resident, gpu_.resident_blocks));
     const auto has_room_left = [&] { return 100 * bytes_for(tile) < gpu_tuning::enough_filled * bytes; };
     while (enlarge(8, elements, bytes)) {
     }
@@ -199,10 +199,10 @@ class GpuSchedule : public LeastTile {
   /// About `quarters / 4` times `length`, such that it is round and the last tile is not nearly empty.
   static std::int64_t evened(std::int64_t extent, std::int64_t length, int quarters) {
     const std::int64_t wanted = quarters == 8 ? 2 * power_of_two_below(length) : length * quarters / 4;
-    const std::int64_t unit = lesser(power_of_two_below(wanted / 4), 64);
+    const std::int64_t unit = min(power_of_two_below(wanted / 4), 64);
     const std::int64_t count = divide_up(extent, wanted / unit * unit);
-    const std::int64_t even = lesser(round_up(divide_up(extent, count), unit), extent);
-    return even > length || quarters < 8 ? even : lesser(2 * length, extent);
+    const std::int64_t even = min(round_up(divide_up(extent, count), unit), extent);
+    return even > length || quarters < 8 ? even : min(2 * length, extent);
   }
 
   /// The last side goes to a dimension that is long enough to fill a tile, if the others are not.
@@ -240,20 +240,19 @@ class GpuSchedule : public LeastTile {
     for (const Step& step : geometry_.pass.steps) state_bytes += step.info->state_size;
     const int waves = state_bytes > 8 ? gpu_tuning::waves_of_large_states : gpu_tuning::waves;
     const std::int64_t wanted = std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks * waves;
-    std::int64_t each = lesser(divide_up(streamed_tiles, divide_up(wanted, blocks)), gpu_tuning::max_serial_tiles);
+    std::int64_t each = min(divide_up(streamed_tiles, divide_up(wanted, blocks)), gpu_tuning::max_serial_tiles);
     splits = streamed_tiles;
     if (product_over(geometry_.extents, ~geometry_.streamed) * splits > gpu_tuning::few_partials) {
-      const std::int64_t input = greater(geometry_.largest_bytes, geometry_.extents.numel());
+      const std::int64_t input = max(geometry_.largest_bytes, geometry_.extents.numel());
       const auto partials = static_cast<std::int64_t>(partial_bytes());
-      each = greater(each, divide_up(partials, divide_up(input, gpu_tuning::input_per_partial)));
+      each = max(each, divide_up(partials, divide_up(input, gpu_tuning::input_per_partial)));
     }
-    splits = greater(streamed_tiles / each, 1);
+    splits = max(streamed_tiles / each, 1);
     // Of a few long waves, the last should be full too.
     const std::int64_t wave =
         gpu_.multiprocessors *
-        lesser(gpu_.multiprocessor_bytes / (shared_bytes + GpuProfile::reserved_bytes), gpu_.resident_blocks);
-    if (each > 2 && blocks * splits > wave)
-      splits = greater(blocks * splits / wave * wave / blocks, divide_up(splits, 2));
+        min(gpu_.multiprocessor_bytes / (shared_bytes + GpuProfile::reserved_bytes), gpu_.resident_blocks);
+    if (each > 2 && blocks * splits > wave) splits = max(blocks * splits / wave * wave / blocks, divide_up(splits, 2));
     blocks *= splits;
   }
 };

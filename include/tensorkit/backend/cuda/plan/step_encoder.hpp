@@ -79,7 +79,7 @@ class StepEncoder {
     for (int t = 0; t < pass.steps.size(); ++t) {
       const Step& other = pass.steps[t];
       if (types_.stages.index_of(other) == links_of(step).implied && other.on_chip == none && other.axes == step.axes &&
-          other.reduced_axis == step.reduced_axis && step.info->outline.words == 0 &&
+          other.reduced_axis == step.reduced_axis && step.info->outline.params == 0 &&
           std::memcmp(&pass.slots[other.first_slot], &pass.slots[step.first_slot],
                       static_cast<std::size_t>(step.info->outline.slots)) == 0) {
         return t;
@@ -109,11 +109,11 @@ class StepEncoder {
           GpuSlot{slots[slot], operand.pitch[run], operand.pitch[sweep] * walk.sweep_stride()};
       if (written_at_[slots[slot]] > settled_) head.wait = Wait::earlier_steps;
     }
-    int word = 0;
-    for (int earlier = 0; earlier < s; ++earlier) word += pass.steps[earlier].info->words;
+    int param = 0;
+    for (int earlier = 0; earlier < s; ++earlier) param += pass.steps[earlier].info->params;
     head.type = type;
     head.next = encoder_.bytes();
-    head.first_word = word;
+    head.first_param = param;
     head.run = geometry_.is_empty ? empty_side : walk.run;
     head.out = out;
     head.has_new_walk = !previous_ || step.walk.seats > encoder_.schedule.threads || previous_->walk != step.walk;
@@ -130,7 +130,7 @@ class StepEncoder {
     const OperandGeometry& operand = geometry_.operands[o];
     const OperandGeometry& leader = geometry_.operands[lead];
     WalkAccess access{.size = operand.size, .is_global = is_written && !placed.is_on_chip};
-    const std::int64_t period = lesser(width, chunk_bytes / operand.size);
+    const std::int64_t period = min(width, chunk_bytes / operand.size);
     // In elements: how far along each dimension, and from the start, an operand moves within a chunk.
     const auto phase = [&](int which, const OperandGeometry& of, int d) {
       return program_.operand(which).is_on_chip ? 0 : (d == none ? of.origin : of.strides[d]) / of.size;
@@ -274,10 +274,10 @@ class StepEncoder {
       Walk walk;
       for (int side = 0; side < side_count; ++side) walk.count[side] = encoder_.extent(side, geometry_.kept_by(step));
       const std::int64_t room = encoder_.schedule.threads / walk.seats();
-      walk.count[Walk::lane] = walk.shuffled = power_of_two_below(lesser(lesser(room, count / 2), warp_size));
+      walk.count[Walk::lane] = walk.shuffled = power_of_two_below(min(min(room, count / 2), warp_size));
       const auto slot = static_cast<std::uint8_t>(from);
       GpuStep& encoded = add_step(s, links_of(step).join, walk, &slot, 1, to);
-      encoded.head.first_word += step.info->outline.words;
+      encoded.head.first_param += step.info->outline.params;
       encoded.other = static_cast<std::uint16_t>(step.target != none ? step.target : to);
       encoded.head.awaits_last_tile = geometry_.pass.streams(step);
       encoded.gap = from == joins.cells ? joins.pitch : step.info->state_size;

@@ -45,7 +45,7 @@ struct Walk {
   void fill(int threads, int sweep_extent) {
     if (sweep == no_side) return;
     count[sweep] = 1;
-    const std::int64_t stops = divide_up(sweep_extent, greater(threads / seats(), 1));
+    const std::int64_t stops = divide_up(sweep_extent, max(threads / seats(), 1));
     const int room = power_of_two_below(threads / seats());
     count[sweep] =
         static_cast<int>(room <= sweep_extent && room * stops >= sweep_extent ? room : divide_up(sweep_extent, stops));
@@ -121,8 +121,7 @@ class WalkSearch {
     walk.sweep = sweep;
     for (int s = 0; s < side_count; ++s) walk.count[s] = s == run || s == sweep ? 1 : task_.extent[s];
     if (walk.seats() > GpuWalk::max_seats) return;
-    const auto most =
-        static_cast<int>(lesser(power_of_two_below(task_.threads), power_of_two_above(task_.extent[run])));
+    const auto most = static_cast<int>(min(power_of_two_below(task_.threads), power_of_two_above(task_.extent[run])));
     const auto filling = static_cast<int>(task_.threads / walk.seats());
     for (int lanes = most; lanes >= 1; lanes /= 2) try_orders(walk, lanes);
     if (filling > 2 && filling < task_.extent[run] && filling != power_of_two_below(filling)) try_orders(walk, filling);
@@ -137,7 +136,7 @@ class WalkSearch {
       if (!guide) continue;
       std::int64_t keys[side_count + 1];
       for (int digit = 0; digit <= Walk::lane; ++digit) {
-        const std::int64_t stride = magnitude(guide->stride[digit == Walk::lane ? walk.run : digit]);
+        const std::int64_t stride = abs(guide->stride[digit == Walk::lane ? walk.run : digit]);
         keys[digit] = stride == 0 ? std::numeric_limits<std::int64_t>::max() : stride;
         walk.order[digit] = digit;
       }
@@ -180,7 +179,7 @@ class WalkSearch {
     const bool finishes = parts == lanes && lanes <= warp_size && !task_.spans_tiles;
     if (has_lanes_first(walk) && lanes == power_of_two_below(lanes) &&
         (finishes || !task_.spans_tiles || results_ * parts > task_.cell_capacity)) {
-      walk.shuffled = static_cast<int>(lesser(lanes, warp_size));
+      walk.shuffled = static_cast<int>(min(lanes, warp_size));
     }
     walk.parts = static_cast<int>(parts / walk.shuffled);
     return is_direct(walk) || (results_ * walk.parts <= task_.cell_capacity && results_ <= GpuWalk::max_seats);
@@ -263,22 +262,22 @@ class WalkSearch {
   /// The seats of a walk's first warp.
   class Warp {
    public:
-    explicit Warp(const Walk& walk) : walk_(walk), threads_(static_cast<int>(lesser(walk.seats(), warp_size))) {}
+    explicit Warp(const Walk& walk) : walk_(walk), threads_(static_cast<int>(min(walk.seats(), warp_size))) {}
 
     /// What one access of `elements` by each thread costs beyond its instruction, if lanes are `spacing` apart.
     double cost(const WalkAccess& access, int spacing, int elements) const {
       constexpr std::int64_t sector_bytes = 32;
       const std::int64_t bytes = access.size * elements;
       // Shared memory serves 128 bytes of requests at a time.
-      const std::int64_t unit = access.is_global ? sector_bytes : lesser(greater(bytes, 4), chunk_bytes);
+      const std::int64_t unit = access.is_global ? sector_bytes : min(max(bytes, 4), chunk_bytes);
       const auto banks = static_cast<int>(cache_line_bytes / unit);
-      const int threads = access.is_global ? threads_ : static_cast<int>(lesser(threads_, banks));
+      const int threads = access.is_global ? threads_ : static_cast<int>(min(threads_, banks));
       std::int64_t offsets[warp_size] = {};
       int known = 1;
       for (const int digit : walk_.order) {
         const std::int64_t stride = digit == Walk::lane ? access.stride[walk_.run] * spacing : access.stride[digit];
-        const auto stop = static_cast<int>(lesser(std::int64_t{known} * walk_.count[digit], threads));
-        for (int t = known; t < stop; ++t) offsets[t] = offsets[t - known] + magnitude(stride);
+        const auto stop = static_cast<int>(min(std::int64_t{known} * walk_.count[digit], threads));
+        for (int t = known; t < stop; ++t) offsets[t] = offsets[t - known] + abs(stride);
         known = stop;
       }
       int uses[warp_size] = {};
@@ -292,12 +291,12 @@ class WalkSearch {
         if (other > 0) continue;
         lines += distinct == 0 || word / banks != offsets[distinct - 1] / banks;
         offsets[distinct++] = word;
-        worst = static_cast<int>(greater(worst, ++uses[word & (banks - 1)]));
+        worst = static_cast<int>(max(worst, ++uses[word & (banks - 1)]));
       }
       const double line_cost =
           gpu_tuning::cache_line_cost * (access.aligned != 0 ? 1 : gpu_tuning::ragged_store_factor);
       if (access.is_global) return gpu_tuning::sector_cost * distinct + line_cost * lines;
-      return gpu_tuning::bank_conflict_cost * (worst - 1) * static_cast<double>(greater(bytes, 4)) / 4;
+      return gpu_tuning::bank_conflict_cost * (worst - 1) * static_cast<double>(max(bytes, 4)) / 4;
     }
 
    private:

@@ -15,11 +15,11 @@
 
 #include <cuda_runtime.h>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cuda/runtime/capture.cuh>
 #include <tensorkit/backend/cuda/runtime/faults.cuh>
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
+#include <tensorkit/core/backend.hpp>
 
 namespace tensorkit {
 

@@ -8,12 +8,12 @@
 
 #include <cuda_runtime.h>
 
-#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/cuda/runtime/capture.cuh>
 #include <tensorkit/backend/cuda/runtime/pinned.cuh>
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
-#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/core/backend.hpp>
 
 namespace tensorkit::detail {
 

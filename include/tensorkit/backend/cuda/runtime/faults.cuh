@@ -38,10 +38,10 @@ struct Suspect {
 /// A stream, or the part of a graph that was captured on one stream.
 struct FaultSource {
   /// In host memory that kernels write to directly, so looking at it waits for nothing. Null before the first check.
-  IndexFault* slot = nullptr;
+  Fault* slot = nullptr;
   /// A report that has been taken from the slot, for the stream itself and for other streams.
-  IndexFault for_owner;
-  IndexFault for_readers;
+  Fault for_owner;
+  Fault for_readers;
   std::thread::id launcher;
   /// A wait on the stream settles all its checks so far. Those of a graph run again with each replay.
   std::uint64_t waits = 0;
@@ -54,7 +54,7 @@ struct FaultSource {
   std::shared_ptr<const StreamIdentity> captured_on;
 
   bool has_report() {
-    volatile IndexFault* const shared = slot;
+    volatile Fault* const shared = slot;
     if (shared && shared->code != 0) {
       for_owner = for_readers = {shared->culprit, shared->code};
       shared->code = 0;
@@ -64,14 +64,14 @@ struct FaultSource {
 
   bool is_spent_graph() { return graph && !graph->can_run() && !has_report(); }
 
-  IndexFault take_as_owner() {
+  Fault take_as_owner() {
     has_report();
     for_readers = {};
     return std::exchange(for_owner, {});
   }
 
   /// Leaves the report for the thread that queued the work, or it would go on to read a wrong result.
-  IndexFault take_as_reader() {
+  Fault take_as_reader() {
     has_report();
     return launcher == std::this_thread::get_id() ? take_as_owner() : std::exchange(for_readers, {});
   }
@@ -91,7 +91,7 @@ class FaultTable {
   }
 
   /// Where a kernel that is about to go to the current stream is to report.
-  IndexFault* for_current_stream(int device) {
+  Fault* for_current_stream(int device) {
     const Key key = current_key(device);
     const std::lock_guard lock(mutex_);
     FaultSource& source = find_or_add(key);
@@ -138,8 +138,8 @@ class FaultTable {
     if (!is_used_.load(std::memory_order_relaxed) || is_current_stream_capturing(device)) return;
     const Key key = current_key(device);
     const std::lock_guard lock(mutex_);
-    IndexFault first;
-    const auto collect = [&](const IndexFault& report) { first = first.code == 0 ? report : first; };
+    Fault first;
+    const auto collect = [&](const Fault& report) { first = first.code == 0 ? report : first; };
     if (const auto found = sources_.find(key); found != sources_.end()) {
       FaultSource& current = *found->second;
       drop_settled(current.inherited);
@@ -207,21 +207,21 @@ class FaultTable {
   }
 
   /// None is reused, since a destroyed stream's kernels may yet run.
-  IndexFault* new_slot() {
+  Fault* new_slot() {
     constexpr std::size_t per_page = 256;
     if (slots_ % per_page == 0) {
       const OutsideCapture outside;
-      check(cudaHostAlloc(&page_, per_page * sizeof(IndexFault), cudaHostAllocMapped | cudaHostAllocPortable),
+      check(cudaHostAlloc(&page_, per_page * sizeof(Fault), cudaHostAllocMapped | cudaHostAllocPortable),
             "allocating pinned memory");
     }
-    return new (page_ + slots_++ % per_page) IndexFault;
+    return new (page_ + slots_++ % per_page) Fault;
   }
 
   /// A program that checks nothing pays only for reading this.
   std::atomic<bool> is_used_ = false;
   std::mutex mutex_;
   std::map<Key, std::shared_ptr<FaultSource>> sources_;
-  IndexFault* page_ = nullptr;
+  Fault* page_ = nullptr;
   std::size_t slots_ = 0;
 };
 

@@ -7,9 +7,9 @@
 
 #include <cuda_runtime.h>
 
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
-#include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/core/error.hpp>
 
 namespace tensorkit::detail {

@@ -10,11 +10,11 @@
 
 #include <cuda_runtime.h>
 
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/backend/cuda/runtime/block.cuh>
 #include <tensorkit/backend/cuda/runtime/capture.cuh>
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/error.hpp>
 
 namespace tensorkit {

@@ -10,10 +10,10 @@
 
 #include <cuda_runtime.h>
 
-#include <tensorkit/core/backend.hpp>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/cuda/runtime/block.cuh>
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
-#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/core/backend.hpp>
 
 namespace tensorkit::detail {
 

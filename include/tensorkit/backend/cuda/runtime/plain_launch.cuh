@@ -8,10 +8,10 @@
 
 #include <cuda_runtime.h>
 
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/cuda/runtime/memory.cuh>
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
-#include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/core/shape.hpp>
 
 namespace tensorkit::detail {
@@ -61,7 +61,7 @@ template <class Algorithm>
   std::size_t bytes = 0;
   clear_last_error();
   check(algorithm(nullptr, bytes), action);
-  const DeviceArray<std::byte> scratch(device, greater(static_cast<std::int64_t>(bytes), 1));
+  const DeviceArray<std::byte> scratch(device, max(static_cast<std::int64_t>(bytes), 1));
   clear_last_error();
   check(algorithm(scratch.data(), bytes), action);
 }

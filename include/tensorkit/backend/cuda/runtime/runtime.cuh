@@ -14,9 +14,9 @@
 
 #include <cuda_runtime.h>
 
-#include <tensorkit/core/backend.hpp>
-#include <tensorkit/backend/cuda/runtime/driver.cuh>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/backend/cuda/runtime/driver.cuh>
+#include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/error.hpp>
 
 namespace tensorkit::detail {
