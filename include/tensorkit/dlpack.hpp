@@ -195,8 +195,9 @@ template <class T>
                                                   cudaStream_t consumer = current_stream()) {
   if (!tensor.defined()) detail::fail<ValueError>("to_dlpack", "the tensor is not defined");
   const int device = tensor.backend().device;
-  return detail::export_dlpack(tensor, {.device_type = kDLCUDA, .device_id = device},
-                               std::make_unique<detail::Loan>(detail::Internals::storage(tensor), device, consumer));
+  return detail::export_dlpack(
+      tensor, {.device_type = kDLCUDA, .device_id = device},
+      std::make_unique<detail::cuda::Loan>(detail::Internals::storage(tensor), device, consumer));
 }
 #endif
 

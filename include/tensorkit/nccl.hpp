@@ -18,13 +18,13 @@
 #endif
 
 namespace tensorkit {
-namespace detail {
+namespace detail::cuda {
 
 inline void check(ncclResult_t status, const char* action) {
   if (status != ncclSuccess) fail<DeviceError>("NCCL", action, " failed: ", ncclGetErrorString(status));
 }
 
-}  // namespace detail
+}  // namespace detail::cuda
 
 /// Says that tensors are split along `dim` among the ranks of `communicator`, in rank order. It does not own that.
 /// Calls wait for all ranks, so each rank needs its own thread or process, and a blocking communicator.
@@ -32,9 +32,9 @@ class NcclShards : detail::ShardsBase {
  public:
   explicit NcclShards(ncclComm_t communicator, detail::Extent dim = 0) : communicator_(communicator), dim_(dim.value) {
     if (!communicator) detail::fail<ValueError>("NcclShards", "the communicator is null");
-    detail::check(ncclCommUserRank(communicator, &rank_), "asking for the rank");
-    detail::check(ncclCommCount(communicator, &size_), "asking for the number of ranks");
-    detail::check(ncclCommCuDevice(communicator, &gpu_.device), "asking for the device");
+    detail::cuda::check(ncclCommUserRank(communicator, &rank_), "asking for the rank");
+    detail::cuda::check(ncclCommCount(communicator, &size_), "asking for the number of ranks");
+    detail::cuda::check(ncclCommCuDevice(communicator, &gpu_.device), "asking for the device");
     reports_.resize(static_cast<std::size_t>(size_));
     reports_on_gpu_ = empty<std::uint8_t>({size_, sizeof(detail::RankReport)}, gpu_);
     synchronize(gpu_);
@@ -54,8 +54,8 @@ class NcclShards : detail::ShardsBase {
   }
 
   const std::vector<detail::RankReport>& gather_reports(const detail::RankReport& own) const {
-    const detail::DeviceScope scope(gpu_.device);
-    if (detail::is_capturing(current_stream()))
+    const detail::cuda::DeviceScope scope(gpu_.device);
+    if (detail::cuda::is_capturing(current_stream()))
       detail::fail<ValueError>("NcclShards", "a sharded op waits, so a graph cannot capture it");
     wait();  // or the upload could block behind an earlier collective
     backend_traits<Cuda>::upload(gpu_, detail::used(reports_on_gpu_[rank_]), &own, sizeof(own));
@@ -69,10 +69,10 @@ class NcclShards : detail::ShardsBase {
 
   template <class T>
   void gather_rows(const Tensor<T, Cuda>& rows) const {
-    const detail::DeviceScope scope(gpu_.device);
-    detail::check(ncclAllGather(rows[rank_].data(), detail::used(rows), detail::bytes_of(rows[rank_]), ncclUint8,
-                                communicator_, current_stream()),
-                  "gathering");
+    const detail::cuda::DeviceScope scope(gpu_.device);
+    detail::cuda::check(ncclAllGather(rows[rank_].data(), detail::used(rows), detail::bytes_of(rows[rank_]), ncclUint8,
+                                      communicator_, current_stream()),
+                        "gathering");
     wait();
   }
 
@@ -82,12 +82,12 @@ class NcclShards : detail::ShardsBase {
     while (true) {
       const cudaError_t status = cudaStreamQuery(current_stream());
       ncclResult_t fault = ncclSuccess;
-      detail::check(ncclCommGetAsyncError(communicator_, &fault), "asking for errors");
+      detail::cuda::check(ncclCommGetAsyncError(communicator_, &fault), "asking for errors");
       if (fault != ncclSuccess) {
         detail::fail<DeviceError>("NCCL", "the communicator failed: ", ncclGetErrorString(fault),
                                   "; end its work with ncclCommAbort");
       }
-      if (status != cudaErrorNotReady) return detail::check(status, "waiting for the other ranks");
+      if (status != cudaErrorNotReady) return detail::cuda::check(status, "waiting for the other ranks");
       std::this_thread::yield();
     }
   }

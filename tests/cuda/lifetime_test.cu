@@ -31,7 +31,8 @@ TEST_CASE("a million small evaluations take no more device memory than the first
     }
     tk::synchronize(backend);
     std::uint64_t bytes = 0;
-    require_success(cudaMemPoolGetAttribute(tk::detail::device_state(0).pool, cudaMemPoolAttrUsedMemCurrent, &bytes));
+    require_success(
+        cudaMemPoolGetAttribute(tk::detail::cuda::device_state(0).pool, cudaMemPoolAttrUsedMemCurrent, &bytes));
     return bytes;
   };
   const std::uint64_t settled = evaluate(100);

@@ -353,7 +353,7 @@ TEST_CASE("nonzero counts past 2^31", "[memory]") {
 }
 
 TEST_CASE("a device without memory pools works, in graphs too", "[memory]") {
-  cudaMemPool_t& pool = tk::detail::device_state(backend.device).pool;
+  cudaMemPool_t& pool = tk::detail::cuda::device_state(backend.device).pool;
   const std::shared_ptr<void> restore(nullptr, [&pool, real = std::exchange(pool, nullptr)](void*) { pool = real; });
   const auto x = ready(1);
   const Stream stream;
@@ -365,7 +365,7 @@ TEST_CASE("a device without memory pools works, in graphs too", "[memory]") {
 }
 
 TEST_CASE("clusters are as large as the device can run", "[memory]") {
-  const tk::detail::GpuProfile& gpu = tk::detail::device_state(backend.device).profile;
+  const tk::detail::cuda::DeviceProfile& gpu = tk::detail::cuda::device_state(backend.device).profile;
   if (!gpu.has_bulk_copies) SKIP("there are no clusters");
   // Only a small slice of a card has too few multiprocessors side by side.
   if (gpu.multiprocessors >= 100) CHECK(gpu.max_cluster == 8);
@@ -393,7 +393,7 @@ TEST_CASE("a thread that uses only device 1 is given no context", "[memory]") {
   float sum = 0;
   std::thread([&] {
     const auto after = [&](const char* step) {
-      if (tk::detail::bound_device() >= 0) bound_by.emplace_back(step);
+      if (tk::detail::cuda::bound_device() >= 0) bound_by.emplace_back(step);
     };
     for (cudaStream_t stream : {cudaStreamLegacy, cudaStreamPerThread, static_cast<cudaStream_t>(first)}) {
       auto x = tk::full<float>({count}, 1.0F, gpu);

@@ -51,11 +51,11 @@ struct tensorkit::backend_traits<PlannedGpu> {
   }
 
   static bool can_fuse(const PlannedGpu& gpu, const detail::Pass& pass) {
-    return detail::LeastTile(detail::GpuGeometry(pass), {.max_cluster = gpu.max_cluster}).fits;
+    return detail::cuda::LeastTile(detail::cuda::Geometry(pass), {.max_cluster = gpu.max_cluster}).fits;
   }
 
   static PassCost cost(const PlannedGpu& gpu, const detail::Pass& pass) {
-    return detail::GpuSchedule(detail::GpuGeometry(pass), {.max_cluster = gpu.max_cluster}).cost();
+    return detail::cuda::Schedule(detail::cuda::Geometry(pass), {.max_cluster = gpu.max_cluster}).cost();
   }
 
   static void run(const PlannedGpu& gpu, const auto& kernel) {

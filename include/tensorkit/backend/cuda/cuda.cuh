@@ -26,9 +26,9 @@
 #include <tensorkit/plan/flat.hpp>
 
 namespace tensorkit {
-namespace detail {
+namespace detail::cuda {
 
-inline const bool cuda_is_linked = [] {
+inline const bool is_linked = [] {
   cuda_hooks = {&count_devices, &allocate_pinned, &borrow_pinned};
   return true;
 }();
@@ -42,10 +42,10 @@ KernelHandle* merge_kernel_of() {
   }
 }
 
-[[gnu::noinline]] inline void run_on_gpu(int device, const Pass& pass, const StepTypes& types, KernelHandle* kernel,
-                                         KernelHandle* const* merge_kernels) {
+[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const StepTypes& types, KernelHandle* kernel,
+                                       KernelHandle* const* merge_kernels) {
   const DeviceScope scope(device);
-  GpuProfile gpu = device_state(device).profile;
+  DeviceProfile gpu = device_state(device).profile;
   gpu.has_bulk_copies &= kernel->is_modern(device);
   const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, types);
   if (plan->blocks == 0) return;
@@ -56,96 +56,96 @@ KernelHandle* merge_kernel_of() {
   const std::shared_ptr<Storage> storage =
       plan->partial_bytes > 0 ? allocate_on_device(device, plan->partial_bytes) : nullptr;
   const auto partials = reinterpret_cast<std::intptr_t>(storage ? storage->data() : nullptr);
-  GpuLaunch launch;
+  TileLaunch launch;
   plan->fill(launch, pass, partials, pass.fault ? pass.fault : of_stream);
   launch.guard = guard;
   kernel->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &launch);
-  plan->for_each_merge(pass, partials, [&](const Step& step, GpuMerge& merge, std::int64_t blocks) {
+  plan->for_each_merge(pass, partials, [&](const Step& step, MergeLaunch& merge, std::int64_t blocks) {
     merge.guard = guard;
-    merge_kernels[types.stages.index_of(step)]->launch(device, {blocks, gpu_tuning::merge_threads}, &merge);
+    merge_kernels[types.stages.index_of(step)]->launch(device, {blocks, tuning::merge_threads}, &merge);
   });
 }
 
-}  // namespace detail
+}  // namespace detail::cuda
 
 template <>
 struct backend_traits<Cuda> {
   static std::string name(const Cuda& gpu) { return "cuda:" + std::to_string(gpu.device); }
 
   static std::shared_ptr<Storage> allocate(const Cuda& gpu, std::size_t bytes) {
-    return detail::allocate_on_device(gpu.device, bytes);
+    return detail::cuda::allocate_on_device(gpu.device, bytes);
   }
 
   static std::shared_ptr<Storage> borrow(const Cuda& gpu, const std::shared_ptr<Storage>& owner) {
-    return detail::borrow_on_device(gpu.device, owner);
+    return detail::cuda::borrow_on_device(gpu.device, owner);
   }
 
   static void upload(const Cuda& gpu, void* to, const void* from, std::size_t bytes) {
-    detail::upload_to_device(gpu.device, to, from, bytes);
+    detail::cuda::upload_to_device(gpu.device, to, from, bytes);
   }
 
   static void download(const Cuda& gpu, void* to, const void* from, std::size_t bytes) {
-    detail::download_from_device(gpu.device, to, from, bytes);
+    detail::cuda::download_from_device(gpu.device, to, from, bytes);
   }
 
   static void copy_async(const Cuda& gpu, void* to, const void* from, std::size_t bytes, const Storage& host) {
-    detail::copy_pinned(gpu.device, to, from, bytes, host);
+    detail::cuda::copy_pinned(gpu.device, to, from, bytes, host);
   }
 
   static void synchronize(const Cuda& gpu) {
-    const detail::DeviceScope scope(gpu.device);
-    detail::refuse_capture(gpu.device, "waiting for the stream");
-    detail::check(cudaStreamSynchronize(current_stream()), "waiting for the stream");
-    detail::FaultTable::instance().throw_pending(gpu.device, true);
+    const detail::cuda::DeviceScope scope(gpu.device);
+    detail::cuda::refuse_capture(gpu.device, "waiting for the stream");
+    detail::cuda::check(cudaStreamSynchronize(current_stream()), "waiting for the stream");
+    detail::cuda::FaultTable::instance().throw_pending(gpu.device, true);
   }
 
   static void check_errors(const Cuda& gpu) {
-    const detail::DeviceScope scope(gpu.device);
-    if (!detail::is_capturing(current_stream())) {
+    const detail::cuda::DeviceScope scope(gpu.device);
+    if (!detail::cuda::is_capturing(current_stream())) {
       const cudaError_t status = cudaStreamQuery(current_stream());
-      if (status != cudaErrorNotReady) detail::check(status, "earlier work on the stream");
+      if (status != cudaErrorNotReady) detail::cuda::check(status, "earlier work on the stream");
     }
-    detail::FaultTable::instance().throw_pending(gpu.device, false);
+    detail::cuda::FaultTable::instance().throw_pending(gpu.device, false);
   }
 
   static bool is_capturing(const Cuda& gpu) {
-    detail::require_device(gpu.device);
-    return detail::is_current_stream_capturing(gpu.device);
+    detail::cuda::require_device(gpu.device);
+    return detail::cuda::is_current_stream_capturing(gpu.device);
   }
 
   static std::shared_ptr<Storage> new_fault_record(const Cuda& gpu) {
-    const detail::DeviceScope scope(gpu.device);
+    const detail::cuda::DeviceScope scope(gpu.device);
     std::shared_ptr<Storage> record = allocate(gpu, sizeof(detail::Fault));
-    detail::check(cudaMemsetAsync(record->data(), 0, sizeof(detail::Fault), current_stream()), "clearing memory");
+    detail::cuda::check(cudaMemsetAsync(record->data(), 0, sizeof(detail::Fault), current_stream()), "clearing memory");
     return record;
   }
 
   static bool can_fuse(const Cuda& gpu, const detail::Pass& pass) {
-    return detail::LeastTile(detail::GpuGeometry(pass), detail::device_state(gpu.device).profile).fits;
+    return detail::cuda::LeastTile(detail::cuda::Geometry(pass), detail::cuda::device_state(gpu.device).profile).fits;
   }
 
   static PassCost cost(const Cuda& gpu, const detail::Pass& pass) {
-    return detail::GpuSchedule(detail::GpuGeometry(pass), detail::device_state(gpu.device).profile).cost();
+    return detail::cuda::Schedule(detail::cuda::Geometry(pass), detail::cuda::device_state(gpu.device).profile).cost();
   }
 
   template <class F>
   static bool run_flat(const Cuda& gpu, const detail::FlatMap& map) {
-    using namespace detail;
-    if (map.count > gpu_tuning::max_flat_elements) return false;
+    using namespace detail::cuda;
+    if (map.count > tuning::max_flat_elements) return false;
     FlatLaunch<F::outline.slots, F::outline.params> launch{map.count, map.out, {}, {}};
     for (int s = 0; s < F::outline.slots; ++s) launch.slots[s] = map.slots[s];
     for (int w = 0; w < F::outline.params; ++w) launch.params[w] = map.params[w];
     const DeviceScope scope(gpu.device);
     handle_of<&flat_kernel<F>>()->launch(
-        gpu.device, {divide_up(map.count, gpu_tuning::flat_threads), gpu_tuning::flat_threads}, &launch);
+        gpu.device, {detail::divide_up(map.count, tuning::flat_threads), tuning::flat_threads}, &launch);
     return true;
   }
 
   template <class... Stages>
   static void run(const Cuda& gpu, const Kernel<Stages...>& kernel) {
-    detail::KernelHandle* const merge_kernels[] = {detail::merge_kernel_of<Stages>()...};
-    detail::run_on_gpu(gpu.device, pass_of(kernel), detail::step_types<Stages...>,
-                       detail::handle_of<&detail::tile_kernel<Stages...>>(), merge_kernels);
+    detail::cuda::KernelHandle* const merge_kernels[] = {detail::cuda::merge_kernel_of<Stages>()...};
+    detail::cuda::run_pass(gpu.device, pass_of(kernel), detail::cuda::step_types<Stages...>,
+                           detail::cuda::handle_of<&detail::cuda::tile_kernel<Stages...>>(), merge_kernels);
   }
 };
 

@@ -16,7 +16,7 @@
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 inline void check(cublasStatus_t status, const char* action) {
   if (status != CUBLAS_STATUS_SUCCESS) fail<DeviceError>("cuBLAS", action, " failed: ", cublasGetStatusString(status));
@@ -79,10 +79,10 @@ void multiply_matrices(const Cuda& gpu, const MatrixProduct& product, const T* a
   const BlasHandle handle(gpu.device);
   // Its own scratch for each call keeps streams apart, and lets a graph capture the call.
   constexpr int alignment = 256;  // what cuBLAS demands, and more than a CudaAllocator has to give
-  const DeviceArray<std::byte> scratch(gpu.device, gpu_tuning::blas_workspace_bytes + alignment);
+  const DeviceArray<std::byte> scratch(gpu.device, tuning::blas_workspace_bytes + alignment);
   std::byte* const workspace = scratch.data() + -reinterpret_cast<std::uintptr_t>(scratch.data()) % alignment;
   check(cublasSetStream(handle, current_stream()), "choosing the stream");
-  check(cublasSetWorkspace(handle, workspace, gpu_tuning::blas_workspace_bytes), "lending scratch memory");
+  check(cublasSetWorkspace(handle, workspace, tuning::blas_workspace_bytes), "lending scratch memory");
   const bool takes_tf32 = std::is_same_v<T, float> && product.allows_tf32 != 0;
   const cublasComputeType_t precision = sizeof(V) == 8 ? CUBLAS_COMPUTE_64F
                                         : takes_tf32   ? CUBLAS_COMPUTE_32F_FAST_TF32
@@ -108,5 +108,12 @@ void multiply_matrices(const Cuda& gpu, const MatrixProduct& product, const T* a
           "multiplying matrices");
   });
 }
+
+}  // namespace tensorkit::detail::cuda
+
+namespace tensorkit::detail {
+
+// The ops choose between this and the CPU's overload by the type of the back end.
+using cuda::multiply_matrices;
 
 }  // namespace tensorkit::detail

@@ -17,7 +17,7 @@
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/ir/stage.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// A value that one block hands to others. Each part of 32 bits travels with its own flag, so no fence is needed.
 template <class V>
@@ -33,7 +33,7 @@ struct Mailbox {
 
   __device__ V await() const volatile {
     std::uint32_t parts[count];
-    for (;; __nanosleep(gpu_tuning::scan_poll_nanoseconds)) {
+    for (;; __nanosleep(tuning::scan_poll_nanoseconds)) {
       bool has_arrived = true;
       for (int h = 0; h < count; ++h) {
         const unsigned long long word = words[h];
@@ -88,10 +88,10 @@ struct Combining {
 };
 
 template <class V>
-inline constexpr int scan_items = gpu_tuning::scan_thread_bytes / static_cast<int>(sizeof(V));
+inline constexpr int scan_items = tuning::scan_thread_bytes / static_cast<int>(sizeof(V));
 
 template <class Reducer, int Threads, class In, class Out, class V = Compute<Out>>
-__global__ void __launch_bounds__(Threads, gpu_tuning::min_scan_blocks)
+__global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
     scan_rows_kernel(const In* in, Out* out, std::int64_t length, unsigned tiles, Mailbox<StateOf<Reducer>>* boxes,
                      std::int64_t row_boxes) {
   using State = StateOf<Reducer>;
@@ -153,8 +153,8 @@ __global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__
 }
 
 inline bool scans_only_rows(const Cuda& /*gpu*/, const ScanShape& shape) {
-  const bool has_many_columns = shape.inner >= 8 && shape.outer * shape.inner >= gpu_tuning::min_scan_columns;
-  return shape.length > gpu_tuning::max_serial_scan && !has_many_columns;
+  const bool has_many_columns = shape.inner >= 8 && shape.outer * shape.inner >= tuning::min_scan_columns;
+  return shape.length > tuning::max_serial_scan && !has_many_columns;
 }
 
 template <class Reducer, int Threads, class In, class Out>
@@ -174,11 +174,19 @@ void scan_dense(const Cuda& gpu, const In* in, Out* out, const ScanShape& shape)
   if (!scans_only_rows(gpu, shape)) {
     using Wide = std::conditional_t<Floating<V>, double, V>;
     launch_threads(&scan_columns_kernel<Reducer<Wide>, Wide, In, Out>, shape.outer * shape.inner, in, out, shape);
-  } else if (shape.length < gpu_tuning::scan_threads * scan_items<V>) {
+  } else if (shape.length < tuning::scan_threads * scan_items<V>) {
     scan_rows<Reducer<V>, 32>(gpu.device, in, out, shape);
   } else {
-    scan_rows<Reducer<V>, gpu_tuning::scan_threads>(gpu.device, in, out, shape);
+    scan_rows<Reducer<V>, tuning::scan_threads>(gpu.device, in, out, shape);
   }
 }
+
+}  // namespace tensorkit::detail::cuda
+
+namespace tensorkit::detail {
+
+// The ops choose between these and the CPU's overloads by the type of the back end.
+using cuda::scan_dense;
+using cuda::scans_only_rows;
 
 }  // namespace tensorkit::detail

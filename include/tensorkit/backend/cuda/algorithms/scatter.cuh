@@ -16,7 +16,7 @@
 #include <tensorkit/math/fixed_point.hpp>
 #include <tensorkit/math/math.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 using AtomicWord = unsigned long long;
 
@@ -141,5 +141,14 @@ void compact_dense(const Cuda& gpu, const Flag* flags, std::int64_t count, std::
     positions += found;
   }
 }
+
+}  // namespace tensorkit::detail::cuda
+
+namespace tensorkit::detail {
+
+// The ops choose between these and the CPU's overloads by the type of the back end.
+using cuda::compact_dense;
+using cuda::scatter_add_dense;
+using cuda::scatter_dense;
 
 }  // namespace tensorkit::detail

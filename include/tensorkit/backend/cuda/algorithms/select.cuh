@@ -12,7 +12,7 @@
 #include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// What is known so far of the element that is sought in a row. It starts as zeros.
 struct Sought {
@@ -36,13 +36,13 @@ struct RowParts {
   std::int64_t length;
 };
 
-inline constexpr int select_bins = 1 << gpu_tuning::select_digit_bits;
+inline constexpr int select_bins = 1 << tuning::select_digit_bits;
 
 /// Calls `visit(bits, key, index)` for each element of this block's part.
 template <class Bits, class Visit>
 __device__ void visit_part(const Ranking<Bits>& job, const RowParts& parts, const Visit& visit) {
   constexpr int batch = 8;
-  constexpr int threads = gpu_tuning::plain_threads;
+  constexpr int threads = tuning::plain_threads;
   const std::int64_t begin = blockIdx.x % parts.count * parts.length;
   const int size = static_cast<int>(job.length - begin < parts.length ? job.length - begin : parts.length);
   const Bits* const elements = job.elements + blockIdx.x / parts.count * job.length + begin;
@@ -57,9 +57,9 @@ __device__ void visit_part(const Ranking<Bits>& job, const RowParts& parts, cons
 }
 
 template <class Bits>
-__global__ void __launch_bounds__(gpu_tuning::plain_threads)
+__global__ void __launch_bounds__(tuning::plain_threads)
     narrow_kernel(Ranking<Bits> job, RowParts parts, Digit digit, Sought* all_sought, unsigned long long* totals) {
-  constexpr int threads = gpu_tuning::plain_threads;
+  constexpr int threads = tuning::plain_threads;
   constexpr int share = select_bins / threads;
   using Scan = cub::BlockScan<std::int64_t, threads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Scan::TempStorage scan;
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(gpu_tuning::plain_threads)
 
 /// Collects the element that was found, and unless `job.first` skips them those before it, in any order.
 template <class Bits>
-__global__ void __launch_bounds__(gpu_tuning::plain_threads)
+__global__ void __launch_bounds__(tuning::plain_threads)
     collect_kernel(Ranking<Bits> job, RowParts parts, Sought* all_sought) {
   const std::int64_t row = blockIdx.x / parts.count;
   Sought& sought = all_sought[row];
@@ -136,11 +136,10 @@ __global__ void __launch_bounds__(gpu_tuning::plain_threads)
 /// Does `job`, but leaves each row's results in any order.
 template <class Bits>
 void select_unordered(int device, const Ranking<Bits>& job) {
-  const std::int64_t blocks =
-      gpu_tuning::select_blocks_each * std::int64_t{device_state(device).profile.multiprocessors};
+  const std::int64_t blocks = tuning::select_blocks_each * std::int64_t{device_state(device).profile.multiprocessors};
   const std::int64_t fewest = divide_up(job.length, std::int64_t{1} << 30);
-  const std::int64_t wanted = max(min(blocks / job.rows, job.length / gpu_tuning::min_select_part), fewest);
-  const std::int64_t part = round_up(divide_up(job.length, wanted), gpu_tuning::plain_threads);
+  const std::int64_t wanted = max(min(blocks / job.rows, job.length / tuning::min_select_part), fewest);
+  const std::int64_t part = round_up(divide_up(job.length, wanted), tuning::plain_threads);
   const RowParts parts{static_cast<unsigned>(divide_up(job.length, part)), part};
   const DeviceArray<Sought> sought(device, job.rows);
   const DeviceArray<unsigned long long> totals(device, parts.count > 1 ? job.rows * select_bins : 0);
@@ -150,13 +149,13 @@ void select_unordered(int device, const Ranking<Bits>& job) {
     auto left =
         static_cast<int>(of_index ? std::bit_width(static_cast<std::uint64_t>(job.length - 1)) : 8 * sizeof(Bits));
     while (left > 0) {
-      const auto bits = static_cast<int>(min(left, gpu_tuning::select_digit_bits));
+      const auto bits = static_cast<int>(min(left, tuning::select_digit_bits));
       left -= bits;
-      launch_blocks(&narrow_kernel<Bits>, job.rows * parts.count, gpu_tuning::plain_threads, job, parts,
+      launch_blocks(&narrow_kernel<Bits>, job.rows * parts.count, tuning::plain_threads, job, parts,
                     Digit{of_index, left, (1U << bits) - 1}, sought.data(), totals.data());
     }
   }
-  launch_blocks(&collect_kernel<Bits>, job.rows * parts.count, gpu_tuning::plain_threads, job, parts, sought.data());
+  launch_blocks(&collect_kernel<Bits>, job.rows * parts.count, tuning::plain_threads, job, parts, sought.data());
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

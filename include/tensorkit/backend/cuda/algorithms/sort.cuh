@@ -15,7 +15,7 @@
 #include <tensorkit/backend/dense.hpp>
 #include <tensorkit/core/backend.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// A thread counts the elements that come before its own. `labels`, if given, stand for their indices.
 template <class Bits>
@@ -40,11 +40,11 @@ __global__ void count_rank_kernel(Ranking<Bits> job, const std::int64_t* labels)
 /// A block takes a piece of one row, which spares each element a division.
 template <class Visit>
 __device__ void visit_piece(std::int64_t length, const Visit& visit) {
-  constexpr int piece = gpu_tuning::sort_piece_elements;
+  constexpr int piece = tuning::sort_piece_elements;
   const auto pieces = static_cast<unsigned>((length + piece - 1) / piece);
   const std::int64_t first = std::int64_t{blockIdx.x % pieces} * piece + threadIdx.x;
 #pragma unroll
-  for (int k = 0; k < piece; k += gpu_tuning::plain_threads) {
+  for (int k = 0; k < piece; k += tuning::plain_threads) {
     if (first + k < length) visit(std::int64_t{blockIdx.x / pieces}, first + k);
   }
 }
@@ -82,9 +82,9 @@ void radix_sort(int device, const Ranking<Bits>& job) {
   cub::DoubleBuffer<Bits> keys(some_keys.data(), other_keys.data());
   cub::DoubleBuffer<Index> indices(some_indices.data(), other_indices.data());
   const auto blocks_for = [&](std::int64_t length) {
-    return job.rows * divide_up(length, gpu_tuning::sort_piece_elements);
+    return job.rows * divide_up(length, tuning::sort_piece_elements);
   };
-  launch_blocks(&encode_kernel<Bits, Index>, blocks_for(job.length), gpu_tuning::plain_threads, job, keys.Current(),
+  launch_blocks(&encode_kernel<Bits, Index>, blocks_for(job.length), tuning::plain_threads, job, keys.Current(),
                 indices.Current(), starts.data());
   run_cub(device, "sorting", [&](void* scratch, std::size_t& bytes) {
     constexpr int bits = 8 * sizeof(Bits);
@@ -98,15 +98,15 @@ void radix_sort(int device, const Ranking<Bits>& job) {
     return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, indices, static_cast<Index>(elements), 0, bits,
                                            current_stream());
   });
-  launch_blocks(&decode_kernel<Bits, Index>, blocks_for(job.count), gpu_tuning::plain_threads, job, keys.Current(),
+  launch_blocks(&decode_kernel<Bits, Index>, blocks_for(job.count), tuning::plain_threads, job, keys.Current(),
                 indices.Current());
 }
 
 template <class Bits>
 void sort_rows(int device, const Ranking<Bits>& job) {
   // The segmented sort gives each row one block, which suits only many rows.
-  const bool is_segmented = job.length <= job.rows * gpu_tuning::sort_length_for_each_row;
-  const std::int64_t batches = divide_up(job.rows * job.length, gpu_tuning::sort_batch_elements);
+  const bool is_segmented = job.length <= job.rows * tuning::sort_length_for_each_row;
+  const std::int64_t batches = divide_up(job.rows * job.length, tuning::sort_batch_elements);
   const std::int64_t batch = is_segmented ? max(job.rows / batches, 1) : 1;
   for (std::int64_t row = 0; row < job.rows; row += batch) {
     Ranking<Bits> part = job;
@@ -125,12 +125,11 @@ void sort_rows(int device, const Ranking<Bits>& job) {
 template <class Bits>
 void rank_dense(const Cuda& gpu, const Ranking<Bits>& job) {
   const DeviceScope scope(gpu.device);
-  if (job.length <= gpu_tuning::max_counted_row) {
+  if (job.length <= tuning::max_counted_row) {
     launch_threads(&count_rank_kernel<Bits>, job.rows * job.length, job, nullptr);
   } else if (job.count == 1) {
     select_unordered(gpu.device, job);
-  } else if (job.count * job.count <= job.length * gpu_tuning::max_counted_row / 8 &&
-             job.count <= gpu_tuning::max_selected) {
+  } else if (job.count * job.count <= job.length * tuning::max_counted_row / 8 && job.count <= tuning::max_selected) {
     const DeviceArray<Bits> values(gpu.device, job.rows * job.count);
     const DeviceArray<std::int64_t> indices(gpu.device, job.rows * job.count);
     Ranking<Bits> selection = job;
@@ -145,5 +144,12 @@ void rank_dense(const Cuda& gpu, const Ranking<Bits>& job) {
     sort_rows(gpu.device, job);
   }
 }
+
+}  // namespace tensorkit::detail::cuda
+
+namespace tensorkit::detail {
+
+// The ops choose between this and the CPU's overload by the type of the back end.
+using cuda::rank_dense;
 
 }  // namespace tensorkit::detail

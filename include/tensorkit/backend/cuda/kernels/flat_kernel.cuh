@@ -10,7 +10,7 @@
 #include <tensorkit/ir/formula.hpp>
 #include <tensorkit/ir/scalar_lanes.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 template <int Slots, int Params>
 struct FlatLaunch {
@@ -34,11 +34,11 @@ struct FlatContext : ScalarLanes {
 template <class F>
 __global__ void flat_kernel(const __grid_constant__ FlatLaunch<F::outline.slots, F::outline.params> launch) {
   using T = typename F::value_type;
-  const unsigned index = blockIdx.x * gpu_tuning::flat_threads + threadIdx.x;
+  const unsigned index = blockIdx.x * tuning::flat_threads + threadIdx.x;
   wait_for_earlier_kernels();
   if (index >= launch.count) return;
   const FlatContext context{{}, launch.params, launch.slots, index};
   static_cast<T*>(launch.out)[index] = static_cast<T>(F::template evaluate<0, 0>(context));
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// The first half of a barrier across the cluster. A warp that `publishes` orders its earlier writes before it, which
 /// is slow. The whole warp must call it.
@@ -86,4 +86,4 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 #endif
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

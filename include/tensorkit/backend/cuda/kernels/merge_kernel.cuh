@@ -11,9 +11,9 @@
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/ir/stage.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
-__device__ __noinline__ inline std::byte* place_of_result(const GpuMerge& merge, std::int64_t result) {
+__device__ __noinline__ inline std::byte* place_of_result(const MergeLaunch& merge, std::int64_t result) {
   std::int64_t address = merge.origin;
 #pragma unroll 1
   for (int d = 0; d < merge.rank; result /= merge.extents[d++]) address += result % merge.extents[d] * merge.strides[d];
@@ -21,15 +21,15 @@ __device__ __noinline__ inline std::byte* place_of_result(const GpuMerge& merge,
 }
 
 template <class T, class Reducer>
-__global__ void __launch_bounds__(gpu_tuning::merge_threads) merge_kernel(const __grid_constant__ GpuMerge merge) {
+__global__ void __launch_bounds__(tuning::merge_threads) merge_kernel(const __grid_constant__ MergeLaunch merge) {
   using State = StateOf<Reducer>;
-  static_assert(gpu_tuning::merge_threads == warp_size * warp_size, "one warp reduces the partials of all warps");
+  static_assert(tuning::merge_threads == warp_size * warp_size, "one warp reduces the partials of all warps");
   __shared__ alignas(State) std::byte of_warps[warp_size][sizeof(State)];
 
   const Reducer& reducer = object_at<Reducer>(merge.reducer);
   const int lane = static_cast<int>(threadIdx.x) & (merge.lanes - 1);
   const std::int64_t result =
-      (std::int64_t{blockIdx.x} * gpu_tuning::merge_threads + threadIdx.x) >> (__ffs(merge.lanes) - 1);
+      (std::int64_t{blockIdx.x} * tuning::merge_threads + threadIdx.x) >> (__ffs(merge.lanes) - 1);
   wait_for_earlier_kernels();
   if (result >= merge.results || merge.guard.stops(false)) return;
 
@@ -49,4 +49,4 @@ __global__ void __launch_bounds__(gpu_tuning::merge_threads) merge_kernel(const 
   }
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -17,11 +17,11 @@
 #include <tensorkit/ir/formula.hpp>
 #include <tensorkit/ir/scalar_lanes.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// What a step works with at one seat.
 struct StepScope {
-  const GpuStep& step;
+  const Command& step;
   const Seat& seat;
   /// They stay among the parameters, where the compiler knows that nothing changes them.
   const Param* params;
@@ -29,7 +29,9 @@ struct StepScope {
   std::byte* out;
   int length;  // of a run
 
-  const __device__ __forceinline__ GpuSlot& slot(int s) const { return reinterpret_cast<const GpuSlot*>(&step + 1)[s]; }
+  const __device__ __forceinline__ CommandSlot& slot(int s) const {
+    return reinterpret_cast<const CommandSlot*>(&step + 1)[s];
+  }
 };
 
 template <class Stored, int N>
@@ -66,8 +68,8 @@ class RowCursor {
       : scope_(scope), lanes_(scope.step.walk.lane.count), gap_(scope.step.gap), spacing_(scope.step.spacing) {
 #pragma unroll
     for (int s = 0; s < count; ++s) {
-      const GpuSlot slot = scope.slot(s);
-      const GpuOperand& operand = current_program().operand(slot.operand);
+      const CommandSlot slot = scope.slot(s);
+      const TileOperand& operand = current_program().operand(slot.operand);
       if ((positions >> s & 1) != 0) {
         held_[s] = scope.seat.anywhere(operand);
         position_step_[s] = operand.step[scope.step.head.run & (side_count - 1)];
@@ -84,7 +86,7 @@ class RowCursor {
 #pragma unroll
     for (int s = 0; s < count; ++s) {
       if ((positions >> s & 1) != 0) {
-        const GpuWalk& walk = scope_.step.walk;
+        const EncodedWalk& walk = scope_.step.walk;
         held_[s] +=
             current_program().operand(scope_.slot(s).operand).step[walk.sweep & (side_count - 1)] * walk.sweep_stride;
       } else {
@@ -285,4 +287,4 @@ class RowCursor {
   std::int64_t position_step_[count + 1];
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -9,7 +9,7 @@
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/formula.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 template <class T, int N>
 struct Several {
@@ -137,4 +137,4 @@ struct alignas(alignment_of<sizeof(T), N>) InWords {
   }
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

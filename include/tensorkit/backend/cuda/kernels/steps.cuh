@@ -15,7 +15,7 @@
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/ir/stage.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// A 16-bit result is kept as float unless it goes to an output.
 template <class T>
@@ -44,7 +44,7 @@ __device__ __forceinline__ void run_step_of(const StepScope& scope, MapStage<F>*
   using T = typename F::value_type;
   using V = Compute<T>;
   if (!scope.seat.exists) return;
-  const GpuStep& step = scope.step;
+  const Command& step = scope.step;
   const bool narrow = Float16<T> && step.size == sizeof(T);
   const std::int64_t stride = step.out_run;
   std::byte* out = scope.out;
@@ -109,7 +109,7 @@ template <class T, class Reducer>
 class ImpliedResults {
  public:
   __device__ __forceinline__ explicit ImpliedResults(const StepScope& scope) : size_(scope.step.implied_size) {
-    const GpuOperand& out = current_program().operand(scope.step.implied_out);
+    const TileOperand& out = current_program().operand(scope.step.implied_out);
     out_ = reinterpret_cast<std::byte*>(scope.seat.anywhere(out));
     sweep_ = out.step[scope.step.walk.sweep & (side_count - 1)] * scope.step.walk.sweep_stride;
   }
@@ -132,7 +132,7 @@ class ImpliedResults {
 template <class T, class Reducer, class F>
 __device__ __forceinline__ void reduce_abreast(const StepScope& scope, const Reducer& reducer) {
   constexpr int count = abreast_of<F>;
-  const GpuStep& step = scope.step;
+  const Command& step = scope.step;
   if (!scope.seat.exists) return;
   const bool narrow = step.size == sizeof(T);
   const int stride = step.walk.sweep_stride;
@@ -171,13 +171,13 @@ template <class T, class Reducer, class F>
 __device__ __forceinline__ void run_step_of(const StepScope& scope, ReduceStage<T, Reducer, F>* /*type*/) {
   using V = Compute<typename F::value_type>;
   using State = StateOf<Reducer>;
-  const GpuStep& step = scope.step;
+  const Command& step = scope.step;
   const Seat& seat = scope.seat;
   const Reducer& reducer = object_at<Reducer>(scope.params + F::outline.params);
   if constexpr (abreast_of<F> > 0) {
     if (step.is_abreast) return reduce_abreast<T, Reducer, F>(scope, reducer);
   }
-  const GpuOperand& indices = current_program().operand(step.other);
+  const TileOperand& indices = current_program().operand(step.other);
   const std::int64_t first_index = seat.anywhere(indices);
   const std::int64_t index_stride = indices.step[step.head.run & (side_count - 1)];
   State state = reducer.identity();
@@ -230,7 +230,7 @@ struct JoinStep {};
 template <class T, class Reducer>
 __device__ __forceinline__ void run_step_of(const StepScope& scope, JoinStep<T, Reducer>* /*type*/) {
   using State = StateOf<Reducer>;
-  const GpuStep& step = scope.step;
+  const Command& step = scope.step;
   const Reducer& reducer = object_at<Reducer>(scope.params);
   const int cells = scope.seat.shared(current_program().operand(scope.slot(0).operand));
   State state = reducer.identity();
@@ -261,8 +261,8 @@ struct CopyStep {};
 
 __device__ __forceinline__ void run_step_of(const StepScope& scope, CopyStep* /*type*/) {
   if (!scope.seat.exists) return;
-  const GpuStep& step = scope.step;
-  const GpuSlot slot = scope.slot(0);
+  const Command& step = scope.step;
+  const CommandSlot slot = scope.slot(0);
   int row = scope.seat.shared(current_program().operand(slot.operand));
   std::byte* out = scope.out;
 #pragma unroll 1
@@ -278,4 +278,4 @@ __device__ __forceinline__ void run_step_of(const StepScope& scope, CopyStep* /*
   }
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -9,7 +9,7 @@
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 __device__ __forceinline__ std::byte* shared_memory() {
   extern __shared__ __align__(cache_line_bytes) std::byte tensorkit_shared_memory[];
@@ -28,16 +28,16 @@ __device__ __forceinline__ int shared_address(int offset) {
 }
 
 /// The block's own copy.
-__device__ __forceinline__ GpuProgram& current_program() { return *reinterpret_cast<GpuProgram*>(shared_memory()); }
+__device__ __forceinline__ Program& current_program() { return *reinterpret_cast<Program*>(shared_memory()); }
 
-__device__ __forceinline__ int bulk_barrier() { return shared_address(offsetof(GpuProgram, bulk_barrier)); }
+__device__ __forceinline__ int bulk_barrier() { return shared_address(offsetof(Program, bulk_barrier)); }
 
 /// Points the operands at the block's streamed tile number `round`. One thread works on each.
 __device__ __forceinline__ void locate_tile(int round) {
-  GpuProgram& program = current_program();
+  Program& program = current_program();
   const int o = static_cast<int>(threadIdx.x);
   if (o >= program.operand_count) return;
-  GpuOperand& operand = program.operand(o);
+  TileOperand& operand = program.operand(o);
   const std::int64_t* jumps = program.table<std::int64_t>(program.jumps_at) + o * program.grid_dims;
   std::int64_t first =
       operand.is_on_chip ? reinterpret_cast<std::int64_t>(shared_memory() + operand.base) : operand.origin;
@@ -49,7 +49,7 @@ __device__ __forceinline__ void locate_tile(int round) {
 #pragma unroll 1
   for (int g = 0; g < program.grid_dims; ++g) {
     if (g == program.block_dims) number = tile;
-    const GpuGridDim dim = program.table<GpuGridDim>(program.grid_at)[g];
+    const GridDim dim = program.table<GridDim>(program.grid_at)[g];
     const unsigned rest = __umulhi(2 * number, dim.by_count.magic) >> dim.by_count.shift;
     const int index = static_cast<int>(number - rest * dim.count);
     number = rest;
@@ -73,7 +73,7 @@ __device__ __forceinline__ void locate_tile(int round) {
 }
 
 /// This thread's first seat in a walk.
-__device__ __forceinline__ int first_seat(const GpuWalk& walk) {
+__device__ __forceinline__ int first_seat(const EncodedWalk& walk) {
   const int seat = static_cast<int>(threadIdx.x) - walk.first_thread;
   return seat < 0 ? seat + static_cast<int>(blockDim.x) : seat;
 }
@@ -89,20 +89,20 @@ struct Seat {
 
   Seat() = default;
 
-  __device__ __forceinline__ Seat(const GpuWalk& walk, int number) : left(1), is_taken(number < walk.seats) {
+  __device__ __forceinline__ Seat(const EncodedWalk& walk, int number) : left(1), is_taken(number < walk.seats) {
     // Added to 2^23, a number's whole part is in the low bits of the float.
     constexpr float whole = 0x1p23F;
     const float middle = __int_as_float(__float_as_int(whole) + number) - (whole - 0.5F);
-    const auto digit = [&](const GpuWalk::Digit& of) {
+    const auto digit = [&](const EncodedWalk::Digit& of) {
       const unsigned above = __float_as_int(__fmaf_rd(middle, of.inverse, whole));
       const unsigned next = __float_as_int(__fmaf_rd(middle, of.next_inverse, whole));
-      return static_cast<int>((above - next * of.count) & (GpuWalk::max_seats - 1));
+      return static_cast<int>((above - next * of.count) & (EncodedWalk::max_seats - 1));
     };
     lane = digit(walk.lane);
     exists = is_taken;
 #pragma unroll
     for (int s = 0; s < side_count; ++s) {
-      const GpuWalk::Digit side = walk.sides[s];
+      const EncodedWalk::Digit side = walk.sides[s];
       place[s] = digit(side);
       const int rest = current_program().extent[s] + side.halo - place[s];
       exists &= rest > 0;
@@ -110,13 +110,13 @@ struct Seat {
     }
   }
 
-  __device__ __forceinline__ int shared(const GpuOperand& operand) const {
+  __device__ __forceinline__ int shared(const TileOperand& operand) const {
     const int4 pitch = *reinterpret_cast<const int4*>(operand.pitch);
     return operand.shared + place[0] * pitch.x + place[1] * pitch.y + place[2] * pitch.z + place[3] * pitch.w;
   }
 
   /// An address in any memory, or a position.
-  __device__ __forceinline__ std::int64_t anywhere(const GpuOperand& operand) const {
+  __device__ __forceinline__ std::int64_t anywhere(const TileOperand& operand) const {
     // By halves, so that the two sums do not wait for each other.
     std::uint64_t low = operand.first;
     std::uint32_t high = 0;
@@ -185,8 +185,8 @@ __device__ __forceinline__ void load_line_in_bulk(int to, std::int64_t from, int
 }
 
 /// The same chunk of each of several lines that are aligned alike. None is further on than `reach`.
-__device__ __forceinline__ void load_column(int to, std::int64_t from, int left, const GpuLoad& load,
-                                            std::int64_t reach, std::int64_t limit) {
+__device__ __forceinline__ void load_column(int to, std::int64_t from, int left, const Load& load, std::int64_t reach,
+                                            std::int64_t limit) {
   const std::int64_t step = load.sweep_step;
   const int pitch = load.sweep_pitch;
   const int stride = load.walk.sweep_stride;
@@ -201,8 +201,8 @@ __device__ __forceinline__ void load_column(int to, std::int64_t from, int left,
   for (; left > 0; left -= stride, to += pitch, from += step) copy_in(to, from, limit);
 }
 
-__device__ __forceinline__ void start_load(const GpuLoad& load) {
-  const GpuOperand& operand = current_program().operand(load.operand);
+__device__ __forceinline__ void start_load(const Load& load) {
+  const TileOperand& operand = current_program().operand(load.operand);
 #pragma unroll 1
   for (int number = first_seat(load.walk); number < load.walk.seats; number += static_cast<int>(blockDim.x)) {
     const Seat seat(load.walk, number);
@@ -245,4 +245,4 @@ __device__ __forceinline__ void start_load(const GpuLoad& load) {
   }
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -18,7 +18,7 @@
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/ir/stage.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 template <class Stage>
 struct JoinOf : std::type_identity<CopyStep> {};
@@ -89,9 +89,9 @@ __device__ __forceinline__ void await(Wait wait, bool has_written) {
 
 /// Returns whether this warp had any part in the step. `took_part` says the same of the step before.
 template <bool Reduces, class... Types>
-__device__ __forceinline__ bool run_seats(const GpuStep& step, const GpuStep::Head& head, const Param* params,
+__device__ __forceinline__ bool run_seats(const Command& step, const Command::Head& head, const Param* params,
                                           Seat& seat, bool took_part, TypeSet<Types...> /*types*/) {
-  GpuProgram& program = current_program();
+  Program& program = current_program();
   const int seats = step.walk.seats;
   int number = first_seat(step.walk);
   const bool takes_part = (number & -warp_size) < seats;
@@ -111,7 +111,7 @@ __device__ __forceinline__ bool run_seats(const GpuStep& step, const GpuStep::He
   }
 }
 
-__device__ __forceinline__ void fetch_program(const GpuLaunch& launch) {
+__device__ __forceinline__ void fetch_program(const TileLaunch& launch) {
   const int4* from = reinterpret_cast<const int4*>(launch.program);
   // Hiding that these are parameters makes them coalesced loads, rather than one constant load for each thread in turn.
   asm("" : "+l"(from));
@@ -125,16 +125,15 @@ __device__ __forceinline__ void fetch_program(const GpuLaunch& launch) {
 template <class Stage>
 inline constexpr bool needs_registers =
     width_of<typename Stage::Formula, 8> > 1 &&
-    Stage::Formula::outline.slots + 2 * std::popcount(Stage::Formula::outline.positions) > gpu_tuning::max_lean_slots;
+    Stage::Formula::outline.slots + 2 * std::popcount(Stage::Formula::outline.positions) > tuning::max_lean_slots;
 
 /// Copies each distinct input's tile into shared memory, then runs the steps over it. Since all reads of a tile come
 /// before its writes, an output may be an input.
 template <class... Stages>
-__global__ void __launch_bounds__(gpu_tuning::max_threads,
-                                  gpu_tuning::blocks_of_max_threads - (needs_registers<Stages> || ...))
-    tile_kernel(const __grid_constant__ GpuLaunch launch) {
+__global__ void __launch_bounds__(tuning::max_threads, tuning::blocks_of_max_threads - (needs_registers<Stages> || ...))
+    tile_kernel(const __grid_constant__ TileLaunch launch) {
   constexpr bool reduces = (Stages::reduces || ...);
-  GpuProgram& program = current_program();
+  Program& program = current_program();
   fetch_program(launch);
 #pragma unroll 1
   for (int round = 0;; ++round) {
@@ -147,15 +146,15 @@ __global__ void __launch_bounds__(gpu_tuning::max_threads,
     wait_for_earlier_kernels();
     if (launch.guard.stops(blockIdx.x == 0 && threadIdx.x == 0)) return;
 #pragma unroll 1
-    for (int l = 0; l < program.load_count; ++l) start_load(program.table<GpuLoad>(program.loads_at)[l]);
+    for (int l = 0; l < program.load_count; ++l) start_load(program.table<Load>(program.loads_at)[l]);
     if (program.has_bulk_loads) end_bulk_copies(bulk_barrier());
     bool took_part = false;
     Seat seat{};
     const int end = program.end;
 #pragma unroll 1
     for (int at = round == 0 ? program.constants_at : program.steps_at; at != end;) {
-      const GpuStep& step = *program.table<GpuStep>(at);
-      const GpuStep::Head head = step.head;
+      const Command& step = *program.table<Command>(at);
+      const Command::Head head = step.head;
       if (reduces && head.awaits_last_tile && !program.is_last) break;
       took_part = run_seats<reduces>(step, head, launch.params, seat, took_part, StepsOf<Stages...>{});
       at = head.next;
@@ -164,4 +163,4 @@ __global__ void __launch_bounds__(gpu_tuning::max_threads,
   }
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -16,27 +16,27 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// The grid, the operands and the loads. The pass's operands keep their numbers, and their origins are left out.
 class Encoder {
  public:
-  const GpuGeometry& geometry;
-  const GpuSchedule& schedule;
+  const Geometry& geometry;
+  const Schedule& schedule;
   const SharedLayout layout;
-  GpuProgram& program;
+  Program& program;
   /// The dimension of each side, or `none`.
   int dim_of[side_count] = {none, none, none, none};
 
-  Encoder(const GpuGeometry& planned, const GpuSchedule& scheduled, GpuLaunch& launch)
+  Encoder(const Geometry& planned, const Schedule& scheduled, TileLaunch& launch)
       : geometry(planned),
         schedule(scheduled),
         layout(geometry, schedule.tile, schedule.cluster),
-        program(*reinterpret_cast<GpuProgram*>(launch.program)),
+        program(*reinterpret_cast<Program*>(launch.program)),
         bytes_(launch.program_bytes = 0) {
     const Pass& pass = geometry.pass;
-    append<GpuProgram>(1);
-    append<GpuOperand>(SharedLayout::operand_bound(pass));
+    append<Program>(1);
+    append<TileOperand>(SharedLayout::operand_bound(pass));
     choose_sides();
     encode_grid();
     program.jumps_at = append<std::int64_t>(SharedLayout::operand_bound(pass) * program.grid_dims);
@@ -137,14 +137,14 @@ class Encoder {
     sort_by_keys(grid_, program.block_dims, keys);
 
     program.grid_dims = count;
-    program.grid_at = append<GpuGridDim>(count);
+    program.grid_at = append<GridDim>(count);
     program.split_dim = none;
     program.splits = static_cast<int>(schedule.splits);
     program.streamed_tiles = static_cast<int>(schedule.streamed_tiles);
     program.cluster = schedule.cluster;
     for (int g = 0; g < count; ++g) {
       const int d = grid_[g];
-      GpuGridDim& dim = program.table<GpuGridDim>(program.grid_at)[g];
+      GridDim& dim = program.table<GridDim>(program.grid_at)[g];
       dim.count = static_cast<int>(d == split ? schedule.splits : schedule.tiles[d]);
       dim.by_count = Divider::by(dim.count);
       if (d == split) program.split_dim = g;
@@ -158,7 +158,7 @@ class Encoder {
   void encode_operand(int o) {
     const OperandLayout& placed = layout.operands[o];
     const bool is_on_chip = geometry.pass.operands[o].place == PassOperand::Place::on_chip;
-    GpuOperand& operand = program.operand(is_on_chip ? add_on_chip(0) : add_operand(geometry.operands[o].strides));
+    TileOperand& operand = program.operand(is_on_chip ? add_on_chip(0) : add_operand(geometry.operands[o].strides));
     operand.base = static_cast<int>(placed.base);
     operand.bias = static_cast<int>(placed.bias & placed.phase_mask);
     operand.phase_mask = static_cast<std::uint8_t>(placed.phase_mask);
@@ -174,8 +174,8 @@ class Encoder {
   void encode_load(int o) {
     const OperandGeometry& shape = geometry.operands[o];
     const Lines& lines = layout.operands[o].lines;
-    const GpuOperand& operand = program.operand(o);
-    GpuLoad& load = *program.table<GpuLoad>(append<GpuLoad>(1));
+    const TileOperand& operand = program.operand(o);
+    Load& load = *program.table<Load>(append<Load>(1));
     Walk walk;
     int halo[side_count] = {};
     for (int s = 0; s < side_count && dim_of[s] != none; ++s) {
@@ -192,11 +192,10 @@ class Encoder {
     const std::int64_t chunks = divide_up(lines.bytes() + layout.operands[o].slack, chunk_bytes);
     const int sweep_extent = walk.sweep == no_side ? 1 : walk.count[walk.sweep];
     int& lanes = walk.count[Walk::lane];
-    const auto threads = static_cast<int>(min(
-        max(power_of_two_below(lines.count * chunks / gpu_tuning::chunks_per_thread), warp_size), schedule.threads));
+    const auto threads = static_cast<int>(
+        min(max(power_of_two_below(lines.count * chunks / tuning::chunks_per_thread), warp_size), schedule.threads));
     // The engine serves blocks in turn, which would keep those of a cluster waiting for each other.
-    load.is_bulk =
-        schedule.gpu().has_bulk_copies && schedule.cluster == 1 && lines.bytes() >= gpu_tuning::min_bulk_bytes;
+    load.is_bulk = schedule.gpu().has_bulk_copies && schedule.cluster == 1 && lines.bytes() >= tuning::min_bulk_bytes;
     program.has_bulk_loads |= load.is_bulk;
     lanes = load.is_bulk ? 1
                          : power_of_two_below(min(max(threads / lines.count, cache_line_bytes / chunk_bytes),
@@ -225,4 +224,4 @@ class Encoder {
   int grid_[max_rank + 1] = {};
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

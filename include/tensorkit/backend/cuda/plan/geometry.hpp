@@ -12,7 +12,7 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 inline int power_of_two_below(std::int64_t n) {
   return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(max(n, 1))));
@@ -60,7 +60,7 @@ struct OperandGeometry {
   std::int64_t highest;
 };
 
-class GpuGeometry {
+class Geometry {
  public:
   const Pass& pass;
   /// A reduction of nothing is given extents of 1, and `is_empty`.
@@ -73,7 +73,7 @@ class GpuGeometry {
   std::int64_t largest_bytes = 0;
   OperandGeometry operands[max_operands];
 
-  explicit GpuGeometry(const Pass& planned)
+  explicit Geometry(const Pass& planned)
       : pass(planned),
         extents(pass.extents),
         is_empty(pass.numel() == 0),
@@ -153,15 +153,15 @@ class GpuGeometry {
     std::int64_t shift[max_rank + 1] = {};
     std::int64_t& rest = shift[max_rank] = distance;
     DimSet shifted = haloed;
-    for (int k = rider.rank - 1; k >= 0 && abs(rest) > gpu_tuning::max_halo_bytes; --k) {
+    for (int k = rider.rank - 1; k >= 0 && abs(rest) > tuning::max_halo_bytes; --k) {
       const int d = rider.order[k];
       const std::int64_t stride = rider.strides[d];
       shift[d] = (2 * rest + (rest < 0 ? -1 : 1) * abs(stride)) / (2 * stride);
-      if (abs(shift[d]) > gpu_tuning::max_halo_lines) return false;
+      if (abs(shift[d]) > tuning::max_halo_lines) return false;
       rest -= shift[d] * stride;
       shifted |= shift[d] != 0 ? 1U << d : 0;
     }
-    if (abs(rest) > gpu_tuning::max_halo_bytes || std::popcount(shifted) > side_count / 2) return false;
+    if (abs(rest) > tuning::max_halo_bytes || std::popcount(shifted) > side_count / 2) return false;
     haloed = shifted;
     rider.carrier = c;
     for (int d = 0; d <= max_rank; ++d) {
@@ -175,4 +175,4 @@ class GpuGeometry {
   }
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

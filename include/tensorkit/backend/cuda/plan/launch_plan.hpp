@@ -22,7 +22,7 @@
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/plan/pass.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 class LaunchPlan {
  public:
@@ -33,31 +33,31 @@ class LaunchPlan {
   std::size_t partial_bytes;
 
   /// The same plan for any pass that differs only in its scalars, and in addresses that are aligned alike.
-  static std::shared_ptr<const LaunchPlan> of(const Pass& pass, const GpuProfile& gpu, const StepTypes& types) {
+  static std::shared_ptr<const LaunchPlan> of(const Pass& pass, const DeviceProfile& gpu, const StepTypes& types) {
     struct Cache {
       std::mutex mutex;
-      std::shared_ptr<const LaunchPlan> plans[gpu_tuning::cached_launches];
+      std::shared_ptr<const LaunchPlan> plans[tuning::cached_launches];
     };
     static auto* const cache = new Cache;  // never destroyed, since static objects may still evaluate
-    const GpuGeometry geometry(pass);
+    const Geometry geometry(pass);
     const Key key = key_of(geometry, gpu, types);
     std::uint64_t hash = 0;
     for (const std::int64_t part : key)
       hash = (hash + static_cast<std::uint64_t>(part)) * 0x9e3779b97f4a7c15U + (hash >> 32);
     const std::lock_guard lock(cache->mutex);
-    std::shared_ptr<const LaunchPlan>& plan = cache->plans[(hash >> 32) % gpu_tuning::cached_launches];
+    std::shared_ptr<const LaunchPlan>& plan = cache->plans[(hash >> 32) % tuning::cached_launches];
     if (!plan || plan->key_.size() != key.size() ||
         std::memcmp(plan->key_.begin(), key.begin(), sizeof(std::int64_t) * static_cast<std::size_t>(key.size())) !=
             0) {
-      plan.reset(new LaunchPlan(geometry, GpuSchedule(geometry, gpu), types, key));
+      plan.reset(new LaunchPlan(geometry, Schedule(geometry, gpu), types, key));
     }
     return plan;
   }
 
-  void fill(GpuLaunch& launch, const Pass& pass, std::int64_t partials, Fault* fault) const {
+  void fill(TileLaunch& launch, const Pass& pass, std::int64_t partials, Fault* fault) const {
     launch.program_bytes = static_cast<int>(program_.size());
     std::memcpy(launch.program, program_.data(), program_.size());
-    auto& program = *reinterpret_cast<GpuProgram*>(launch.program);
+    auto& program = *reinterpret_cast<Program*>(launch.program);
     program.fault = fault;
     for (int o = 0; o < pass.operands.size(); ++o) {
       const PassOperand& operand = pass.operands[o];
@@ -76,12 +76,12 @@ class LaunchPlan {
   void for_each_merge(const Pass& pass, std::int64_t partials, const Visit& visit) const {
     for (const Merge& merge : merges_) {
       const Step& step = pass.steps[merge.step];
-      GpuMerge parameters = merge.parameters;
+      MergeLaunch parameters = merge.parameters;
       parameters.partials += partials;
       parameters.origin = pass.operands[step.target].origin * step.result_size;
       for (int w = 0; w < step.info->params - step.info->outline.params; ++w)
         parameters.reducer[w] = reducer_of(step)[w];
-      visit(step, parameters, divide_up(parameters.results * parameters.lanes, gpu_tuning::merge_threads));
+      visit(step, parameters, divide_up(parameters.results * parameters.lanes, tuning::merge_threads));
     }
   }
 
@@ -91,10 +91,10 @@ class LaunchPlan {
   struct Merge {
     int step;
     int operand;
-    GpuMerge parameters;
+    MergeLaunch parameters;
   };
 
-  static Key key_of(const GpuGeometry& geometry, const GpuProfile& gpu, const StepTypes& types) {
+  static Key key_of(const Geometry& geometry, const DeviceProfile& gpu, const StepTypes& types) {
     const Pass& pass = geometry.pass;
     Key key;
     const auto add = [&](std::initializer_list<std::int64_t> parts) {
@@ -120,7 +120,7 @@ class LaunchPlan {
     return key;
   }
 
-  LaunchPlan(const GpuGeometry& geometry, GpuSchedule schedule, const StepTypes& types, const Key& key)
+  LaunchPlan(const Geometry& geometry, Schedule schedule, const StepTypes& types, const Key& key)
       : blocks(schedule.blocks),
         threads(schedule.threads),
         cluster(schedule.cluster),
@@ -131,7 +131,7 @@ class LaunchPlan {
     if (max(blocks, schedule.streamed_tiles + schedule.splits) > std::numeric_limits<int>::max()) {
       fail<DeviceError>("cuda", "a shape of ", geometry.extents, " has too many tiles for one launch");
     }
-    GpuLaunch launch;
+    TileLaunch launch;
     threads = schedule.threads = choose_threads(geometry, schedule, types, launch);
     Encoder encoder(geometry, schedule, launch);
     const StepEncoder steps(encoder, types);
@@ -146,15 +146,14 @@ class LaunchPlan {
   }
 
   /// A tile of, say, 150 columns takes two turns of 128 threads, and one of 160.
-  static int choose_threads(const GpuGeometry& geometry, GpuSchedule schedule, const StepTypes& types,
-                            GpuLaunch& launch) {
+  static int choose_threads(const Geometry& geometry, Schedule schedule, const StepTypes& types, TileLaunch& launch) {
     int best = schedule.threads;
-    if (schedule.tile.numel() < gpu_tuning::unsplit_elements) return best;
+    if (schedule.tile.numel() < tuning::unsplit_elements) return best;
     double best_cost = 0;
-    for (; schedule.threads < gpu_tuning::max_threads - warp_size; schedule.threads += warp_size) {
+    for (; schedule.threads < tuning::max_threads - warp_size; schedule.threads += warp_size) {
       Encoder encoder(geometry, schedule, launch);
       const StepEncoder steps(encoder, types);
-      if (best_cost == 0 || steps.cost < best_cost * gpu_tuning::gain_for_more_threads) {
+      if (best_cost == 0 || steps.cost < best_cost * tuning::gain_for_more_threads) {
         best = schedule.threads;
         best_cost = steps.cost;
       }
@@ -163,8 +162,8 @@ class LaunchPlan {
     return best;
   }
 
-  static GpuMerge merge_for(const GpuGeometry& geometry, const Step& step, std::int64_t splits, std::int64_t offset) {
-    GpuMerge merge{};
+  static MergeLaunch merge_for(const Geometry& geometry, const Step& step, std::int64_t splits, std::int64_t offset) {
+    MergeLaunch merge{};
     merge.partials = offset;
     merge.results = geometry.pass.numel(step.result_axes());
     merge.length = geometry.pass.axes[step.reduced_axis].extent;
@@ -175,8 +174,8 @@ class LaunchPlan {
     }
     merge.splits = static_cast<int>(splits);
     // Many results keep the card busy by themselves.
-    const std::int64_t serial = gpu_tuning::serial_partials * (merge.results > gpu_tuning::few_partials / 4 ? 4 : 1);
-    merge.lanes = splits <= serial ? 1 : splits <= serial * warp_size ? warp_size : gpu_tuning::merge_threads;
+    const std::int64_t serial = tuning::serial_partials * (merge.results > tuning::few_partials / 4 ? 4 : 1);
+    merge.lanes = splits <= serial ? 1 : splits <= serial * warp_size ? warp_size : tuning::merge_threads;
     merge.size = step.result_size;
     return merge;
   }
@@ -186,4 +185,4 @@ class LaunchPlan {
   std::vector<Merge> merges_;
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -12,7 +12,7 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// An operand's tile as lines: ranges of bytes that each hold all elements along the `joined` dimensions. Any strides
 /// fit this form. At worst a line is one element.
@@ -48,7 +48,7 @@ struct Lines {
 
 struct OperandLayout {
   Lines lines;
-  /// As in GpuOperand.
+  /// As in TileOperand.
   std::int64_t pitch[max_rank] = {};
   std::int64_t base = 0;
   std::int64_t bias = 0;
@@ -73,9 +73,9 @@ class SharedLayout {
   OperandLayout operands[max_operands];
   CellLayout cells[max_steps];
   /// The time that a tile takes, as so many bytes moved.
-  double cost = gpu_tuning::tile_cost;
+  double cost = tuning::tile_cost;
 
-  SharedLayout(const GpuGeometry& geometry, const Shape& tile, int cluster)
+  SharedLayout(const Geometry& geometry, const Shape& tile, int cluster)
       : geometry_(geometry), tile_(tile), bytes_(program_bytes(geometry, cluster)) {
     const Pass& pass = geometry.pass;
     for (int o = 0; o < pass.operands.size(); ++o) {
@@ -90,7 +90,7 @@ class SharedLayout {
       const auto share = static_cast<double>(product_over(tile, reduced)) /
                          static_cast<double>(product_over(geometry.extents, reduced));
       const Lines& lines = operands[step.target].lines = Lines(geometry.operands[step.target], tile, 0);
-      cost += share * cost_of(geometry.operands[step.target], lines, gpu_tuning::written_line_cost);
+      cost += share * cost_of(geometry.operands[step.target], lines, tuning::written_line_cost);
     }
   }
 
@@ -111,7 +111,7 @@ class SharedLayout {
     return count;
   }
 
-  static std::int64_t program_bytes(const GpuGeometry& geometry, int cluster) {
+  static std::int64_t program_bytes(const Geometry& geometry, int cluster) {
     const Pass& pass = geometry.pass;
     const auto times = [](int count, std::size_t size) {
       return round_up(count * static_cast<std::int64_t>(size), chunk_bytes);
@@ -120,10 +120,10 @@ class SharedLayout {
     for (int o = 0; o < pass.operands.size(); ++o) loads += geometry.is_loaded(o);
     const int steps = step_bound(pass, cluster);
     const int grid_dims = pass.extents.size() + 1;
-    return times(1, sizeof(GpuProgram)) + times(operand_bound(pass), sizeof(GpuOperand)) +
-           times(grid_dims, sizeof(GpuGridDim)) + times(operand_bound(pass) * grid_dims, sizeof(std::int64_t)) +
-           times(loads, sizeof(GpuLoad)) + times(steps, sizeof(GpuStep)) +
-           times(pass.slots.size() + steps - pass.steps.size(), sizeof(GpuSlot));
+    return times(1, sizeof(Program)) + times(operand_bound(pass), sizeof(TileOperand)) +
+           times(grid_dims, sizeof(GridDim)) + times(operand_bound(pass) * grid_dims, sizeof(std::int64_t)) +
+           times(loads, sizeof(Load)) + times(steps, sizeof(Command)) +
+           times(pass.slots.size() + steps - pass.steps.size(), sizeof(CommandSlot));
   }
 
  private:
@@ -158,7 +158,7 @@ class SharedLayout {
   }
 
   double cost_of(const OperandGeometry& operand, const Lines& lines, double line_cost) const {
-    const double ends = is_aligned(operand, lines, cache_line_bytes / 2) ? 1 : gpu_tuning::ragged_line_factor;
+    const double ends = is_aligned(operand, lines, cache_line_bytes / 2) ? 1 : tuning::ragged_line_factor;
     return static_cast<double>(lines.count) * (static_cast<double>(lines.bytes()) + ends * line_cost);
   }
 
@@ -166,7 +166,7 @@ class SharedLayout {
   void place_input(int o) {
     const OperandGeometry& operand = geometry_.operands[o];
     OperandLayout& placed = operands[o];
-    const Lines& lines = placed.lines = Lines(operand, tile_, gpu_tuning::max_gap_bytes);
+    const Lines& lines = placed.lines = Lines(operand, tile_, tuning::max_gap_bytes);
     const bool is_padded = operand.is_read_across && lines.count > 1;
     const std::int64_t fewest_lines = is_aligned(operand, lines, cache_line_bytes) ? 1 : 8;
     const std::int64_t phase =
@@ -191,7 +191,7 @@ class SharedLayout {
     }
     placed.phase_mask = phase - 1;
     placed.base = take(bytes + (is_aligned(operand, lines, phase) ? 0 : phase), phase) - corner;
-    cost += cost_of(operand, lines, gpu_tuning::line_cost);
+    cost += cost_of(operand, lines, tuning::line_cost);
   }
 
   void place_rider(int o) {
@@ -216,15 +216,15 @@ class SharedLayout {
     }
     const std::int64_t parts = product_over(tile_, reduced);
     const std::int64_t needed = placed.spans_tiles || parts > 1 ? results * parts : 0;
-    placed.capacity = max(needed, min(gpu_tuning::min_threads, gpu_tuning::min_threads * chunk_bytes / size));
+    placed.capacity = max(needed, min(tuning::min_threads, tuning::min_threads * chunk_bytes / size));
     placed.base = take(placed.capacity * size);
     if (cluster > 1) placed.shared_base = take(results * cluster * size);
-    cost += static_cast<double>(needed * size) * gpu_tuning::state_byte_cost;
+    cost += static_cast<double>(needed * size) * tuning::state_byte_cost;
   }
 
-  const GpuGeometry& geometry_;
+  const Geometry& geometry_;
   const Shape& tile_;
   std::int64_t bytes_;
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -14,7 +14,7 @@
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 inline constexpr int warp_size = 32;
 /// The widest access, and the unit of asynchronous copies.
@@ -42,7 +42,7 @@ struct Divider {
 
 /// How a block's threads share a tile. A seat is a lane and a place along each side: the digits of its number. From
 /// there a thread sweeps along one side, and at each stop takes its lane's share of a run along another.
-struct alignas(16) GpuWalk {
+struct alignas(16) EncodedWalk {
   /// Seats are so few that floats divide them exactly, which is quicker than integers do.
   static constexpr int max_seats = 1 << 16;
 
@@ -65,11 +65,11 @@ struct alignas(16) GpuWalk {
   /// Small walks begin at different warps, and so run side by side.
   int first_thread;
 
-  bool operator==(const GpuWalk&) const = default;
+  bool operator==(const EncodedWalk&) const = default;
 };
 
 /// Something that steps read or write. Addresses and strides are in bytes; a position has its own units.
-struct alignas(16) GpuOperand {
+struct alignas(16) TileOperand {
   int pitch[side_count];  // in shared memory
   std::int64_t step[side_count];
   /// Set for each tile: its first element, in any memory and in shared memory, and the bytes of a line from there.
@@ -90,8 +90,8 @@ struct alignas(16) GpuOperand {
 };
 
 /// Copies an operand's tile to shared memory in lines, and with it those of views that are a little shifted from it.
-struct alignas(16) GpuLoad {
-  GpuWalk walk;
+struct alignas(16) Load {
+  EncodedWalk walk;
   /// From the operand's first element to the first line.
   std::int64_t corner;
   int shared_corner;
@@ -109,7 +109,7 @@ struct alignas(16) GpuLoad {
   std::int64_t highest;
 };
 
-struct alignas(16) GpuSlot {
+struct alignas(16) CommandSlot {
   int operand;
   int run_pitch;
   int sweep_pitch;
@@ -127,7 +127,7 @@ enum class Wait : int {  // NOLINT(performance-enum-size): a narrower one takes 
 enum class Writes : std::uint8_t { result, state, shared_state };
 
 /// A stage, the joining of a reduction's states, or the copy of a result on chip to memory. Its slots follow it.
-struct alignas(16) GpuStep {
+struct alignas(16) Command {
   /// What the kernel reads first, all at once.
   struct alignas(16) Head {
     int type;
@@ -140,7 +140,7 @@ struct alignas(16) GpuStep {
     int awaits_last_tile;
   } head;
 
-  GpuWalk walk;
+  EncodedWalk walk;
   std::int64_t out_run;
   std::int64_t out_sweep;
   /// A lane's batch has elements that are `gap` apart, and begins `spacing` after its neighbour's. A spacing above 1
@@ -167,7 +167,7 @@ struct alignas(16) GpuStep {
 };
 
 /// A digit of a block's number, or of a streamed tile's.
-struct alignas(16) GpuGridDim {
+struct alignas(16) GridDim {
   Divider by_count;
   int count;
   /// By how much its last tile is short, times `side_count`, plus the side that this is along.
@@ -175,7 +175,7 @@ struct alignas(16) GpuGridDim {
 };
 
 /// The start of a program. Its tables follow it, at offsets in bytes.
-struct alignas(16) GpuProgram {
+struct alignas(16) Program {
   /// Set for each tile.
   int extent[empty_side + 1];
   int round;
@@ -208,7 +208,7 @@ struct alignas(16) GpuProgram {
   __attribute__((host, device)) T* table(int offset) {
     return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(this) + offset);
   }
-  __attribute__((host, device)) GpuOperand& operand(int o) { return table<GpuOperand>(sizeof(GpuProgram))[o]; }
+  __attribute__((host, device)) TileOperand& operand(int o) { return table<TileOperand>(sizeof(Program))[o]; }
 };
 
 /// Stops a kernel from writing if an earlier kernel of its evaluation has reported a failed check.
@@ -227,7 +227,7 @@ struct Guard {
 };
 
 /// The kernel's parameter. A block first copies the program to shared memory: the constant cache is too small for it.
-struct GpuLaunch {
+struct TileLaunch {
   static constexpr int max_program_bytes = 10240;
 
   int program_bytes;
@@ -237,7 +237,7 @@ struct GpuLaunch {
 };
 
 /// Ends a reduction that was split among blocks. Each result's states lie together.
-struct GpuMerge {
+struct MergeLaunch {
   std::int64_t partials;
   std::int64_t results;
   std::int64_t length;
@@ -281,6 +281,6 @@ inline constexpr int abreast_of = abreast_for(F::outline);
 template <class F, int ResultSize>
 inline constexpr int width_of = width_for(F::outline, ResultSize);
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda
 
 #pragma GCC diagnostic pop

@@ -17,7 +17,7 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// The smallest tile that a pass can run in.
 class LeastTile {
@@ -29,22 +29,22 @@ class LeastTile {
   /// False if the pass does not fit on chip; nothing else is then meaningful.
   bool fits = false;
 
-  LeastTile(const GpuGeometry& geometry, const GpuProfile& gpu) : geometry_(geometry), gpu_(gpu) {
+  LeastTile(const Geometry& geometry, const DeviceProfile& gpu) : geometry_(geometry), gpu_(gpu) {
     const bool is_large = geometry.pass.broadcasts_back() &&
-                          geometry.extents.numel() >= gpu_tuning::large_pass_elements_each * gpu.multiprocessors;
-    for (const gpu_tuning::Runs runs : gpu_tuning::runs) {
+                          geometry.extents.numel() >= tuning::large_pass_elements_each * gpu.multiprocessors;
+    for (const tuning::Runs runs : tuning::runs) {
       if (runs.needs_large_pass && !is_large) continue;
       tile = geometry.extents;
       cluster = 1;
       shared_dim = none;
       for (int d = 0; d < tile.size(); ++d) tile[d] = contains(geometry.whole, d) ? tile[d] : 1;
       fits = (geometry.whole == 0 || hold_rows(runs)) &&
-             SharedLayout::program_bytes(geometry, cluster) <= GpuLaunch::max_program_bytes;
+             SharedLayout::program_bytes(geometry, cluster) <= TileLaunch::max_program_bytes;
       if (fits) return;
     }
   }
 
-  const GpuProfile& gpu() const { return gpu_; }
+  const DeviceProfile& gpu() const { return gpu_; }
 
   DimSet sides_of(const Shape& candidate) const {
     DimSet sides = geometry_.haloed;
@@ -55,35 +55,35 @@ class LeastTile {
  protected:
   std::int64_t bytes_for(const Shape& candidate) const { return SharedLayout(geometry_, candidate, cluster).bytes(); }
 
-  const GpuGeometry& geometry_;
-  const GpuProfile& gpu_;
+  const Geometry& geometry_;
+  const DeviceProfile& gpu_;
 
  private:
   void lengthen_runs(const OperandGeometry& operand, std::int64_t bytes) {
     std::int64_t run = operand.size;
     for (int k = 0; k < operand.rank && run < bytes; ++k) {
       const int d = operand.order[k];
-      if (abs(operand.strides[d]) > run + gpu_tuning::max_gap_bytes) return;
+      if (abs(operand.strides[d]) > run + tuning::max_gap_bytes) return;
       run = max(run, abs(operand.strides[d]));
       tile[d] = max(tile[d], min(power_of_two_above(divide_up(bytes, run)), geometry_.extents[d]));
       run *= tile[d];
     }
   }
 
-  bool hold_rows(gpu_tuning::Runs runs) {
+  bool hold_rows(tuning::Runs runs) {
     const Pass& pass = geometry_.pass;
     for (int o = 0; o < pass.operands.size(); ++o) {
       const OperandGeometry& operand = geometry_.operands[o];
       if (operand.bytes >= pass.numel() * operand.size) lengthen_runs(operand, runs.bytes);
     }
     if (tile.numel() >= 1 << 22 || std::popcount(sides_of(tile)) > side_count) return false;
-    if (!pass.broadcasts_back() || pass.streamed_axis != none) return bytes_for(tile) <= gpu_tuning::ordinary_bytes;
+    if (!pass.broadcasts_back() || pass.streamed_axis != none) return bytes_for(tile) <= tuning::ordinary_bytes;
     if (bytes_for(tile) > gpu_.bytes_for_each_of(gpu_.resident_rows)) share_among_cluster();
     // Short runs are slow to move, so they need another block to run meanwhile.
     const bool has_short_runs = product_over(tile, ~geometry_.whole) > 1;
     if (has_short_runs && cluster > 1 && !runs.may_take_cluster) return false;
     return bytes_for(tile) <= (has_short_runs ? gpu_.bytes_for_each_of(gpu_.resident_rows)
-                                              : gpu_.block_bytes - GpuProfile::reserved_bytes);
+                                              : gpu_.block_bytes - DeviceProfile::reserved_bytes);
   }
 
   void share_among_cluster() {
@@ -103,9 +103,9 @@ class LeastTile {
   }
 };
 
-class GpuSchedule : public LeastTile {
+class Schedule : public LeastTile {
  public:
-  int threads = gpu_tuning::min_threads;
+  int threads = tuning::min_threads;
   std::int64_t shared_bytes = 0;
   /// Along each dimension.
   Shape tiles;
@@ -114,11 +114,11 @@ class GpuSchedule : public LeastTile {
   std::int64_t splits = 1;
   std::int64_t blocks = 0;
 
-  GpuSchedule(const GpuGeometry& geometry, const GpuProfile& gpu) : LeastTile(geometry, gpu), tiles(tile) {
+  Schedule(const Geometry& geometry, const DeviceProfile& gpu) : LeastTile(geometry, gpu), tiles(tile) {
     if (geometry.extents.numel() == 0) return;
     grow();
     shared_bytes = bytes_for(tile);
-    if (shared_bytes > gpu.bytes_for_each_of(gpu_tuning::few_blocks + 1)) threads = gpu_tuning::max_threads;
+    if (shared_bytes > gpu.bytes_for_each_of(tuning::few_blocks + 1)) threads = tuning::max_threads;
     for (int d = 0; d < tile.size(); ++d) tiles[d] = divide_up(geometry.extents[d], tile[d]);
     streamed_tiles = product_over(tiles, geometry.streamed);
     blocks = product_over(tiles, ~geometry.streamed);
@@ -154,17 +154,17 @@ class GpuSchedule : public LeastTile {
   void grow() {
     // A small problem gets small tiles, so that it still spreads over the card, unless that costs a second launch.
     const std::int64_t numel = geometry_.extents.numel();
-    const bool is_one_block = geometry_.streamed != 0 && numel <= gpu_tuning::unsplit_elements;
+    const bool is_one_block = geometry_.streamed != 0 && numel <= tuning::unsplit_elements;
     const std::int64_t share = is_one_block ? numel : numel / (2 * gpu_.multiprocessors);
-    const std::int64_t elements = min(max(share, gpu_tuning::min_tile_elements), gpu_tuning::max_tile_elements);
+    const std::int64_t elements = min(max(share, tuning::min_tile_elements), tuning::max_tile_elements);
     // Room that would not let another block in is free.
-    const auto resident = gpu_.multiprocessor_bytes / (bytes_for(tile) + GpuProfile::reserved_bytes);
+    const auto resident = gpu_.multiprocessor_bytes / (bytes_for(tile) + DeviceProfile::reserved_bytes);
     const auto room = [&](std::int64_t blocks_that_share) {
       return min(gpu_.bytes_for_each_of(static_cast<int>(max(blocks_that_share, 1))),
-                 gpu_.block_bytes - GpuProfile::reserved_bytes);
+                 gpu_.block_bytes - DeviceProfile::reserved_bytes);
     };
     const std::int64_t bytes = room(min(resident, gpu_.resident_blocks));
-    const auto has_room_left = [&] { return 100 * bytes_for(tile) < gpu_tuning::enough_filled * bytes; };
+    const auto has_room_left = [&] { return 100 * bytes_for(tile) < tuning::enough_filled * bytes; };
     while (enlarge(8, elements, bytes)) {
     }
     if (has_room_left()) enlarge(8, elements, room(gpu_.resident_blocks - 1));
@@ -209,7 +209,7 @@ class GpuSchedule : public LeastTile {
   bool has_useful_sides(const Shape& larger, int dim) const {
     const DimSet sides = sides_of(larger);
     if (std::popcount(sides) != side_count) return std::popcount(sides) < side_count;
-    if (sides == sides_of(tile) || product_over(geometry_.extents, sides) >= gpu_tuning::unsplit_elements) return true;
+    if (sides == sides_of(tile) || product_over(geometry_.extents, sides) >= tuning::unsplit_elements) return true;
     for (int d = 0; d < tile.size(); ++d) {
       if (!contains(sides, d) && geometry_.extents[d] > geometry_.extents[dim]) return false;
     }
@@ -226,35 +226,35 @@ class GpuSchedule : public LeastTile {
       return product_over(geometry_.extents, dims) / product_over(larger, dims);
     };
     return tiles_over(~geometry_.streamed) < std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks ||
-           tiles_over(geometry_.streamed) >= gpu_tuning::max_serial_tiles;
+           tiles_over(geometry_.streamed) >= tuning::max_serial_tiles;
   }
 
   bool is_worth_splitting() const {
-    if (streamed_tiles > gpu_tuning::max_serial_tiles) return true;
+    if (streamed_tiles > tuning::max_serial_tiles) return true;
     if (is_bound_by_arithmetic() && blocks >= gpu_.multiprocessors) return false;
-    return streamed_tiles > (blocks <= gpu_.multiprocessors ? gpu_tuning::tiles_for_a_launch : 1);
+    return streamed_tiles > (blocks <= gpu_.multiprocessors ? tuning::tiles_for_a_launch : 1);
   }
 
   void split_stream() {
     int state_bytes = 0;
     for (const Step& step : geometry_.pass.steps) state_bytes += step.info->state_size;
-    const int waves = state_bytes > 8 ? gpu_tuning::waves_of_large_states : gpu_tuning::waves;
+    const int waves = state_bytes > 8 ? tuning::waves_of_large_states : tuning::waves;
     const std::int64_t wanted = std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks * waves;
-    std::int64_t each = min(divide_up(streamed_tiles, divide_up(wanted, blocks)), gpu_tuning::max_serial_tiles);
+    std::int64_t each = min(divide_up(streamed_tiles, divide_up(wanted, blocks)), tuning::max_serial_tiles);
     splits = streamed_tiles;
-    if (product_over(geometry_.extents, ~geometry_.streamed) * splits > gpu_tuning::few_partials) {
+    if (product_over(geometry_.extents, ~geometry_.streamed) * splits > tuning::few_partials) {
       const std::int64_t input = max(geometry_.largest_bytes, geometry_.extents.numel());
       const auto partials = static_cast<std::int64_t>(partial_bytes());
-      each = max(each, divide_up(partials, divide_up(input, gpu_tuning::input_per_partial)));
+      each = max(each, divide_up(partials, divide_up(input, tuning::input_per_partial)));
     }
     splits = max(streamed_tiles / each, 1);
     // Of a few long waves, the last should be full too.
     const std::int64_t wave =
         gpu_.multiprocessors *
-        min(gpu_.multiprocessor_bytes / (shared_bytes + GpuProfile::reserved_bytes), gpu_.resident_blocks);
+        min(gpu_.multiprocessor_bytes / (shared_bytes + DeviceProfile::reserved_bytes), gpu_.resident_blocks);
     if (each > 2 && blocks * splits > wave) splits = max(blocks * splits / wave * wave / blocks, divide_up(splits, 2));
     blocks *= splits;
   }
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

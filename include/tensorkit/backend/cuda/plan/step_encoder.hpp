@@ -14,7 +14,7 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// What a stage has to do with the other kinds of step.
 struct StageLinks {
@@ -89,10 +89,10 @@ class StepEncoder {
   }
 
   /// Adds a step, for step `s` of the pass, that reads the operands `slots` and writes `out`.
-  GpuStep& add_step(int s, int type, const Walk& walk, const std::uint8_t* slots, int slot_count, int out) {
+  Command& add_step(int s, int type, const Walk& walk, const std::uint8_t* slots, int slot_count, int out) {
     const Pass& pass = geometry_.pass;
-    const int at = encoder_.append<GpuStep>(1);
-    GpuStep& step = *program_.table<GpuStep>(at);
+    const int at = encoder_.append<Command>(1);
+    Command& step = *program_.table<Command>(at);
     const int run = walk.run % side_count;
     const int sweep = walk.sweep % side_count;
     step.walk = walk.encoded(encoder_.schedule.threads, step_count_);
@@ -102,11 +102,11 @@ class StepEncoder {
     step.size = static_cast<std::uint8_t>(pass.steps[s].result_size);
     step.length = pass.steps[s].reduced_axis == none ? 1 : pass.axes[pass.steps[s].reduced_axis].extent;
 
-    GpuStep::Head& head = step.head;
+    Command::Head& head = step.head;
     for (int slot = 0; slot < slot_count; ++slot) {
-      const GpuOperand& operand = program_.operand(slots[slot]);
-      *program_.table<GpuSlot>(encoder_.append<GpuSlot>(1)) =
-          GpuSlot{slots[slot], operand.pitch[run], operand.pitch[sweep] * walk.sweep_stride()};
+      const TileOperand& operand = program_.operand(slots[slot]);
+      *program_.table<CommandSlot>(encoder_.append<CommandSlot>(1)) =
+          CommandSlot{slots[slot], operand.pitch[run], operand.pitch[sweep] * walk.sweep_stride()};
       if (written_at_[slots[slot]] > settled_) head.wait = Wait::earlier_steps;
     }
     int param = 0;
@@ -126,7 +126,7 @@ class StepEncoder {
 
   /// `lead` is the operand whose alignment decides where a wide run begins.
   WalkAccess access_to(int o, int lead, int width, bool is_written) const {
-    const GpuOperand& placed = program_.operand(o);
+    const TileOperand& placed = program_.operand(o);
     const OperandGeometry& operand = geometry_.operands[o];
     const OperandGeometry& leader = geometry_.operands[lead];
     WalkAccess access{.size = operand.size, .is_global = is_written && !placed.is_on_chip};
@@ -201,7 +201,7 @@ class StepEncoder {
     const int written = is_direct ? result_of(step) : add_cells(step, cells.base, walk.parts);
     if (!is_direct) spread_parts(step, walk, written);
 
-    GpuStep& encoded = add_step(s, types_.stages.index_of(step), walk, &geometry_.pass.slots[step.first_slot],
+    Command& encoded = add_step(s, types_.stages.index_of(step), walk, &geometry_.pass.slots[step.first_slot],
                                 step.info->outline.slots, written);
     encoded.gap = walk.pace == Pace::single ? 0 : walk.pace == Pace::wide ? 1 : walk.count[Walk::lane];
     encoded.spacing = walk.pace == Pace::wide ? width_of_step(step) : 1;
@@ -270,13 +270,13 @@ class StepEncoder {
   void encode_joins(const Joins& joins) {
     const int s = joins.step;
     const Step& step = geometry_.pass.steps[s];
-    const auto join = [&](int from, int count, int to, Writes writes) -> GpuStep& {
+    const auto join = [&](int from, int count, int to, Writes writes) -> Command& {
       Walk walk;
       for (int side = 0; side < side_count; ++side) walk.count[side] = encoder_.extent(side, geometry_.kept_by(step));
       const std::int64_t room = encoder_.schedule.threads / walk.seats();
       walk.count[Walk::lane] = walk.shuffled = power_of_two_below(min(min(room, count / 2), warp_size));
       const auto slot = static_cast<std::uint8_t>(from);
-      GpuStep& encoded = add_step(s, links_of(step).join, walk, &slot, 1, to);
+      Command& encoded = add_step(s, links_of(step).join, walk, &slot, 1, to);
       encoded.head.first_param += step.info->outline.params;
       encoded.other = static_cast<std::uint16_t>(step.target != none ? step.target : to);
       encoded.head.awaits_last_tile = geometry_.pass.streams(step);
@@ -309,16 +309,16 @@ class StepEncoder {
   }
 
   Encoder& encoder_;
-  const GpuGeometry& geometry_;
-  GpuProgram& program_;
+  const Geometry& geometry_;
+  Program& program_;
   const StepTypes& types_;
   InlineVector<Joins, max_steps> streamed_joins_;
   int implied_[max_steps] = {};  // plus one
-  const GpuStep* previous_ = nullptr;
+  const Command* previous_ = nullptr;
   int step_count_ = 0;
   /// Counts of steps: up to the one that wrote each operand, and before the latest barrier.
   int written_at_[max_operands + 3 * max_steps] = {};
   int settled_ = 0;
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

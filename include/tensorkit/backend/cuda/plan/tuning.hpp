@@ -4,10 +4,10 @@
 
 #include <cstdint>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// What planning knows of a card. The defaults are an H100's.
-struct GpuProfile {
+struct DeviceProfile {
   int multiprocessors = 132;
   /// Shared memory: the most for one block, and all of a multiprocessor's.
   int block_bytes = 227 << 10;
@@ -27,7 +27,7 @@ struct GpuProfile {
   static constexpr int reserved_bytes = 1024;
 };
 
-inline GpuProfile profile_for(int multiprocessors, int block_bytes, int multiprocessor_bytes, bool has_clusters) {
+inline DeviceProfile profile_for(int multiprocessors, int block_bytes, int multiprocessor_bytes, bool has_clusters) {
   return {.multiprocessors = multiprocessors,
           .block_bytes = block_bytes,
           .multiprocessor_bytes = multiprocessor_bytes,
@@ -35,7 +35,7 @@ inline GpuProfile profile_for(int multiprocessors, int block_bytes, int multipro
           .has_bulk_copies = has_clusters};
 }
 
-namespace gpu_tuning {
+namespace tuning {
 
 inline constexpr int min_threads = 128;
 /// Together these leave a thread 80 registers.
@@ -161,5 +161,5 @@ inline constexpr std::int64_t max_idle_pinned_bytes = std::int64_t{256} << 20;
 /// What cuBLAS's manual recommends for Hopper.
 inline constexpr std::int64_t blas_workspace_bytes = std::int64_t{32} << 20;
 
-}  // namespace gpu_tuning
-}  // namespace tensorkit::detail
+}  // namespace tuning
+}  // namespace tensorkit::detail::cuda

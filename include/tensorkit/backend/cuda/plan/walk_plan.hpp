@@ -14,13 +14,13 @@
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// How a lane takes its elements: singly; several that are a row of lanes apart; several neighbours; or one from each
 /// of several runs.
 enum class Pace : std::uint8_t { single, interleaved, wide, abreast };
 
-/// A GpuWalk before it is encoded. Digit `lane` follows those of the sides.
+/// A EncodedWalk before it is encoded. Digit `lane` follows those of the sides.
 struct Walk {
   static constexpr int lane = side_count;
 
@@ -51,13 +51,13 @@ struct Walk {
         static_cast<int>(room <= sweep_extent && room * stops >= sweep_extent ? room : divide_up(sweep_extent, stops));
   }
 
-  GpuWalk encoded(int threads, int number) const {
-    GpuWalk walk{};
+  EncodedWalk encoded(int threads, int number) const {
+    EncodedWalk walk{};
     int weight = 1;
     for (const int digit : order) {
       const auto inverse = [&](int factor) { return count[digit] == 1 ? 0 : 1 / static_cast<float>(weight * factor); };
       (digit == lane ? walk.lane : walk.sides[digit]) =
-          GpuWalk::Digit{inverse(1), inverse(count[digit]), count[digit], 0};
+          EncodedWalk::Digit{inverse(1), inverse(count[digit]), count[digit], 0};
       weight *= count[digit];
     }
     walk.seats = weight;
@@ -120,7 +120,7 @@ class WalkSearch {
     walk.run = run;
     walk.sweep = sweep;
     for (int s = 0; s < side_count; ++s) walk.count[s] = s == run || s == sweep ? 1 : task_.extent[s];
-    if (walk.seats() > GpuWalk::max_seats) return;
+    if (walk.seats() > EncodedWalk::max_seats) return;
     const auto most = static_cast<int>(min(power_of_two_below(task_.threads), power_of_two_above(task_.extent[run])));
     const auto filling = static_cast<int>(task_.threads / walk.seats());
     for (int lanes = most; lanes >= 1; lanes /= 2) try_orders(walk, lanes);
@@ -131,7 +131,7 @@ class WalkSearch {
   void try_orders(Walk walk, int lanes) {
     walk.count[Walk::lane] = lanes;
     walk.fill(task_.threads, task_.extent[walk.sweep]);
-    if (walk.seats() > GpuWalk::max_seats) return;
+    if (walk.seats() > EncodedWalk::max_seats) return;
     for (const WalkAccess* guide : {&task_.out, task_.slots.empty() ? nullptr : &task_.slots[0]}) {
       if (!guide) continue;
       std::int64_t keys[side_count + 1];
@@ -182,7 +182,7 @@ class WalkSearch {
       walk.shuffled = static_cast<int>(min(lanes, warp_size));
     }
     walk.parts = static_cast<int>(parts / walk.shuffled);
-    return is_direct(walk) || (results_ * walk.parts <= task_.cell_capacity && results_ <= GpuWalk::max_seats);
+    return is_direct(walk) || (results_ * walk.parts <= task_.cell_capacity && results_ <= EncodedWalk::max_seats);
   }
 
   bool is_direct(const Walk& walk) const { return walk.parts == 1 && !task_.spans_tiles; }
@@ -196,7 +196,7 @@ class WalkSearch {
   }
 
   void consider(Walk walk, Pace pace) {
-    using namespace gpu_tuning;
+    using namespace tuning;
     walk.pace = pace;
     const bool reduces = task_.state_size != 0;
     const int width = task_.width;
@@ -293,10 +293,9 @@ class WalkSearch {
         offsets[distinct++] = word;
         worst = static_cast<int>(max(worst, ++uses[word & (banks - 1)]));
       }
-      const double line_cost =
-          gpu_tuning::cache_line_cost * (access.aligned != 0 ? 1 : gpu_tuning::ragged_store_factor);
-      if (access.is_global) return gpu_tuning::sector_cost * distinct + line_cost * lines;
-      return gpu_tuning::bank_conflict_cost * (worst - 1) * static_cast<double>(max(bytes, 4)) / 4;
+      const double line_cost = tuning::cache_line_cost * (access.aligned != 0 ? 1 : tuning::ragged_store_factor);
+      if (access.is_global) return tuning::sector_cost * distinct + line_cost * lines;
+      return tuning::bank_conflict_cost * (worst - 1) * static_cast<double>(max(bytes, 4)) / 4;
     }
 
    private:
@@ -308,4 +307,4 @@ class WalkSearch {
   std::int64_t results_ = 1;
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -32,7 +32,7 @@ struct CudaAllocator {
   std::function<void(void* data, std::size_t bytes, int device, cudaStream_t stream)> deallocate;
 };
 
-namespace detail {
+namespace detail::cuda {
 
 struct DeviceBlock {
   void* data = nullptr;
@@ -229,5 +229,5 @@ inline DeviceBlock block_owned_by(std::shared_ptr<Storage> owner, int device) {
   return block;
 }
 
-}  // namespace detail
+}  // namespace detail::cuda
 }  // namespace tensorkit

@@ -13,7 +13,7 @@
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
 #include <tensorkit/core/error.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// Every use of a tensor asks this, so the usual answer takes one call to the driver at most.
 inline bool is_current_stream_capturing(int device) {
@@ -85,4 +85,4 @@ class CapturedGraph {
   std::atomic<bool> can_run_ = true;
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

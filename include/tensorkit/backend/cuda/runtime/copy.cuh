@@ -15,7 +15,7 @@
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
 #include <tensorkit/core/backend.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 inline constexpr const char* how_to_capture_a_copy =
     ": copy outside the capture, or call tk::copy with a contiguous pinned tensor of the same type and shape";
@@ -26,7 +26,7 @@ inline void upload_to_device(int device, void* to, const void* from, std::size_t
   refuse_capture(device, "this copy from the host", how_to_capture_a_copy);
   // The driver stages pageable memory before it returns, and reads any other kind when the stream gets to the copy.
   // A few bytes are moved to the stack sooner than the driver says which kind they are in.
-  std::byte few[gpu_tuning::small_upload_bytes];
+  std::byte few[tuning::small_upload_bytes];
   cudaPointerAttributes source{};
   if (bytes <= sizeof(few)) {
     from = std::memcpy(few, from, bytes);
@@ -57,4 +57,4 @@ inline void copy_pinned(int device, void* to, const void* from, std::size_t byte
   check(cudaStreamSynchronize(current_stream()), "copying pinned memory");
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -8,7 +8,7 @@
 
 #include <tensorkit/core/error.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// Converts to a pointer to the named function, as CUDA 12.0 declares it.
 struct DriverSymbol {
@@ -69,4 +69,4 @@ inline int device_of(cudaStream_t stream) {
   return device;
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -23,7 +23,7 @@
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
 #include <tensorkit/ir/reindex.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 struct FaultSource;
 
@@ -225,4 +225,4 @@ class FaultTable {
   std::size_t slots_ = 0;
 };
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

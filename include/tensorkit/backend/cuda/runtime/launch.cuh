@@ -12,7 +12,7 @@
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
 #include <tensorkit/core/error.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 struct LaunchShape {
   std::int64_t blocks;
@@ -36,7 +36,7 @@ class KernelHandle {
     if (shape.cluster > 1 && !is_modern) {
       fail<DeviceError>("cuda", "some files of the program were compiled for sm_90 or later and others were not");
     }
-    if (shape.shared_bytes > gpu_tuning::ordinary_bytes) {
+    if (shape.shared_bytes > tuning::ordinary_bytes) {
       // Always the same amount, because other threads may be launching the same kernel.
       check(set_attribute_(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
                            device_state(device).profile.block_bytes),
@@ -81,4 +81,4 @@ KernelHandle* handle_of() {
   return &handle;
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

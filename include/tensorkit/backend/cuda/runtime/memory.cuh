@@ -18,7 +18,7 @@
 #include <tensorkit/core/error.hpp>
 
 namespace tensorkit {
-namespace detail {
+namespace detail::cuda {
 
 /// Exported, like `current_guard`.
 [[gnu::visibility("default"), gnu::abi_tag("v2")]] inline const std::shared_ptr<const CudaAllocator>*&
@@ -163,7 +163,7 @@ class Loan {
   GuardState consumer_;
 };
 
-}  // namespace detail
+}  // namespace detail::cuda
 
 /// While it lives, this thread's device memory, temporaries included, comes from `allocator`. Each block goes back to
 /// the allocator that it came from, whenever it is freed. Guards nest.
@@ -173,11 +173,11 @@ class AllocatorGuard {
     if (!allocator_->allocate || !allocator_->deallocate) {
       detail::fail<ValueError>("AllocatorGuard", "the allocator needs both allocate and deallocate");
     }
-    outer_ = std::exchange(detail::current_allocator(), &allocator_);
+    outer_ = std::exchange(detail::cuda::current_allocator(), &allocator_);
   }
   AllocatorGuard(const AllocatorGuard&) = delete;
   AllocatorGuard& operator=(const AllocatorGuard&) = delete;
-  ~AllocatorGuard() { detail::current_allocator() = outer_; }
+  ~AllocatorGuard() { detail::cuda::current_allocator() = outer_; }
 
  private:
   std::shared_ptr<const CudaAllocator> allocator_;

@@ -15,7 +15,7 @@
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 #include <tensorkit/core/backend.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// Keeps freed blocks for reuse, because cudaFreeHost waits for every stream of the device.
 class PinnedCache {
@@ -38,7 +38,7 @@ class PinnedCache {
     // Any context will do, so none is created if the program has one.
     const DeviceScope scope(bound_device() >= 0 ? bound_device() : UsedDevices::instance().first());
     const OutsideCapture outside;
-    free_idle_blocks_if_over(gpu_tuning::max_idle_pinned_bytes);
+    free_idle_blocks_if_over(tuning::max_idle_pinned_bytes);
     void* data = nullptr;
     if (!succeeded(cudaHostAlloc(&data, bytes, cudaHostAllocPortable))) {
       free_idle_blocks_if_over(0);
@@ -102,4 +102,4 @@ inline std::shared_ptr<Storage> allocate_pinned(std::size_t bytes) {
   return borrow_pinned(std::make_shared<PinnedMemory>(PinnedCache::instance().take(bytes == 0 ? 1 : bytes)));
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -14,7 +14,7 @@
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
 #include <tensorkit/core/shape.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// Device memory that is freed in the order of the current stream.
 template <class T>
@@ -49,7 +49,7 @@ template <class... Parameters, class... Arguments>
 template <class... Parameters, class... Arguments>
 [[gnu::visibility("hidden")]] void launch_threads(void (*kernel)(Parameters...), std::int64_t count,
                                                   const Arguments&... arguments) {
-  launch_blocks(kernel, divide_up(count, gpu_tuning::plain_threads), gpu_tuning::plain_threads, arguments...);
+  launch_blocks(kernel, divide_up(count, tuning::plain_threads), tuning::plain_threads, arguments...);
 }
 
 __device__ inline std::int64_t thread_number() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
@@ -66,4 +66,4 @@ template <class Algorithm>
   check(algorithm(scratch.data(), bytes), action);
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

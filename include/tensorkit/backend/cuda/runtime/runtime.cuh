@@ -19,7 +19,7 @@
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/error.hpp>
 
-namespace tensorkit::detail {
+namespace tensorkit::detail::cuda {
 
 /// The runtime keeps each thread's last error until it is read, and CUB would take it for a failure of its own.
 [[gnu::visibility("hidden")]] inline void clear_last_error() { cudaGetLastError(); }
@@ -115,12 +115,12 @@ __global__ void probe_kernel() {}
 }
 
 /// The most blocks in a cluster if each takes a whole multiprocessor. A MIG slice may allow fewer than the portable 8.
-[[gnu::visibility("hidden")]] inline int largest_cluster(const void* kernel, const GpuProfile& gpu) {
+[[gnu::visibility("hidden")]] inline int largest_cluster(const void* kernel, const DeviceProfile& gpu) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, gpu.block_bytes),
         "reserving shared memory");
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(gpu.max_cluster));
-  config.blockDim = dim3(gpu_tuning::max_threads);
+  config.blockDim = dim3(tuning::max_threads);
   config.dynamicSmemBytes = static_cast<std::size_t>(gpu.block_bytes);
   int blocks = 0;
   check(cudaOccupancyMaxPotentialClusterSize(&blocks, kernel, &config), "asking for the size of clusters");
@@ -175,7 +175,7 @@ class UsedDevices {
 };
 
 struct DeviceState {
-  GpuProfile profile;
+  DeviceProfile profile;
   /// Whether the device reads pageable host memory in place, as on Grace Hopper, so that a copy need not stage it.
   bool reads_pageable_memory = false;
   /// Null on a device without memory pools, as some virtual GPUs are.
@@ -226,4 +226,4 @@ inline DeviceState& device_state(int device) {
   return states[device];
 }
 
-}  // namespace tensorkit::detail
+}  // namespace tensorkit::detail::cuda

@@ -17,7 +17,7 @@
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 
 namespace tensorkit {
-namespace detail {
+namespace detail::cuda {
 
 /// Raised when memory that could not be freed earlier may have become free to go.
 inline std::atomic<bool> has_frees_to_retry = false;
@@ -238,14 +238,14 @@ class GuardScope {
   GuardState* outer_;
 };
 
-}  // namespace detail
+}  // namespace detail::cuda
 
 /// The stream that this thread's CUDA work goes to, for launching one's own kernels in order with it.
 inline cudaStream_t current_stream() {
-  return detail::current_guard() ? detail::current_guard()->stream : cudaStreamLegacy;
+  return detail::cuda::current_guard() ? detail::cuda::current_guard()->stream : cudaStreamLegacy;
 }
 
-namespace detail {
+namespace detail::cuda {
 
 /// The current stream must not be capturing.
 inline const std::shared_ptr<StreamUse>& current_use(int device) {
@@ -274,7 +274,7 @@ inline bool is_at_hand(const std::shared_ptr<StreamUse>& use) {
   return guard && std::find(guard->uses.begin(), guard->uses.end(), use) != guard->uses.end();
 }
 
-}  // namespace detail
+}  // namespace detail::cuda
 
 /// While it lives, this thread's CUDA work goes to `stream`, which must outlive it. Guards nest.
 class StreamGuard {
@@ -282,8 +282,8 @@ class StreamGuard {
   explicit StreamGuard(cudaStream_t stream) : state_(stream) {}
 
  private:
-  detail::GuardState state_;
-  detail::GuardScope scope_{state_};
+  detail::cuda::GuardState state_;
+  detail::cuda::GuardScope scope_{state_};
 };
 
 }  // namespace tensorkit
