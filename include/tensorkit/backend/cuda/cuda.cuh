@@ -42,7 +42,7 @@ KernelHandle* merge_kernel_of() {
   }
 }
 
-[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const StepTypes& types, KernelHandle* kernel,
+[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const CommandTypes& types, KernelHandle* kernel,
                                        KernelHandle* const* merge_kernels) {
   const DeviceScope scope(device);
   DeviceProfile gpu = device_state(device).profile;
@@ -144,7 +144,7 @@ struct backend_traits<Cuda> {
   template <class... Stages>
   static void run(const Cuda& gpu, const Kernel<Stages...>& kernel) {
     detail::cuda::KernelHandle* const merge_kernels[] = {detail::cuda::merge_kernel_of<Stages>()...};
-    detail::cuda::run_pass(gpu.device, pass_of(kernel), detail::cuda::step_types<Stages...>,
+    detail::cuda::run_pass(gpu.device, pass_of(kernel), detail::cuda::command_types<Stages...>,
                            detail::cuda::handle_of<&detail::cuda::tile_kernel<Stages...>>(), merge_kernels);
   }
 };

@@ -49,13 +49,15 @@ struct Mailbox {
 };
 
 /// The tree has a box for each tile of a row, then one for each 32 of those, and so on.
-inline std::int64_t boxes_for(std::int64_t tiles) { return tiles > 1 ? tiles + boxes_for(divide_up(tiles, 32)) : 0; }
+inline std::int64_t mailboxes_for(std::int64_t tiles) {
+  return tiles > 1 ? tiles + mailboxes_for(divide_up(tiles, 32)) : 0;
+}
 
 /// Called by a tile's first warp. At each level it combines the boxes that come before its own among their 32, and the
 /// last of the 32 posts their total to the next level. A tile waits only for earlier ones, which have been started.
 template <class Reducer, class V>
 struct TreePrefix {
-  volatile Mailbox<V>* boxes;
+  volatile Mailbox<V>* mailboxes;
   unsigned tile;
   unsigned tiles;
 
@@ -63,7 +65,7 @@ struct TreePrefix {
     const Reducer reducer;
     V prefix = reducer.identity();
     bool posts = true;
-    volatile Mailbox<V>* level = boxes;
+    volatile Mailbox<V>* level = mailboxes;
     for (unsigned at = tile, count = tiles; count > 1; level += count, count = (count + 31) / 32, at /= 32) {
       if (posts && threadIdx.x == 0) level[at].post(own);
       const unsigned earlier = at % 32;
@@ -92,8 +94,8 @@ inline constexpr int scan_items = tuning::scan_thread_bytes / static_cast<int>(s
 
 template <class Reducer, int Threads, class In, class Out, class V = Compute<Out>>
 __global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
-    scan_rows_kernel(const In* in, Out* out, std::int64_t length, unsigned tiles, Mailbox<StateOf<Reducer>>* boxes,
-                     std::int64_t row_boxes) {
+    scan_rows_kernel(const In* in, Out* out, std::int64_t length, unsigned tiles, Mailbox<StateOf<Reducer>>* mailboxes,
+                     std::int64_t row_mailboxes) {
   using State = StateOf<Reducer>;
   const Reducer reducer;
   constexpr int items = scan_items<V>;
@@ -116,7 +118,7 @@ __global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
     values[k] = 32 * k < valid ? static_cast<V>(static_cast<Compute<In>>(in[origin + 32 * k])) : V(1);
   }
   Exchange(exchange).WarpStripedToBlocked(values, values);
-  TreePrefix<Reducer, State> prefix{boxes + row * row_boxes, tile, tiles};
+  TreePrefix<Reducer, State> prefix{mailboxes + row * row_mailboxes, tile, tiles};
   const auto exclusive_scan = [&](const State& total) {
     State before;
     Scan(scan).ExclusiveScan(total, before, Combining<Reducer>{}, prefix);
@@ -161,10 +163,10 @@ template <class Reducer, int Threads, class In, class Out>
 void scan_rows(int device, const In* in, Out* out, const ScanShape& shape) {
   using V = Compute<Out>;
   const std::int64_t tiles = divide_up(shape.length, Threads * scan_items<V>);
-  const DeviceArray<Mailbox<StateOf<Reducer>>> boxes(device, shape.outer * boxes_for(tiles));
-  boxes.clear();
+  const DeviceArray<Mailbox<StateOf<Reducer>>> mailboxes(device, shape.outer * mailboxes_for(tiles));
+  mailboxes.clear();
   launch_blocks(&scan_rows_kernel<Reducer, Threads, In, Out>, shape.outer * tiles, Threads, in, out, shape.length,
-                static_cast<unsigned>(tiles), boxes.data(), boxes_for(tiles));
+                static_cast<unsigned>(tiles), mailboxes.data(), mailboxes_for(tiles));
 }
 
 template <template <class> class Reducer, class In, class Out>

@@ -63,23 +63,23 @@ struct SharedSum<V> {
   }
 };
 
-enum class ScatterStep : std::uint8_t { claim, store, measure, add, finish };
+enum class ScatterPhase : std::uint8_t { claim, store, measure, add, finish };
 
 /// `owners` has, for each element of the target, 1 plus the last value that goes to it. That one's thread writes it.
 /// One more entry is set by a bad index, and then nothing is written, so that `x.assign(scatter(x, ...))` loses
 /// nothing.
 template <class T, class V>
-__global__ void scatter_kernel(ScatterStep step, Scattering<T, V> job, AtomicWord* owners, SharedSum<V>* sums) {
+__global__ void scatter_kernel(ScatterPhase phase, Scattering<T, V> job, AtomicWord* owners, SharedSum<V>* sums) {
   const std::int64_t i = thread_number();
   if (i >= job.count) return;
   const std::int64_t offset = job.offsets[i];
-  if (step == ScatterStep::claim) {
+  if (phase == ScatterPhase::claim) {
     atomicMax(owners + (offset < 0 ? job.target_size : offset), static_cast<AtomicWord>(i + 1));
     return;
   }
   if (owners[job.target_size] != 0) return;
   const auto owner = static_cast<std::int64_t>(owners[offset] - 1);
-  if (step == ScatterStep::store) {
+  if (phase == ScatterPhase::store) {
     if (owner == i) job.target[offset] = static_cast<T>(job.values[i]);
     return;
   }
@@ -87,10 +87,10 @@ __global__ void scatter_kernel(ScatterStep step, Scattering<T, V> job, AtomicWor
     // There is a sum for each value or for each element, whichever are fewer.
     SharedSum<V>& sum = sums[job.count < job.target_size ? owner : offset];
     if constexpr (Floating<V>) {
-      if (step == ScatterStep::measure) sum.measure(job.values[i]);
+      if (phase == ScatterPhase::measure) sum.measure(job.values[i]);
     }
-    if (step == ScatterStep::add) sum.add(job.values[i]);
-    if (step == ScatterStep::finish && owner == i) job.target[offset] = sum.added_to(job.target[offset]);
+    if (phase == ScatterPhase::add) sum.add(job.values[i]);
+    if (phase == ScatterPhase::finish && owner == i) job.target[offset] = sum.added_to(job.target[offset]);
   }
 }
 
@@ -101,14 +101,14 @@ void run_scatter(int device, const Scattering<T, V>& job, bool adds) {
   const DeviceArray<SharedSum<V>> sums(device, adds ? min(job.count, job.target_size) : 0);
   owners.clear();
   sums.clear();
-  const auto run = [&](ScatterStep step) {
-    launch_threads(&scatter_kernel<T, V>, job.count, step, job, owners.data(), sums.data());
+  const auto run = [&](ScatterPhase phase) {
+    launch_threads(&scatter_kernel<T, V>, job.count, phase, job, owners.data(), sums.data());
   };
-  run(ScatterStep::claim);
-  if (!adds) return run(ScatterStep::store);
-  if (Floating<V>) run(ScatterStep::measure);
-  run(ScatterStep::add);
-  run(ScatterStep::finish);
+  run(ScatterPhase::claim);
+  if (!adds) return run(ScatterPhase::store);
+  if (Floating<V>) run(ScatterPhase::measure);
+  run(ScatterPhase::add);
+  run(ScatterPhase::finish);
 }
 
 template <class T>

@@ -24,7 +24,7 @@ struct Sought {
   unsigned taken;
 };
 
-struct Digit {
+struct RadixDigit {
   bool of_index;
   int shift;
   unsigned mask;
@@ -58,7 +58,8 @@ __device__ void visit_part(const Ranking<Bits>& job, const RowParts& parts, cons
 
 template <class Bits>
 __global__ void __launch_bounds__(tuning::plain_threads)
-    narrow_kernel(Ranking<Bits> job, RowParts parts, Digit digit, Sought* all_sought, unsigned long long* totals) {
+    histogram_kernel(Ranking<Bits> job, RowParts parts, RadixDigit digit, Sought* all_sought,
+                     unsigned long long* totals) {
   constexpr int threads = tuning::plain_threads;
   constexpr int share = select_bins / threads;
   using Scan = cub::BlockScan<std::int64_t, threads, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -151,8 +152,8 @@ void select_unordered(int device, const Ranking<Bits>& job) {
     while (left > 0) {
       const auto bits = static_cast<int>(min(left, tuning::select_digit_bits));
       left -= bits;
-      launch_blocks(&narrow_kernel<Bits>, job.rows * parts.count, tuning::plain_threads, job, parts,
-                    Digit{of_index, left, (1U << bits) - 1}, sought.data(), totals.data());
+      launch_blocks(&histogram_kernel<Bits>, job.rows * parts.count, tuning::plain_threads, job, parts,
+                    RadixDigit{of_index, left, (1U << bits) - 1}, sought.data(), totals.data());
     }
   }
   launch_blocks(&collect_kernel<Bits>, job.rows * parts.count, tuning::plain_threads, job, parts, sought.data());

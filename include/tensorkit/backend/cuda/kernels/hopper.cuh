@@ -25,11 +25,11 @@ __device__ __forceinline__ void wait_for_cluster() {
 
 /// Writes `value` to `cell` in each block of the cluster.
 template <class State>
-__device__ __forceinline__ void share_with_cluster([[maybe_unused]] State* cell, [[maybe_unused]] int blocks,
+__device__ __forceinline__ void share_with_cluster([[maybe_unused]] State* partial, [[maybe_unused]] int blocks,
                                                    [[maybe_unused]] const State& value) {
 #if __CUDA_ARCH__ >= 900
 #pragma unroll 1
-  for (int rank = 0; rank < blocks; ++rank) *static_cast<State*>(__cluster_map_shared_rank(cell, rank)) = value;
+  for (int rank = 0; rank < blocks; ++rank) *static_cast<State*>(__cluster_map_shared_rank(partial, rank)) = value;
 #endif
 }
 

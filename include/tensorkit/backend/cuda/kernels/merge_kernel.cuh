@@ -5,15 +5,15 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <tensorkit/backend/cuda/kernels/commands.cuh>
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
-#include <tensorkit/backend/cuda/kernels/steps.cuh>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail::cuda {
 
-__device__ __noinline__ inline std::byte* place_of_result(const MergeLaunch& merge, std::int64_t result) {
+__device__ __noinline__ inline std::byte* address_of_result(const MergeLaunch& merge, std::int64_t result) {
   std::int64_t address = merge.origin;
 #pragma unroll 1
   for (int d = 0; d < merge.rank; result /= merge.extents[d++]) address += result % merge.extents[d] * merge.strides[d];
@@ -27,25 +27,25 @@ __global__ void __launch_bounds__(tuning::merge_threads) merge_kernel(const __gr
   __shared__ alignas(State) std::byte of_warps[warp_size][sizeof(State)];
 
   const Reducer& reducer = object_at<Reducer>(merge.reducer);
-  const int lane = static_cast<int>(threadIdx.x) & (merge.lanes - 1);
+  const int team_rank = static_cast<int>(threadIdx.x) & (merge.team_size - 1);
   const std::int64_t result =
-      (std::int64_t{blockIdx.x} * tuning::merge_threads + threadIdx.x) >> (__ffs(merge.lanes) - 1);
+      (std::int64_t{blockIdx.x} * tuning::merge_threads + threadIdx.x) >> (__ffs(merge.team_size) - 1);
   wait_for_earlier_kernels();
   if (result >= merge.results || merge.guard.stops(false)) return;
 
   const State* partials = reinterpret_cast<const State*>(merge.partials) + result * merge.splits;
   State state = reducer.identity();
 #pragma unroll 4
-  for (int i = lane; i < merge.splits; i += merge.lanes) state = reducer.combine(state, partials[i]);
-  state = combine_lanes(reducer, state, ::min(merge.lanes, warp_size));
-  if (merge.lanes > warp_size) {
-    if (lane % warp_size == 0) *reinterpret_cast<State*>(of_warps[lane / warp_size]) = state;
+  for (int i = team_rank; i < merge.splits; i += merge.team_size) state = reducer.combine(state, partials[i]);
+  state = warp_reduce(reducer, state, ::min(merge.team_size, warp_size));
+  if (merge.team_size > warp_size) {
+    if (team_rank % warp_size == 0) *reinterpret_cast<State*>(of_warps[team_rank / warp_size]) = state;
     __syncthreads();
-    if (lane >= warp_size) return;
-    state = combine_lanes(reducer, *reinterpret_cast<const State*>(of_warps[lane]), warp_size);
+    if (team_rank >= warp_size) return;
+    state = warp_reduce(reducer, *reinterpret_cast<const State*>(of_warps[team_rank]), warp_size);
   }
-  if (lane == 0) {
-    store_result<T>(place_of_result(merge, result), finish(reducer, state, merge.length), merge.size == sizeof(T));
+  if (team_rank == 0) {
+    store_result<T>(address_of_result(merge, result), finish(reducer, state, merge.length), merge.size == sizeof(T));
   }
 }
 

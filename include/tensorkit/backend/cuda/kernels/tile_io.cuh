@@ -38,7 +38,7 @@ __device__ __forceinline__ void locate_tile(int round) {
   const int o = static_cast<int>(threadIdx.x);
   if (o >= program.operand_count) return;
   TileOperand& operand = program.operand(o);
-  const std::int64_t* jumps = program.table<std::int64_t>(program.jumps_at) + o * program.grid_dims;
+  const std::int64_t* grid_strides = program.table<std::int64_t>(program.grid_strides_at) + o * program.grid_dims;
   std::int64_t first =
       operand.is_on_chip ? reinterpret_cast<std::int64_t>(shared_memory() + operand.base) : operand.origin;
   int low = operand.full_low;
@@ -53,15 +53,15 @@ __device__ __forceinline__ void locate_tile(int round) {
     const unsigned rest = __umulhi(2 * number, dim.by_count.magic) >> dim.by_count.shift;
     const int index = static_cast<int>(number - rest * dim.count);
     number = rest;
-    first += index * jumps[g];
+    first += index * grid_strides[g];
     if (g == program.split_dim) tile += index;
     if (index != dim.count - 1) continue;
-    const int side = dim.cut & (side_count - 1);
-    const int shortfall = static_cast<int>(static_cast<unsigned>(dim.cut) / side_count);
-    const int cut = (operand.joined >> side & 1) != 0 ? shortfall * operand.pitch[side] : 0;
+    const int tile_dim = dim.cut & (tile_rank - 1);
+    const int shortfall = static_cast<int>(static_cast<unsigned>(dim.cut) / tile_rank);
+    const int cut = (operand.segment_dims >> tile_dim & 1) != 0 ? shortfall * operand.pitch[tile_dim] : 0;
     low -= ::min(cut, 0);
     high -= ::max(cut, 0);
-    if (o == 0) program.extent[side] -= shortfall;
+    if (o == 0) program.extent[tile_dim] -= shortfall;
   }
   operand.first = first;
   operand.shared = operand.base + ((static_cast<int>(first) + operand.bias) & operand.phase_mask);
@@ -69,62 +69,63 @@ __device__ __forceinline__ void locate_tile(int round) {
   operand.high = high;
   if (o != 0) return;
   program.round = round;
-  program.is_last = tile + program.splits >= program.streamed_tiles;
+  program.is_last = tile + program.splits >= program.reduction_tiles;
 }
 
 /// This thread's first seat in a walk.
-__device__ __forceinline__ int first_seat(const EncodedWalk& walk) {
-  const int seat = static_cast<int>(threadIdx.x) - walk.first_thread;
-  return seat < 0 ? seat + static_cast<int>(blockDim.x) : seat;
+__device__ __forceinline__ int first_logical_thread(const ThreadLayout& layout) {
+  const int coord = static_cast<int>(threadIdx.x) - layout.first_thread;
+  return coord < 0 ? coord + static_cast<int>(blockDim.x) : coord;
 }
 
-struct Seat {
-  int place[side_count];
-  int lane;
+struct ThreadCoord {
+  int index[tile_rank];
+  int team_rank;
   /// What is left of the sweep's side, from here.
   int left;
   /// Whether the walk has this seat, and whether the tile reaches it.
-  bool is_taken;
-  bool exists;
+  bool in_layout;
+  bool in_tile;
 
-  Seat() = default;
+  ThreadCoord() = default;
 
-  __device__ __forceinline__ Seat(const EncodedWalk& walk, int number) : left(1), is_taken(number < walk.seats) {
+  __device__ __forceinline__ ThreadCoord(const ThreadLayout& layout, int number)
+      : left(1), in_layout(number < layout.size) {
     // Added to 2^23, a number's whole part is in the low bits of the float.
     constexpr float whole = 0x1p23F;
     const float middle = __int_as_float(__float_as_int(whole) + number) - (whole - 0.5F);
-    const auto digit = [&](const EncodedWalk::Digit& of) {
+    const auto digit = [&](const ThreadLayout::Digit& of) {
       const unsigned above = __float_as_int(__fmaf_rd(middle, of.inverse, whole));
       const unsigned next = __float_as_int(__fmaf_rd(middle, of.next_inverse, whole));
-      return static_cast<int>((above - next * of.count) & (EncodedWalk::max_seats - 1));
+      return static_cast<int>((above - next * of.count) & (ThreadLayout::max_size - 1));
     };
-    lane = digit(walk.lane);
-    exists = is_taken;
+    team_rank = digit(layout.team);
+    in_tile = in_layout;
 #pragma unroll
-    for (int s = 0; s < side_count; ++s) {
-      const EncodedWalk::Digit side = walk.sides[s];
-      place[s] = digit(side);
-      const int rest = current_program().extent[s] + side.halo - place[s];
-      exists &= rest > 0;
-      left = s == walk.sweep ? rest : left;
+    for (int s = 0; s < tile_rank; ++s) {
+      const ThreadLayout::Digit tile_dim = layout.tile_dims[s];
+      index[s] = digit(tile_dim);
+      const int rest = current_program().extent[s] + tile_dim.halo - index[s];
+      in_tile &= rest > 0;
+      left = s == layout.outer ? rest : left;
     }
   }
 
-  __device__ __forceinline__ int shared(const TileOperand& operand) const {
+  __device__ __forceinline__ int shared_offset(const TileOperand& operand) const {
     const int4 pitch = *reinterpret_cast<const int4*>(operand.pitch);
-    return operand.shared + place[0] * pitch.x + place[1] * pitch.y + place[2] * pitch.z + place[3] * pitch.w;
+    return operand.shared + index[0] * pitch.x + index[1] * pitch.y + index[2] * pitch.z + index[3] * pitch.w;
   }
 
   /// An address in any memory, or a position.
-  __device__ __forceinline__ std::int64_t anywhere(const TileOperand& operand) const {
+  __device__ __forceinline__ std::int64_t address(const TileOperand& operand) const {
     // By halves, so that the two sums do not wait for each other.
     std::uint64_t low = operand.first;
     std::uint32_t high = 0;
 #pragma unroll
-    for (int s = 0; s < side_count; ++s) {
-      low += static_cast<std::uint64_t>(static_cast<std::uint32_t>(place[s])) *
-             static_cast<std::uint32_t>(operand.step[s]);
-      high += place[s] * static_cast<std::uint32_t>(operand.step[s] >> 32);
+    for (int s = 0; s < tile_rank; ++s) {
+      low += static_cast<std::uint64_t>(static_cast<std::uint32_t>(index[s])) *
+             static_cast<std::uint32_t>(operand.stride[s]);
+      high += index[s] * static_cast<std::uint32_t>(operand.stride[s] >> 32);
     }
     return static_cast<std::int64_t>(low + (std::uint64_t{high} << 32));
   }
@@ -160,8 +161,8 @@ __device__ __forceinline__ void wait_for_copies() {
 }
 
 /// One lane's chunks of a line. The first may begin up to 15 bytes early, which stays within the allocation.
-__device__ __forceinline__ void load_line(int to, std::int64_t from, int left, int start, int stride, int phase_mask,
-                                          std::int64_t limit) {
+__device__ __forceinline__ void load_segment(int to, std::int64_t from, int left, int start, int stride, int phase_mask,
+                                             std::int64_t limit) {
   start -= static_cast<int>(from) & phase_mask;
   if (start <= -chunk_bytes) start += stride;
   to += start;
@@ -177,7 +178,7 @@ __device__ __forceinline__ void load_line(int to, std::int64_t from, int left, i
 }
 
 /// The copy engine takes whole chunks, so a last part of one is copied apart, lest it be read past the tensor's end.
-__device__ __forceinline__ void load_line_in_bulk(int to, std::int64_t from, int bytes, std::int64_t limit) {
+__device__ __forceinline__ void load_segment_in_bulk(int to, std::int64_t from, int bytes, std::int64_t limit) {
   const int early = static_cast<int>(from) & (chunk_bytes - 1);
   const int whole = (bytes + early) & -chunk_bytes;
   if (whole > 0) copy_in_bulk(shared_address(to - early), from - early, whole, bulk_barrier());
@@ -187,60 +188,61 @@ __device__ __forceinline__ void load_line_in_bulk(int to, std::int64_t from, int
 /// The same chunk of each of several lines that are aligned alike. None is further on than `reach`.
 __device__ __forceinline__ void load_column(int to, std::int64_t from, int left, const Load& load, std::int64_t reach,
                                             std::int64_t limit) {
-  const std::int64_t step = load.sweep_step;
-  const int pitch = load.sweep_pitch;
-  const int stride = load.walk.sweep_stride;
+  const std::int64_t stride = load.outer_stride;
+  const int pitch = load.outer_pitch;
+  const int increment = load.layout.outer_increment;
   if (from + reach <= limit - chunk_bytes) {
 #pragma unroll 1
-    for (; left > 3 * stride; left -= 4 * stride) {
+    for (; left > 3 * increment; left -= 4 * increment) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i, to += pitch, from += step) copy_in(to, from);
+      for (int i = 0; i < 4; ++i, to += pitch, from += stride) copy_in(to, from);
     }
   }
 #pragma unroll 1
-  for (; left > 0; left -= stride, to += pitch, from += step) copy_in(to, from, limit);
+  for (; left > 0; left -= increment, to += pitch, from += stride) copy_in(to, from, limit);
 }
 
 __device__ __forceinline__ void start_load(const Load& load) {
   const TileOperand& operand = current_program().operand(load.operand);
 #pragma unroll 1
-  for (int number = first_seat(load.walk); number < load.walk.seats; number += static_cast<int>(blockDim.x)) {
-    const Seat seat(load.walk, number);
-    if (!seat.exists) continue;
-    int to = seat.shared(operand) + load.shared_corner + operand.low;
-    std::int64_t from = seat.anywhere(operand) + load.corner + operand.low;
+  for (int number = first_logical_thread(load.layout); number < load.layout.size;
+       number += static_cast<int>(blockDim.x)) {
+    const ThreadCoord coord(load.layout, number);
+    if (!coord.in_tile) continue;
+    int to = coord.shared_offset(operand) + load.shared_corner + operand.low;
+    std::int64_t from = coord.address(operand) + load.corner + operand.low;
     const int bytes = operand.high - operand.low;
-    const int stride = load.walk.lane.count * chunk_bytes;
+    const int stride = load.layout.team.count * chunk_bytes;
     const int phase_mask = operand.phase_mask;
     const std::int64_t limit = operand.origin + load.highest;
     if (load.is_by_columns) {
-      const std::int64_t reach = load.sweep_step > 0 ? operand.step[load.walk.sweep] * (seat.left - 1) : 0;
-      int start = seat.lane * chunk_bytes - (static_cast<int>(from) & phase_mask);
+      const std::int64_t reach = load.outer_stride > 0 ? operand.stride[load.layout.outer] * (coord.left - 1) : 0;
+      int start = coord.team_rank * chunk_bytes - (static_cast<int>(from) & phase_mask);
 #pragma unroll 1
       for (start += start <= -chunk_bytes ? stride : 0; start < bytes; start += stride) {
-        load_column(to + start, from + start, seat.left, load, reach, limit);
+        load_column(to + start, from + start, coord.left, load, reach, limit);
       }
       continue;
     }
-    const std::int64_t sweep_step = load.sweep_step;
-    const int sweep_pitch = load.sweep_pitch;
-    const int sweep_stride = load.walk.sweep_stride;
-    const bool is_guarded = load.is_guarded;
+    const std::int64_t outer_stride = load.outer_stride;
+    const int outer_pitch = load.outer_pitch;
+    const int outer_increment = load.layout.outer_increment;
+    const bool is_clipped = load.is_clipped;
 #pragma unroll 1
-    for (int left = seat.left; left > 0; left -= sweep_stride, to += sweep_pitch, from += sweep_step) {
+    for (int left = coord.left; left > 0; left -= outer_increment, to += outer_pitch, from += outer_stride) {
       int begin = 0;
       int end = bytes;
-      if (__builtin_expect(is_guarded, false)) {
-        const auto within_line = [&](std::int64_t at) {
+      if (__builtin_expect(is_clipped, false)) {
+        const auto within_segment = [&](std::int64_t at) {
           return at < 0 ? 0 : at < bytes ? static_cast<int>(at) : bytes;
         };
-        begin = within_line(operand.origin + load.lowest - from);
-        end = within_line(limit - from);
+        begin = within_segment(operand.origin + load.lowest - from);
+        end = within_segment(limit - from);
         if (end <= begin) continue;
       }
-      load.is_bulk
-          ? load_line_in_bulk(to + begin, from + begin, end - begin, limit)
-          : load_line(to + begin, from + begin, end - begin, seat.lane * chunk_bytes, stride, phase_mask, limit);
+      load.is_bulk ? load_segment_in_bulk(to + begin, from + begin, end - begin, limit)
+                   : load_segment(to + begin, from + begin, end - begin, coord.team_rank * chunk_bytes, stride,
+                                  phase_mask, limit);
     }
   }
 }

@@ -8,11 +8,11 @@
 #include <tuple>
 #include <type_traits>
 
+#include <tensorkit/backend/cuda/kernels/commands.cuh>
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
-#include <tensorkit/backend/cuda/kernels/steps.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_io.cuh>
+#include <tensorkit/backend/cuda/plan/command_encoder.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
-#include <tensorkit/backend/cuda/plan/step_encoder.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/core/type_list.hpp>
@@ -21,22 +21,23 @@
 namespace tensorkit::detail::cuda {
 
 template <class Stage>
-struct JoinOf : std::type_identity<CopyStep> {};
+struct BlockReduceOf : std::type_identity<CopyCommand> {};
 
 template <class T, class Reducer, class F>
-struct JoinOf<ReduceStage<T, Reducer, F>> : std::type_identity<JoinStep<T, Reducer>> {};
+struct BlockReduceOf<ReduceStage<T, Reducer, F>> : std::type_identity<BlockReduceCommand<T, Reducer>> {};
 
 /// Only a kernel of several stages can have a result on chip to copy, so a lone map has nothing added.
 template <class... Stages>
-using StepsOf = std::conditional_t<sizeof...(Stages) == 1 && !(Stages::reduces || ...), TypeSet<Stages...>,
-                                   Union<TypeSet<Stages..., CopyStep>, TypeSet<typename JoinOf<Stages>::type...>>>;
+using CommandsOf =
+    std::conditional_t<sizeof...(Stages) == 1 && !(Stages::reduces || ...), TypeSet<Stages...>,
+                       Union<TypeSet<Stages..., CopyCommand>, TypeSet<typename BlockReduceOf<Stages>::type...>>>;
 
 /// Their count, if it is not there.
 template <class Type, class... Types>
-constexpr int place_among(TypeSet<Types...> /*types*/) {
-  int place = 0;
-  (void)((!std::is_same_v<Type, Types> && ++place != 0) && ...);
-  return place;
+constexpr int index_in(TypeSet<Types...> /*types*/) {
+  int index = 0;
+  (void)((!std::is_same_v<Type, Types> && ++index != 0) && ...);
+  return index;
 }
 
 template <class Stage>
@@ -52,28 +53,28 @@ struct ImpliedBy<ReduceStage<T, Reducer, F>> {
 };
 
 template <class... Stages>
-inline constexpr StageLinks stage_links[] = {{place_among<typename JoinOf<Stages>::type>(StepsOf<Stages...>{}),
-                                              place_among<typename ImpliedBy<Stages>::type>(TypeSet<Stages...>{}),
+inline constexpr StageLinks stage_links[] = {{index_in<typename BlockReduceOf<Stages>::type>(CommandsOf<Stages...>{}),
+                                              index_in<typename ImpliedBy<Stages>::type>(TypeSet<Stages...>{}),
                                               ImpliedBy<Stages>::offset}...};
 
 template <class... Stages>
-inline constexpr StepTypes step_types{stage_table<Stages...>, stage_links<Stages...>};
+inline constexpr CommandTypes command_types{stage_table<Stages...>, stage_links<Stages...>};
 
 /// Runs a step whose type is number `First` or later, and before `Last`. A chain of tests would nest deeper than a warp
 /// has barriers to reconverge with.
 template <int First, int Last, class Types>
-__device__ __forceinline__ void run_step(const StepScope& scope, int type) {
+__device__ __forceinline__ void dispatch(const CommandScope& scope, int type) {
   constexpr int middle = (First + Last) / 2;
   if constexpr (middle > First) {
-    type < middle ? run_step<First, middle, Types>(scope, type) : run_step<middle, Last, Types>(scope, type);
+    type < middle ? dispatch<First, middle, Types>(scope, type) : dispatch<middle, Last, Types>(scope, type);
   } else {
-    run_step_of(scope, static_cast<std::tuple_element_t<First, Types>*>(nullptr));
+    run_command(scope, static_cast<std::tuple_element_t<First, Types>*>(nullptr));
   }
 }
 
 template <bool Reduces>
 __device__ __forceinline__ void await(Wait wait, bool has_written) {
-  if (Reduces && wait != Wait::earlier_steps && current_program().cluster > 1) {
+  if (Reduces && wait != Wait::earlier_commands && current_program().cluster > 1) {
     if (wait == Wait::cluster) arrive_in_cluster(has_written);
     wait_for_cluster();
     if (wait == Wait::cluster) return;
@@ -89,25 +90,25 @@ __device__ __forceinline__ void await(Wait wait, bool has_written) {
 
 /// Returns whether this warp had any part in the step. `took_part` says the same of the step before.
 template <bool Reduces, class... Types>
-__device__ __forceinline__ bool run_seats(const Command& step, const Command::Head& head, const Param* params,
-                                          Seat& seat, bool took_part, TypeSet<Types...> /*types*/) {
+__device__ __forceinline__ bool execute(const Command& command, const Command::Head& head, const Param* params,
+                                        ThreadCoord& coord, bool took_part, TypeSet<Types...> /*types*/) {
   Program& program = current_program();
-  const int seats = step.walk.seats;
-  int number = first_seat(step.walk);
-  const bool takes_part = (number & -warp_size) < seats;
+  const int size = command.layout.size;
+  int number = first_logical_thread(command.layout);
+  const bool takes_part = (number & -warp_size) < size;
 #pragma unroll 1
   for (Wait wait = head.wait;; wait = Wait::nothing) {
     // This needs no data, so it is done while that is on its way.
-    StepScope scope{step, seat, params + head.first_param, nullptr, program.extent[head.run]};
+    CommandScope scope{command, coord, params + head.first_param, nullptr, program.extent[head.inner]};
     if (takes_part) {
-      if (head.has_new_walk) seat = Seat(step.walk, number);
-      scope.out = reinterpret_cast<std::byte*>(seat.anywhere(program.operand(head.out)));
+      if (head.has_new_layout) coord = ThreadCoord(command.layout, number);
+      scope.out = reinterpret_cast<std::byte*>(coord.address(program.operand(head.out)));
     }
     if (wait != Wait::nothing) await<Reduces>(wait, took_part);
     if (!takes_part) return false;
-    run_step<0, sizeof...(Types), std::tuple<Types...>>(scope, __shfl_sync(~0U, head.type, 0));
+    dispatch<0, sizeof...(Types), std::tuple<Types...>>(scope, __shfl_sync(~0U, head.type, 0));
     number += static_cast<int>(blockDim.x);
-    if ((number & -warp_size) >= seats) return true;
+    if ((number & -warp_size) >= size) return true;
   }
 }
 
@@ -149,14 +150,14 @@ __global__ void __launch_bounds__(tuning::max_threads, tuning::blocks_of_max_thr
     for (int l = 0; l < program.load_count; ++l) start_load(program.table<Load>(program.loads_at)[l]);
     if (program.has_bulk_loads) end_bulk_copies(bulk_barrier());
     bool took_part = false;
-    Seat seat{};
+    ThreadCoord coord{};
     const int end = program.end;
 #pragma unroll 1
-    for (int at = round == 0 ? program.constants_at : program.steps_at; at != end;) {
-      const Command& step = *program.table<Command>(at);
-      const Command::Head head = step.head;
+    for (int at = round == 0 ? program.constants_at : program.commands_at; at != end;) {
+      const Command& command = *program.table<Command>(at);
+      const Command::Head head = command.head;
       if (reduces && head.awaits_last_tile && !program.is_last) break;
-      took_part = run_seats<reduces>(step, head, launch.params, seat, took_part, StepsOf<Stages...>{});
+      took_part = execute<reduces>(command, head, launch.params, coord, took_part, CommandsOf<Stages...>{});
       at = head.next;
     }
     if (!reduces || program.is_last) return;

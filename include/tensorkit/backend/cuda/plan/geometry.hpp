@@ -50,7 +50,7 @@ struct OperandGeometry {
   bool is_read_across;
 
   /// The input whose load brings this one in, and how far this is from it: along each dimension, and in bytes besides.
-  int carrier;
+  int load_owner;
   std::int64_t shift[max_rank + 1];
   /// The least and greatest shifts among those that it carries.
   std::int64_t shift_low[max_rank + 1];
@@ -66,8 +66,8 @@ class Geometry {
   /// A reduction of nothing is given extents of 1, and `is_empty`.
   Shape extents;
   bool is_empty;
-  DimSet whole;
-  DimSet streamed;
+  DimSet untiled;
+  DimSet cross_tile;
   /// The dimensions along which views that share a load are shifted.
   DimSet haloed = 0;
   std::int64_t largest_bytes = 0;
@@ -77,14 +77,14 @@ class Geometry {
       : pass(planned),
         extents(pass.extents),
         is_empty(pass.numel() == 0),
-        whole(dims_of(pass.whole_axes())),
-        streamed(pass.streamed_axis == none ? 0 : dims_of(1U << pass.streamed_axis)) {
-    for (int d = 0; d < extents.size(); ++d) extents[d] = is_empty && contains(streamed, d) ? 1 : extents[d];
+        untiled(dims_of(pass.whole_axes())),
+        cross_tile(pass.streamed_axis == none ? 0 : dims_of(1U << pass.streamed_axis)) {
+    for (int d = 0; d < extents.size(); ++d) extents[d] = is_empty && contains(cross_tile, d) ? 1 : extents[d];
     for (int o = 0; o < pass.operands.size(); ++o) describe(o);
     for (int o = 0; o < pass.operands.size(); ++o) {
       if (!is_loaded(o)) continue;
       operands[o].is_read_across = is_read_across(operands[o]);
-      for (int c = 0; c < o && whole == 0 && !rides_on(o, c); ++c) {
+      for (int c = 0; c < o && untiled == 0 && !share_load(o, c); ++c) {
       }
     }
   }
@@ -113,7 +113,7 @@ class Geometry {
     OperandGeometry& operand = operands[o] = {};
     operand.size = operand.highest = given.size;
     operand.origin = given.origin * (is_in_memory ? given.size : 1);
-    operand.carrier = o;
+    operand.load_owner = o;
     std::int64_t keys[max_rank];
     for (int d = extents.size() - 1; d >= 0; --d) {
       if (given.strides[d] == 0 || extents[d] <= 1) continue;
@@ -140,37 +140,37 @@ class Geometry {
   }
 
   /// Lets an input share the load of `c` if it is the same view, shifted a little, as in a stencil.
-  bool rides_on(int o, int c) {
-    OperandGeometry& rider = operands[o];
-    OperandGeometry& carrier = operands[c];
-    const std::int64_t distance = rider.origin - carrier.origin;
+  bool share_load(int o, int c) {
+    OperandGeometry& view = operands[o];
+    OperandGeometry& owner = operands[c];
+    const std::int64_t distance = view.origin - owner.origin;
     // Ranges that overlap are in one allocation, so all that lies between them can be read.
-    if (!is_loaded(c) || carrier.carrier != c || rider.size != carrier.size ||
-        pass.operands[o].temporary != pass.operands[c].temporary || abs(distance) >= rider.highest - rider.lowest ||
-        std::memcmp(rider.strides, carrier.strides, sizeof(rider.strides)) != 0) {
+    if (!is_loaded(c) || owner.load_owner != c || view.size != owner.size ||
+        pass.operands[o].temporary != pass.operands[c].temporary || abs(distance) >= view.highest - view.lowest ||
+        std::memcmp(view.strides, owner.strides, sizeof(view.strides)) != 0) {
       return false;
     }
     std::int64_t shift[max_rank + 1] = {};
     std::int64_t& rest = shift[max_rank] = distance;
     DimSet shifted = haloed;
-    for (int k = rider.rank - 1; k >= 0 && abs(rest) > tuning::max_halo_bytes; --k) {
-      const int d = rider.order[k];
-      const std::int64_t stride = rider.strides[d];
+    for (int k = view.rank - 1; k >= 0 && abs(rest) > tuning::max_halo_bytes; --k) {
+      const int d = view.order[k];
+      const std::int64_t stride = view.strides[d];
       shift[d] = (2 * rest + (rest < 0 ? -1 : 1) * abs(stride)) / (2 * stride);
-      if (abs(shift[d]) > tuning::max_halo_lines) return false;
+      if (abs(shift[d]) > tuning::max_halo_segments) return false;
       rest -= shift[d] * stride;
       shifted |= shift[d] != 0 ? 1U << d : 0;
     }
-    if (abs(rest) > tuning::max_halo_bytes || std::popcount(shifted) > side_count / 2) return false;
+    if (abs(rest) > tuning::max_halo_bytes || std::popcount(shifted) > tile_rank / 2) return false;
     haloed = shifted;
-    rider.carrier = c;
+    view.load_owner = c;
     for (int d = 0; d <= max_rank; ++d) {
-      rider.shift[d] = shift[d];
-      carrier.shift_low[d] = min(carrier.shift_low[d], shift[d]);
-      carrier.shift_high[d] = max(carrier.shift_high[d], shift[d]);
+      view.shift[d] = shift[d];
+      owner.shift_low[d] = min(owner.shift_low[d], shift[d]);
+      owner.shift_high[d] = max(owner.shift_high[d], shift[d]);
     }
-    carrier.lowest = min(carrier.lowest, distance + rider.lowest);
-    carrier.highest = max(carrier.highest, distance + rider.highest);
+    owner.lowest = min(owner.lowest, distance + view.lowest);
+    owner.highest = max(owner.highest, distance + view.highest);
     return true;
   }
 };

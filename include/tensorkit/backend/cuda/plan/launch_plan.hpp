@@ -12,11 +12,11 @@
 #include <mutex>
 #include <vector>
 
+#include <tensorkit/backend/cuda/plan/command_encoder.hpp>
 #include <tensorkit/backend/cuda/plan/encoder.hpp>
 #include <tensorkit/backend/cuda/plan/geometry.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/schedule.hpp>
-#include <tensorkit/backend/cuda/plan/step_encoder.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/inline_vector.hpp>
@@ -33,7 +33,7 @@ class LaunchPlan {
   std::size_t partial_bytes;
 
   /// The same plan for any pass that differs only in its scalars, and in addresses that are aligned alike.
-  static std::shared_ptr<const LaunchPlan> of(const Pass& pass, const DeviceProfile& gpu, const StepTypes& types) {
+  static std::shared_ptr<const LaunchPlan> of(const Pass& pass, const DeviceProfile& gpu, const CommandTypes& types) {
     struct Cache {
       std::mutex mutex;
       std::shared_ptr<const LaunchPlan> plans[tuning::cached_launches];
@@ -81,7 +81,7 @@ class LaunchPlan {
       parameters.origin = pass.operands[step.target].origin * step.result_size;
       for (int w = 0; w < step.info->params - step.info->outline.params; ++w)
         parameters.reducer[w] = reducer_of(step)[w];
-      visit(step, parameters, divide_up(parameters.results * parameters.lanes, tuning::merge_threads));
+      visit(step, parameters, divide_up(parameters.results * parameters.team_size, tuning::merge_threads));
     }
   }
 
@@ -94,22 +94,22 @@ class LaunchPlan {
     MergeLaunch parameters;
   };
 
-  static Key key_of(const Geometry& geometry, const DeviceProfile& gpu, const StepTypes& types) {
+  static Key key_of(const Geometry& geometry, const DeviceProfile& gpu, const CommandTypes& types) {
     const Pass& pass = geometry.pass;
     Key key;
     const auto add = [&](std::initializer_list<std::int64_t> parts) {
       for (const std::int64_t part : parts) key.push_back(part);
     };
     add({reinterpret_cast<std::intptr_t>(types.stages.infos), gpu.multiprocessors, gpu.block_bytes,
-         gpu.multiprocessor_bytes, gpu.max_cluster, gpu.has_bulk_copies, geometry.whole, geometry.streamed,
+         gpu.multiprocessor_bytes, gpu.max_cluster, gpu.has_bulk_copies, geometry.untiled, geometry.cross_tile,
          pass.extents.size(), pass.operands.size(), pass.steps.size()});
     for (const std::int64_t extent : pass.extents) add({extent});
     for (int o = 0; o < pass.operands.size(); ++o) {
       const OperandGeometry& operand = geometry.operands[o];
       const bool is_in_memory = pass.operands[o].place == PassOperand::Place::memory;
-      add({static_cast<std::int64_t>(pass.operands[o].place), operand.size, operand.carrier,
+      add({static_cast<std::int64_t>(pass.operands[o].place), operand.size, operand.load_owner,
            is_in_memory ? operand.origin % cache_line_bytes : 0,
-           operand.origin - geometry.operands[operand.carrier].origin});
+           operand.origin - geometry.operands[operand.load_owner].origin});
       for (int d = 0; d < pass.extents.size(); ++d) add({operand.strides[d]});
     }
     for (const Step& step : pass.steps) {
@@ -120,7 +120,7 @@ class LaunchPlan {
     return key;
   }
 
-  LaunchPlan(const Geometry& geometry, Schedule schedule, const StepTypes& types, const Key& key)
+  LaunchPlan(const Geometry& geometry, Schedule schedule, const CommandTypes& types, const Key& key)
       : blocks(schedule.blocks),
         threads(schedule.threads),
         cluster(schedule.cluster),
@@ -128,36 +128,37 @@ class LaunchPlan {
         partial_bytes(schedule.partial_bytes()),
         key_(key) {
     if (blocks == 0) return;
-    if (max(blocks, schedule.streamed_tiles + schedule.splits) > std::numeric_limits<int>::max()) {
+    if (max(blocks, schedule.reduction_tiles + schedule.splits) > std::numeric_limits<int>::max()) {
       fail<DeviceError>("cuda", "a shape of ", geometry.extents, " has too many tiles for one launch");
     }
     TileLaunch launch;
     threads = schedule.threads = choose_threads(geometry, schedule, types, launch);
     Encoder encoder(geometry, schedule, launch);
-    const StepEncoder steps(encoder, types);
+    const CommandEncoder commands(encoder, types);
     program_.assign(launch.program, launch.program + launch.program_bytes);
     std::int64_t offset = 0;
     for (int s = 0; s < geometry.pass.steps.size(); ++s) {
       const Step& step = geometry.pass.steps[s];
       if (schedule.partial_bytes(step) == 0) continue;
-      merges_.push_back({s, steps.partials[s], merge_for(geometry, step, schedule.splits, offset)});
+      merges_.push_back({s, commands.split_partials[s], merge_for(geometry, step, schedule.splits, offset)});
       offset += schedule.partial_bytes(step);
     }
   }
 
   /// A tile of, say, 150 columns takes two turns of 128 threads, and one of 160.
-  static int choose_threads(const Geometry& geometry, Schedule schedule, const StepTypes& types, TileLaunch& launch) {
+  static int choose_threads(const Geometry& geometry, Schedule schedule, const CommandTypes& types,
+                            TileLaunch& launch) {
     int best = schedule.threads;
     if (schedule.tile.numel() < tuning::unsplit_elements) return best;
     double best_cost = 0;
     for (; schedule.threads < tuning::max_threads - warp_size; schedule.threads += warp_size) {
       Encoder encoder(geometry, schedule, launch);
-      const StepEncoder steps(encoder, types);
-      if (best_cost == 0 || steps.cost < best_cost * tuning::gain_for_more_threads) {
+      const CommandEncoder commands(encoder, types);
+      if (best_cost == 0 || commands.cost < best_cost * tuning::gain_for_more_threads) {
         best = schedule.threads;
-        best_cost = steps.cost;
+        best_cost = commands.cost;
       }
-      if (best == schedule.threads && 4 * steps.uneven_cost < steps.cost) break;
+      if (best == schedule.threads && 4 * commands.uneven_cost < commands.cost) break;
     }
     return best;
   }
@@ -175,7 +176,7 @@ class LaunchPlan {
     merge.splits = static_cast<int>(splits);
     // Many results keep the card busy by themselves.
     const std::int64_t serial = tuning::serial_partials * (merge.results > tuning::few_partials / 4 ? 4 : 1);
-    merge.lanes = splits <= serial ? 1 : splits <= serial * warp_size ? warp_size : tuning::merge_threads;
+    merge.team_size = splits <= serial ? 1 : splits <= serial * warp_size ? warp_size : tuning::merge_threads;
     merge.size = step.result_size;
     return merge;
   }

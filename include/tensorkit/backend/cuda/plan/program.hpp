@@ -23,10 +23,10 @@ inline constexpr int chunk_bytes = 16;
 inline constexpr int cache_line_bytes = 128;
 
 /// A tile extends along at most this many of a pass's dimensions, which are its sides.
-inline constexpr int side_count = 4;
+inline constexpr int tile_rank = 4;
 /// These stand in for a side, and have the extents 1 and 0.
-inline constexpr int no_side = side_count;
-inline constexpr int empty_side = side_count + 1;
+inline constexpr int unit_dim = tile_rank;
+inline constexpr int empty_dim = tile_rank + 1;
 
 /// Divides numbers below 2^31 by a constant, with a multiplication and a shift.
 struct Divider {
@@ -42,9 +42,9 @@ struct Divider {
 
 /// How a block's threads share a tile. A seat is a lane and a place along each side: the digits of its number. From
 /// there a thread sweeps along one side, and at each stop takes its lane's share of a run along another.
-struct alignas(16) EncodedWalk {
+struct alignas(16) ThreadLayout {
   /// Seats are so few that floats divide them exactly, which is quicker than integers do.
-  static constexpr int max_seats = 1 << 16;
+  static constexpr int max_size = 1 << 16;
 
   struct alignas(16) Digit {
     /// Of the weights of this digit and the next.
@@ -57,21 +57,21 @@ struct alignas(16) EncodedWalk {
     bool operator==(const Digit&) const = default;
   };
 
-  Digit sides[side_count];
-  Digit lane;
-  int seats;
-  int sweep;
-  int sweep_stride;
+  Digit tile_dims[tile_rank];
+  Digit team;
+  int size;
+  int outer;
+  int outer_increment;
   /// Small walks begin at different warps, and so run side by side.
   int first_thread;
 
-  bool operator==(const EncodedWalk&) const = default;
+  bool operator==(const ThreadLayout&) const = default;
 };
 
 /// Something that steps read or write. Addresses and strides are in bytes; a position has its own units.
 struct alignas(16) TileOperand {
-  int pitch[side_count];  // in shared memory
-  std::int64_t step[side_count];
+  int pitch[tile_rank];  // in shared memory
+  std::int64_t stride[tile_rank];
   /// Set for each tile: its first element, in any memory and in shared memory, and the bytes of a line from there.
   std::int64_t first;
   int shared;
@@ -85,25 +85,25 @@ struct alignas(16) TileOperand {
   std::int64_t origin;
   int bias;
   std::uint8_t phase_mask;
-  std::uint8_t joined;  // the sides that a line runs through
+  std::uint8_t segment_dims;  // the sides that a line runs through
   bool is_on_chip;
 };
 
 /// Copies an operand's tile to shared memory in lines, and with it those of views that are a little shifted from it.
 struct alignas(16) Load {
-  EncodedWalk walk;
+  ThreadLayout layout;
   /// From the operand's first element to the first line.
   std::int64_t corner;
   int shared_corner;
   int operand;
-  std::int64_t sweep_step;
-  int sweep_pitch;
+  std::int64_t outer_stride;
+  int outer_pitch;
   /// Each line is given to the copy engine, by one thread.
   bool is_bulk;
   /// A thread's lines are short and aligned alike, so its inner loop goes across them.
   bool is_by_columns;
   /// The corners of a halo may lie outside the tensor. If so, lines are cut to the range below.
-  bool is_guarded;
+  bool is_clipped;
   /// The bytes that hold the tensor, from the operand's origin.
   std::int64_t lowest;
   std::int64_t highest;
@@ -111,20 +111,20 @@ struct alignas(16) Load {
 
 struct alignas(16) CommandSlot {
   int operand;
-  int run_pitch;
-  int sweep_pitch;
+  int inner_pitch;
+  int outer_pitch;
 };
 
 /// What a step waits for before it starts.
 enum class Wait : int {  // NOLINT(performance-enum-size): a narrower one takes unpacking
   nothing,
-  earlier_steps,
+  earlier_commands,
   loads,
   cluster
 };
 
 /// What a reduction writes: its result; its state; or its state in each block of the cluster.
-enum class Writes : std::uint8_t { result, state, shared_state };
+enum class Writes : std::uint8_t { result, state, cluster_state };
 
 /// A stage, the joining of a reduction's states, or the copy of a result on chip to memory. Its slots follow it.
 struct alignas(16) Command {
@@ -134,15 +134,15 @@ struct alignas(16) Command {
     int next;  // where the next step is
     int first_param;
     Wait wait;
-    int run;
+    int inner;
     int out;
-    int has_new_walk;
+    int has_new_layout;
     int awaits_last_tile;
   } head;
 
-  EncodedWalk walk;
-  std::int64_t out_run;
-  std::int64_t out_sweep;
+  ThreadLayout layout;
+  std::int64_t out_inner_stride;
+  std::int64_t out_outer_stride;
   /// A lane's batch has elements that are `gap` apart, and begins `spacing` after its neighbour's. A spacing above 1
   /// makes the batches wide: they are moved in chunks where they are aligned. A gap of 0 means that there are none.
   /// In a join, the gap is the bytes from one state to the next.
@@ -151,7 +151,7 @@ struct alignas(16) Command {
   /// Neighbouring lanes whose states are combined by shuffles.
   int shuffled;
   /// A reduction's stops along the sweep, in a full tile; or the states that a join has for each result.
-  int stops;
+  int iterations;
   /// How many values make up each result.
   std::int64_t length;
   /// The operand that numbers a reduction's values; or one that a join writes its result to as well.
@@ -161,9 +161,9 @@ struct alignas(16) Command {
   Writes writes;
   std::uint8_t size;  // of a result
   std::uint8_t implied_size;
-  bool sweep_reduces;
-  bool is_abreast;
-  bool streams;  // states are added to those of earlier tiles
+  bool outer_reduces;
+  bool is_jammed;
+  bool carries;  // states are added to those of earlier tiles
 };
 
 /// A digit of a block's number, or of a streamed tile's.
@@ -177,27 +177,27 @@ struct alignas(16) GridDim {
 /// The start of a program. Its tables follow it, at offsets in bytes.
 struct alignas(16) Program {
   /// Set for each tile.
-  int extent[empty_side + 1];
+  int extent[empty_dim + 1];
   int round;
   int is_last;
   int cluster;
 
-  alignas(16) int full_extent[side_count];
+  alignas(16) int full_extent[tile_rank];
   /// A block's dimensions come first. Along that of the splits, it takes every `splits`-th streamed tile.
   int grid_dims;
   int block_dims;
   int split_dim;
   int splits;
-  int streamed_tiles;
+  int reduction_tiles;
   int operand_count;
   int load_count;
   int grid_at;
   /// For each operand, how far it moves along each dimension of the grid.
-  int jumps_at;
+  int grid_strides_at;
   int loads_at;
   /// Steps that read nothing come first, and run for a block's first tile only.
   int constants_at;
-  int steps_at;
+  int commands_at;
   int end;
   int has_bulk_loads;
   Fault* fault;
@@ -247,7 +247,7 @@ struct MergeLaunch {
   std::int64_t strides[max_rank];
   int rank;
   int splits;
-  int lanes;  // for each result: 1, a warp or a block
+  int team_size;  // for each result: 1, a warp or a block
   int size;
   Guard guard;
   Param reducer[17];
@@ -271,12 +271,12 @@ constexpr bool has_two_loops_for(const Outline& outline, int width) {
 }
 
 /// How many short runs a thread reduces side by side, for a formula so cheap that a run's overhead would dominate.
-constexpr int abreast_for(const Outline& outline) {
+constexpr int jam_factor_for(const Outline& outline) {
   return outline.slots <= 2 && outline.positions == 0 && width_for(outline, 8) > 1 ? 4 : 0;
 }
 
 template <class F>
-inline constexpr int abreast_of = abreast_for(F::outline);
+inline constexpr int jam_factor_of = jam_factor_for(F::outline);
 
 template <class F, int ResultSize>
 inline constexpr int width_of = width_for(F::outline, ResultSize);

@@ -10,8 +10,8 @@
 #include <string>
 
 #include <tensorkit/backend/cuda/plan/geometry.hpp>
-#include <tensorkit/backend/cuda/plan/layout.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
+#include <tensorkit/backend/cuda/plan/shared_layout.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/shape.hpp>
@@ -25,20 +25,20 @@ class LeastTile {
   Shape tile;
   /// The blocks of a cluster divide `shared_dim` among them.
   int cluster = 1;
-  int shared_dim = none;
+  int cluster_dim = none;
   /// False if the pass does not fit on chip; nothing else is then meaningful.
   bool fits = false;
 
   LeastTile(const Geometry& geometry, const DeviceProfile& gpu) : geometry_(geometry), gpu_(gpu) {
     const bool is_large = geometry.pass.broadcasts_back() &&
                           geometry.extents.numel() >= tuning::large_pass_elements_each * gpu.multiprocessors;
-    for (const tuning::Runs runs : tuning::runs) {
-      if (runs.needs_large_pass && !is_large) continue;
+    for (const tuning::SegmentWidth width : tuning::segment_widths) {
+      if (width.needs_large_pass && !is_large) continue;
       tile = geometry.extents;
       cluster = 1;
-      shared_dim = none;
-      for (int d = 0; d < tile.size(); ++d) tile[d] = contains(geometry.whole, d) ? tile[d] : 1;
-      fits = (geometry.whole == 0 || hold_rows(runs)) &&
+      cluster_dim = none;
+      for (int d = 0; d < tile.size(); ++d) tile[d] = contains(geometry.untiled, d) ? tile[d] : 1;
+      fits = (geometry.untiled == 0 || hold_rows(width)) &&
              SharedLayout::program_bytes(geometry, cluster) <= TileLaunch::max_program_bytes;
       if (fits) return;
     }
@@ -46,10 +46,10 @@ class LeastTile {
 
   const DeviceProfile& gpu() const { return gpu_; }
 
-  DimSet sides_of(const Shape& candidate) const {
-    DimSet sides = geometry_.haloed;
-    for (int d = 0; d < candidate.size(); ++d) sides |= candidate[d] > 1 ? 1U << d : 0;
-    return sides;
+  DimSet tile_dims_of(const Shape& candidate) const {
+    DimSet tile_dims = geometry_.haloed;
+    for (int d = 0; d < candidate.size(); ++d) tile_dims |= candidate[d] > 1 ? 1U << d : 0;
+    return tile_dims;
   }
 
  protected:
@@ -59,45 +59,45 @@ class LeastTile {
   const DeviceProfile& gpu_;
 
  private:
-  void lengthen_runs(const OperandGeometry& operand, std::int64_t bytes) {
-    std::int64_t run = operand.size;
-    for (int k = 0; k < operand.rank && run < bytes; ++k) {
+  void widen_segments(const OperandGeometry& operand, std::int64_t bytes) {
+    std::int64_t span = operand.size;
+    for (int k = 0; k < operand.rank && span < bytes; ++k) {
       const int d = operand.order[k];
-      if (abs(operand.strides[d]) > run + tuning::max_gap_bytes) return;
-      run = max(run, abs(operand.strides[d]));
-      tile[d] = max(tile[d], min(power_of_two_above(divide_up(bytes, run)), geometry_.extents[d]));
-      run *= tile[d];
+      if (abs(operand.strides[d]) > span + tuning::max_gap_bytes) return;
+      span = max(span, abs(operand.strides[d]));
+      tile[d] = max(tile[d], min(power_of_two_above(divide_up(bytes, span)), geometry_.extents[d]));
+      span *= tile[d];
     }
   }
 
-  bool hold_rows(tuning::Runs runs) {
+  bool hold_rows(tuning::SegmentWidth width) {
     const Pass& pass = geometry_.pass;
     for (int o = 0; o < pass.operands.size(); ++o) {
       const OperandGeometry& operand = geometry_.operands[o];
-      if (operand.bytes >= pass.numel() * operand.size) lengthen_runs(operand, runs.bytes);
+      if (operand.bytes >= pass.numel() * operand.size) widen_segments(operand, width.bytes);
     }
-    if (tile.numel() >= 1 << 22 || std::popcount(sides_of(tile)) > side_count) return false;
+    if (tile.numel() >= 1 << 22 || std::popcount(tile_dims_of(tile)) > tile_rank) return false;
     if (!pass.broadcasts_back() || pass.streamed_axis != none) return bytes_for(tile) <= tuning::ordinary_bytes;
     if (bytes_for(tile) > gpu_.bytes_for_each_of(gpu_.resident_rows)) share_among_cluster();
     // Short runs are slow to move, so they need another block to run meanwhile.
-    const bool has_short_runs = product_over(tile, ~geometry_.whole) > 1;
-    if (has_short_runs && cluster > 1 && !runs.may_take_cluster) return false;
-    return bytes_for(tile) <= (has_short_runs ? gpu_.bytes_for_each_of(gpu_.resident_rows)
-                                              : gpu_.block_bytes - DeviceProfile::reserved_bytes);
+    const bool has_short_segments = product_over(tile, ~geometry_.untiled) > 1;
+    if (has_short_segments && cluster > 1 && !width.may_take_cluster) return false;
+    return bytes_for(tile) <= (has_short_segments ? gpu_.bytes_for_each_of(gpu_.resident_rows)
+                                                  : gpu_.block_bytes - DeviceProfile::reserved_bytes);
   }
 
   void share_among_cluster() {
     for (const Step& step : geometry_.pass.steps) {
-      if (step.reduced_axis != none && geometry_.reduced_by(step) != geometry_.whole) return;
+      if (step.reduced_axis != none && geometry_.reduced_by(step) != geometry_.untiled) return;
     }
     if (!std::has_single_bit(geometry_.pass.whole_axes())) return;
-    int dim = std::countr_zero(geometry_.whole);
-    for (int d = dim; d < tile.size(); ++d) dim = contains(geometry_.whole, d) && tile[d] > tile[dim] ? d : dim;
+    int dim = std::countr_zero(geometry_.untiled);
+    for (int d = dim; d < tile.size(); ++d) dim = contains(geometry_.untiled, d) && tile[d] > tile[dim] ? d : dim;
     const std::int64_t extent = tile[dim];
     for (int blocks = 2; blocks <= gpu_.max_cluster; blocks *= 2) {
       tile[dim] = round_up(divide_up(extent, blocks), extent >= 4096 ? 64 : 1);
       cluster = static_cast<int>(divide_up(extent, tile[dim]));
-      shared_dim = dim;
+      cluster_dim = dim;
       if (bytes_for(tile) <= gpu_.bytes_for_each_of(gpu_.resident_rows)) return;
     }
   }
@@ -110,7 +110,7 @@ class Schedule : public LeastTile {
   /// Along each dimension.
   Shape tiles;
   /// Each block takes every `splits`-th of the streamed tiles.
-  std::int64_t streamed_tiles = 1;
+  std::int64_t reduction_tiles = 1;
   std::int64_t splits = 1;
   std::int64_t blocks = 0;
 
@@ -120,9 +120,9 @@ class Schedule : public LeastTile {
     shared_bytes = bytes_for(tile);
     if (shared_bytes > gpu.bytes_for_each_of(tuning::few_blocks + 1)) threads = tuning::max_threads;
     for (int d = 0; d < tile.size(); ++d) tiles[d] = divide_up(geometry.extents[d], tile[d]);
-    streamed_tiles = product_over(tiles, geometry.streamed);
-    blocks = product_over(tiles, ~geometry.streamed);
-    if (is_worth_splitting()) split_stream();
+    reduction_tiles = product_over(tiles, geometry.cross_tile);
+    blocks = product_over(tiles, ~geometry.cross_tile);
+    if (is_worth_splitting()) split_reduction();
   }
 
   std::int64_t partial_bytes(const Step& step) const {
@@ -137,10 +137,10 @@ class Schedule : public LeastTile {
   }
 
   PassCost cost() const {
-    const std::string kind = splits > 1                ? "reduction split " + std::to_string(splits) + " ways"
-                             : geometry_.streamed != 0 ? "streamed reduction"
-                             : geometry_.whole != 0    ? "rows held on chip"
-                                                       : "map";
+    const std::string kind = splits > 1                  ? "reduction split " + std::to_string(splits) + " ways"
+                             : geometry_.cross_tile != 0 ? "cross-tile reduction"
+                             : geometry_.untiled != 0    ? "rows held on chip"
+                                                         : "map";
     PassCost cost{.kernels = blocks > 0 ? 1 : 0,
                   .temporary_bytes = partial_bytes(),
                   .strategy = kind + " in tiles of " + to_string(tile)};
@@ -154,7 +154,7 @@ class Schedule : public LeastTile {
   void grow() {
     // A small problem gets small tiles, so that it still spreads over the card, unless that costs a second launch.
     const std::int64_t numel = geometry_.extents.numel();
-    const bool is_one_block = geometry_.streamed != 0 && numel <= tuning::unsplit_elements;
+    const bool is_one_block = geometry_.cross_tile != 0 && numel <= tuning::unsplit_elements;
     const std::int64_t share = is_one_block ? numel : numel / (2 * gpu_.multiprocessors);
     const std::int64_t elements = min(max(share, tuning::min_tile_elements), tuning::max_tile_elements);
     // Room that would not let another block in is free.
@@ -180,11 +180,11 @@ class Schedule : public LeastTile {
     Shape best = tile;
     double best_gain = 0;
     for (int d = tile.size() - 1; d >= 0; --d) {
-      if (contains(geometry_.whole, d)) continue;
+      if (contains(geometry_.untiled, d)) continue;
       Shape larger = tile;
       larger[d] = evened(geometry_.extents[d], tile[d], quarters);
-      if (larger[d] <= tile[d] || larger.numel() > max_elements || !has_useful_sides(larger, d)) continue;
-      if (!contains(geometry_.streamed, d) && forces_split(larger)) continue;
+      if (larger[d] <= tile[d] || larger.numel() > max_elements || !has_useful_tile_dims(larger, d)) continue;
+      if (!contains(geometry_.cross_tile, d) && forces_split(larger)) continue;
       const SharedLayout layout(geometry_, larger, cluster);
       const auto growth = static_cast<double>(larger[d]) / static_cast<double>(tile[d]);
       const double gain = (cost - layout.cost / (numel * growth)) / (1 - 1 / growth);
@@ -206,12 +206,13 @@ class Schedule : public LeastTile {
   }
 
   /// The last side goes to a dimension that is long enough to fill a tile, if the others are not.
-  bool has_useful_sides(const Shape& larger, int dim) const {
-    const DimSet sides = sides_of(larger);
-    if (std::popcount(sides) != side_count) return std::popcount(sides) < side_count;
-    if (sides == sides_of(tile) || product_over(geometry_.extents, sides) >= tuning::unsplit_elements) return true;
+  bool has_useful_tile_dims(const Shape& larger, int dim) const {
+    const DimSet tile_dims = tile_dims_of(larger);
+    if (std::popcount(tile_dims) != tile_rank) return std::popcount(tile_dims) < tile_rank;
+    if (tile_dims == tile_dims_of(tile) || product_over(geometry_.extents, tile_dims) >= tuning::unsplit_elements)
+      return true;
     for (int d = 0; d < tile.size(); ++d) {
-      if (!contains(sides, d) && geometry_.extents[d] > geometry_.extents[dim]) return false;
+      if (!contains(tile_dims, d) && geometry_.extents[d] > geometry_.extents[dim]) return false;
     }
     return true;
   }
@@ -221,33 +222,33 @@ class Schedule : public LeastTile {
 
   /// Such a reduction gains little from sharing loads. It keeps few results in a tile, so that it need not be split.
   bool forces_split(const Shape& larger) const {
-    if (geometry_.streamed == 0 || !is_bound_by_arithmetic()) return false;
+    if (geometry_.cross_tile == 0 || !is_bound_by_arithmetic()) return false;
     const auto tiles_over = [&](DimSet dims) {
       return product_over(geometry_.extents, dims) / product_over(larger, dims);
     };
-    return tiles_over(~geometry_.streamed) < std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks ||
-           tiles_over(geometry_.streamed) >= tuning::max_serial_tiles;
+    return tiles_over(~geometry_.cross_tile) < std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks ||
+           tiles_over(geometry_.cross_tile) >= tuning::max_serial_tiles;
   }
 
   bool is_worth_splitting() const {
-    if (streamed_tiles > tuning::max_serial_tiles) return true;
+    if (reduction_tiles > tuning::max_serial_tiles) return true;
     if (is_bound_by_arithmetic() && blocks >= gpu_.multiprocessors) return false;
-    return streamed_tiles > (blocks <= gpu_.multiprocessors ? tuning::tiles_for_a_launch : 1);
+    return reduction_tiles > (blocks <= gpu_.multiprocessors ? tuning::tiles_for_a_launch : 1);
   }
 
-  void split_stream() {
+  void split_reduction() {
     int state_bytes = 0;
     for (const Step& step : geometry_.pass.steps) state_bytes += step.info->state_size;
     const int waves = state_bytes > 8 ? tuning::waves_of_large_states : tuning::waves;
     const std::int64_t wanted = std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks * waves;
-    std::int64_t each = min(divide_up(streamed_tiles, divide_up(wanted, blocks)), tuning::max_serial_tiles);
-    splits = streamed_tiles;
-    if (product_over(geometry_.extents, ~geometry_.streamed) * splits > tuning::few_partials) {
+    std::int64_t each = min(divide_up(reduction_tiles, divide_up(wanted, blocks)), tuning::max_serial_tiles);
+    splits = reduction_tiles;
+    if (product_over(geometry_.extents, ~geometry_.cross_tile) * splits > tuning::few_partials) {
       const std::int64_t input = max(geometry_.largest_bytes, geometry_.extents.numel());
       const auto partials = static_cast<std::int64_t>(partial_bytes());
       each = max(each, divide_up(partials, divide_up(input, tuning::input_per_partial)));
     }
-    splits = max(streamed_tiles / each, 1);
+    splits = max(reduction_tiles / each, 1);
     // Of a few long waves, the last should be full too.
     const std::int64_t wave =
         gpu_.multiprocessors *

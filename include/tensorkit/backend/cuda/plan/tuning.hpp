@@ -59,7 +59,7 @@ inline constexpr std::int64_t max_tile_elements = 32768;
 inline constexpr std::int64_t ordinary_bytes = 48 << 10;
 
 /// The contiguous bytes that a tile takes from neighbouring rows, to hold them on chip.
-struct Runs {
+struct SegmentWidth {
   std::int64_t bytes;
   /// If not, the next narrower ones, or reading again, are quicker than waiting for a cluster.
   bool may_take_cluster;
@@ -68,14 +68,15 @@ struct Runs {
 };
 
 /// From the quickest, to the last that beat a second read.
-inline constexpr Runs runs[] = {{256, false, true}, {128, true, true}, {64, true, false}, {32, false, false}};
+inline constexpr SegmentWidth segment_widths[] = {
+    {256, false, true}, {128, true, true}, {64, true, false}, {32, false, false}};
 inline constexpr std::int64_t large_pass_elements_each = 65536;  // for each multiprocessor
 
 /// A line goes on over gaps as wide as this, since memory is read in sectors anyway.
 inline constexpr std::int64_t max_gap_bytes = 32;
 /// Views of one tensor share a load if they are no further apart than this along a line, and across lines.
 inline constexpr std::int64_t max_halo_bytes = 64;
-inline constexpr std::int64_t max_halo_lines = 2;
+inline constexpr std::int64_t max_halo_segments = 2;
 
 /// Lines at least this long go to the copy engine, where there is one.
 inline constexpr std::int64_t min_bulk_bytes = 512;
@@ -83,10 +84,10 @@ inline constexpr std::int64_t min_bulk_bytes = 512;
 inline constexpr std::int64_t chunks_per_thread = 8;
 
 /// What a tile is chosen by: the cost of each of these, as so many bytes moved.
-inline constexpr double line_cost = 96;
-inline constexpr double written_line_cost = 224;
+inline constexpr double segment_cost = 96;
+inline constexpr double written_segment_cost = 224;
 /// Lines that share their first and last sectors with other tiles cost this many times as much.
-inline constexpr double ragged_line_factor = 3;
+inline constexpr double ragged_segment_factor = 3;
 inline constexpr double state_byte_cost = 8;
 inline constexpr double tile_cost = 2048;
 
@@ -107,12 +108,12 @@ inline constexpr int merge_threads = 1024;
 inline constexpr int serial_partials = 8;
 
 /// What a walk is chosen by: the cost of each of these in instructions.
-inline constexpr double seat_cost = 200;
-inline constexpr double join_cost = 200;
+inline constexpr double setup_cost = 200;
+inline constexpr double block_reduce_cost = 200;
 inline constexpr double row_cost = 25;
-inline constexpr double wide_row_cost = 50;
+inline constexpr double vectorized_row_cost = 50;
 /// A single element's instructions wait for each other, and so take this many times as long as a batch's.
-inline constexpr double single_latency = 2;
+inline constexpr double scalar_latency = 2;
 inline constexpr double loop_cost = 5;
 inline constexpr double formula_cost = 4;
 inline constexpr double scalar_access_cost = 3;

@@ -38,7 +38,7 @@ struct Suspect {
 /// A stream, or the part of a graph that was captured on one stream.
 struct FaultSource {
   /// In host memory that kernels write to directly, so looking at it waits for nothing. Null before the first check.
-  Fault* slot = nullptr;
+  Fault* record = nullptr;
   /// A report that has been taken from the slot, for the stream itself and for other streams.
   Fault for_owner;
   Fault for_readers;
@@ -54,7 +54,7 @@ struct FaultSource {
   std::shared_ptr<const StreamIdentity> captured_on;
 
   bool has_report() {
-    volatile Fault* const shared = slot;
+    volatile Fault* const shared = record;
     if (shared && shared->code != 0) {
       for_owner = for_readers = {shared->culprit, shared->code};
       shared->code = 0;
@@ -95,11 +95,11 @@ class FaultTable {
     const Key key = current_key(device);
     const std::lock_guard lock(mutex_);
     FaultSource& source = find_or_add(key);
-    if (!source.slot) source.slot = new_slot();
+    if (!source.record) source.record = new_record();
     source.launcher = std::this_thread::get_id();
     source.has_unsettled_checks = true;
     is_used_.store(true, std::memory_order_relaxed);
-    return source.slot;
+    return source.record;
   }
 
   /// The current stream is about to use a tensor.
@@ -207,14 +207,14 @@ class FaultTable {
   }
 
   /// None is reused, since a destroyed stream's kernels may yet run.
-  Fault* new_slot() {
+  Fault* new_record() {
     constexpr std::size_t per_page = 256;
-    if (slots_ % per_page == 0) {
+    if (records_ % per_page == 0) {
       const OutsideCapture outside;
       check(cudaHostAlloc(&page_, per_page * sizeof(Fault), cudaHostAllocMapped | cudaHostAllocPortable),
             "allocating pinned memory");
     }
-    return new (page_ + slots_++ % per_page) Fault;
+    return new (page_ + records_++ % per_page) Fault;
   }
 
   /// A program that checks nothing pays only for reading this.
@@ -222,7 +222,7 @@ class FaultTable {
   std::mutex mutex_;
   std::map<Key, std::shared_ptr<FaultSource>> sources_;
   Fault* page_ = nullptr;
-  std::size_t slots_ = 0;
+  std::size_t records_ = 0;
 };
 
 }  // namespace tensorkit::detail::cuda

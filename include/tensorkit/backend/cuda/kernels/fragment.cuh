@@ -12,8 +12,8 @@
 namespace tensorkit::detail::cuda {
 
 template <class T, int N>
-struct Several {
-  T lane[N];
+struct Fragment {
+  T element[N];
 };
 
 template <class Op>
@@ -21,17 +21,17 @@ concept HasVariants = requires { &Op::variant; };
 
 /// The part of a formula's context that makes a value N consecutive elements of one thread.
 template <int N>
-struct ThreadLanes {
-  using Lanes = ThreadLanes;
+struct FragmentValues {
+  using Lanes = FragmentValues;
 
   template <class T>
-  using Value = Several<T, N>;
+  using Value = Fragment<T, N>;
 
   template <class T>
   __device__ __forceinline__ static Value<T> splat(T value) {
     Value<T> result;
 #pragma unroll
-    for (int i = 0; i < N; ++i) result.lane[i] = value;
+    for (int i = 0; i < N; ++i) result.element[i] = value;
     return result;
   }
 
@@ -42,19 +42,19 @@ struct ThreadLanes {
     [[maybe_unused]] bool holds = true;
     if constexpr (requires { Op::without_branches(holds, Ts{}...); }) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) result.lane[i] = Op::without_branches(holds, values.lane[i]...);
+      for (int i = 0; i < N; ++i) result.element[i] = Op::without_branches(holds, values.element[i]...);
       if (__builtin_expect(holds, true)) return result;
     }
     // An op of two variants is asked once, so that it does not branch for each element.
     if constexpr (HasVariants<Op>) {
       if (op.variant()) {
 #pragma unroll
-        for (int i = 0; i < N; ++i) result.lane[i] = op(values.lane[i]...);
+        for (int i = 0; i < N; ++i) result.element[i] = op(values.element[i]...);
         return result;
       }
     }
 #pragma unroll
-    for (int i = 0; i < N; ++i) result.lane[i] = op(values.lane[i]...);
+    for (int i = 0; i < N; ++i) result.element[i] = op(values.element[i]...);
     return result;
   }
 
@@ -66,12 +66,12 @@ inline constexpr int alignment_of = Size * N < chunk_bytes ? Size * N : chunk_by
 
 /// N elements as the words that the widest loads and stores move.
 template <class T, int N>
-struct alignas(alignment_of<sizeof(T), N>) InWords {
+struct alignas(alignment_of<sizeof(T), N>) Packed {
   std::uint32_t words[sizeof(T) * N / 4];
 
   /// From shared memory. The compiler would otherwise split these loads, to share them with a gather's.
-  __device__ __forceinline__ static InWords load(int address) {
-    InWords result;
+  __device__ __forceinline__ static Packed load(int address) {
+    Packed result;
     std::uint32_t* word = result.words;
     if constexpr (sizeof(words) == 4) {
       asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word[0]) : "r"(address));
@@ -88,33 +88,33 @@ struct alignas(alignment_of<sizeof(T), N>) InWords {
     return result;
   }
 
-  __device__ __forceinline__ Several<Compute<T>, N> unpack() const {
-    Several<Compute<T>, N> result;
+  __device__ __forceinline__ Fragment<Compute<T>, N> unpack() const {
+    Fragment<Compute<T>, N> result;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       constexpr int per_word = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
       if constexpr (std::is_same_v<T, bfloat16>) {
-        result.lane[i] = __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000U);
+        result.element[i] = __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000U);
       } else if constexpr (std::is_same_v<T, bool>) {
-        result.lane[i] = (words[i / 4] & 0xffU << (i % 4 * 8)) != 0;
+        result.element[i] = (words[i / 4] & 0xffU << (i % 4 * 8)) != 0;
       } else if constexpr (sizeof(T) == 8) {
-        result.lane[i] = math::bit_cast<Compute<T>>(words[2 * i] | std::uint64_t{words[2 * i + 1]} << 32);
+        result.element[i] = math::bit_cast<Compute<T>>(words[2 * i] | std::uint64_t{words[2 * i + 1]} << 32);
       } else {
         using Bits = SignedOf<sizeof(T)>;
-        result.lane[i] = math::bit_cast<T>(static_cast<Bits>(words[i / per_word] >> (i % per_word * 8 * sizeof(T))));
+        result.element[i] = math::bit_cast<T>(static_cast<Bits>(words[i / per_word] >> (i % per_word * 8 * sizeof(T))));
       }
     }
     return result;
   }
 
-  __device__ __forceinline__ static InWords pack(const Several<Compute<T>, N>& values) {
-    InWords result{};
+  __device__ __forceinline__ static Packed pack(const Fragment<Compute<T>, N>& values) {
+    Packed result{};
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if constexpr (Float16<T>) {
-        if (i % 2 == 0) result.words[i / 2] = round_pair(values.lane[i], values.lane[i | 1]);
+        if (i % 2 == 0) result.words[i / 2] = round_pair(values.element[i], values.element[i | 1]);
       } else {
-        const auto bits = math::bit_cast<std::make_unsigned_t<SignedOf<sizeof(T)>>>(values.lane[i]);
+        const auto bits = math::bit_cast<std::make_unsigned_t<SignedOf<sizeof(T)>>>(values.element[i]);
         result.words[i * sizeof(T) / 4] |= static_cast<std::uint32_t>(bits) << (i * sizeof(T) % 4 * 8);
         if constexpr (sizeof(T) == 8) result.words[2 * i + 1] = static_cast<std::uint32_t>(bits >> 32);
       }

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <tensorkit/backend/cuda/kernels/several.cuh>
+#include <tensorkit/backend/cuda/kernels/fragment.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_io.cuh>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/core/element.hpp>
@@ -20,9 +20,9 @@
 namespace tensorkit::detail::cuda {
 
 /// What a step works with at one seat.
-struct StepScope {
-  const Command& step;
-  const Seat& seat;
+struct CommandScope {
+  const Command& command;
+  const ThreadCoord& coord;
   /// They stay among the parameters, where the compiler knows that nothing changes them.
   const Param* params;
   /// The seat's first result, on chip or in global memory.
@@ -30,53 +30,56 @@ struct StepScope {
   int length;  // of a run
 
   const __device__ __forceinline__ CommandSlot& slot(int s) const {
-    return reinterpret_cast<const CommandSlot*>(&step + 1)[s];
+    return reinterpret_cast<const CommandSlot*>(&command + 1)[s];
   }
 };
 
 template <class Stored, int N>
-__device__ __forceinline__ Several<Compute<Stored>, N> gathered(int at, int pitch) {
-  Several<Compute<Stored>, N> values;
+__device__ __forceinline__ Fragment<Compute<Stored>, N> gather(int at, int pitch) {
+  Fragment<Compute<Stored>, N> values;
 #pragma unroll
-  for (int i = 0; i < N; ++i, at += pitch) values.lane[i] = shared_at<Stored>(at);
+  for (int i = 0; i < N; ++i, at += pitch) values.element[i] = shared_at<Stored>(at);
   return values;
 }
 
 /// Where each slot of formula F is on one run. Elements are taken N at a time.
 template <class F, int N>
-class RowCursor {
+class InnerLoop {
   static constexpr int count = F::outline.slots;
   static constexpr std::uint32_t positions = F::outline.positions;
   static constexpr std::uint32_t uniform = F::outline.uniform;
   static constexpr std::uint64_t log_sizes = F::outline.log_sizes;
   /// With more slots, registers are too scarce to hold each one's stride along the sweep.
-  static constexpr bool holds_sweep = count <= 3;
+  static constexpr bool holds_outer_pitch = count <= 3;
 
   /// A few slots are read together, which takes one branch for all and hides their latency.
-  static constexpr std::uint32_t streamed = ((1ULL << count) - 1) & ~(positions | uniform);
-  static constexpr bool reads_ahead = std::popcount(streamed) > 1 && std::popcount(streamed) <= 6;
+  static constexpr std::uint32_t varying = ((1ULL << count) - 1) & ~(positions | uniform);
+  static constexpr bool reads_ahead = std::popcount(varying) > 1 && std::popcount(varying) <= 6;
   static constexpr bool has_two_loops = has_two_loops_for(F::outline, N);
 
   __device__ __forceinline__ static constexpr int log_size(int s) { return log_sizes >> (2 * s) & 3; }
-  __device__ __forceinline__ static constexpr bool is_streamed(int s) { return (streamed >> s & 1) != 0; }
+  __device__ __forceinline__ static constexpr bool is_varying(int s) { return (varying >> s & 1) != 0; }
   __device__ __forceinline__ static constexpr int misalignment(int address, int log_bytes) {
     return address & ((N << log_bytes < chunk_bytes ? N << log_bytes : chunk_bytes) - 1);
   }
 
  public:
-  __device__ __forceinline__ explicit RowCursor(const StepScope& scope)
-      : scope_(scope), lanes_(scope.step.walk.lane.count), gap_(scope.step.gap), spacing_(scope.step.spacing) {
+  __device__ __forceinline__ explicit InnerLoop(const CommandScope& scope)
+      : scope_(scope),
+        team_size_(scope.command.layout.team.count),
+        gap_(scope.command.gap),
+        spacing_(scope.command.spacing) {
 #pragma unroll
     for (int s = 0; s < count; ++s) {
       const CommandSlot slot = scope.slot(s);
       const TileOperand& operand = current_program().operand(slot.operand);
       if ((positions >> s & 1) != 0) {
-        held_[s] = scope.seat.anywhere(operand);
-        position_step_[s] = operand.step[scope.step.head.run & (side_count - 1)];
+        held_[s] = scope.coord.address(operand);
+        position_stride_[s] = operand.stride[scope.command.head.inner & (tile_rank - 1)];
       } else {
-        at_[s] = scope.seat.shared(operand);
-        pitch_[s] = slot.run_pitch;
-        sweep_pitch_[s] = slot.sweep_pitch;
+        at_[s] = scope.coord.shared_offset(operand);
+        pitch_[s] = slot.inner_pitch;
+        outer_pitch_[s] = slot.outer_pitch;
       }
     }
   }
@@ -86,11 +89,11 @@ class RowCursor {
 #pragma unroll
     for (int s = 0; s < count; ++s) {
       if ((positions >> s & 1) != 0) {
-        const EncodedWalk& walk = scope_.step.walk;
-        held_[s] +=
-            current_program().operand(scope_.slot(s).operand).step[walk.sweep & (side_count - 1)] * walk.sweep_stride;
+        const ThreadLayout& layout = scope_.command.layout;
+        held_[s] += current_program().operand(scope_.slot(s).operand).stride[layout.outer & (tile_rank - 1)] *
+                    layout.outer_increment;
       } else {
-        at_[s] += holds_sweep ? sweep_pitch_[s] : scope_.slot(s).sweep_pitch;
+        at_[s] += holds_outer_pitch ? outer_pitch_[s] : scope_.slot(s).outer_pitch;
       }
     }
   }
@@ -98,37 +101,38 @@ class RowCursor {
   /// Calls `one(index, value)` and `several(index, gap, values, is_wide)` for this lane's share of the run, in order of
   /// index. At a wide pace, `several` may write whole chunks of the memory at `out`, whose elements have 2^`log_out`
   /// bytes.
-  template <class One, class Many>
-  __device__ __forceinline__ void run(int length, int out, int log_out, const One& one,
-                                      [[maybe_unused]] const Many& several) {
-    const int lane = scope_.seat.lane;
-    const int lanes = lanes_;
+  template <class OnScalar, class OnFragment>
+  __device__ __forceinline__ void for_each(int length, int out, int log_out, const OnScalar& on_scalar,
+                                           [[maybe_unused]] const OnFragment& on_fragment) {
+    const int team_rank = scope_.coord.team_rank;
+    const int team_size = team_size_;
     int stop = N == 1 || gap_ == 0 ? length : 0;
-    if (N > 1 && is_wide()) stop = ::min(head(out, log_out), length);
+    if (N > 1 && is_vectorized()) stop = ::min(head(out, log_out), length);
 #pragma unroll 1
-    for (int i = lane;; stop = length) {
+    for (int i = team_rank;; stop = length) {
 #pragma unroll 1
-      for (; i < stop; i += lanes) one(i, F::template evaluate<0, 0>(Narrow{{}, scope_.params, fault(), *this, i}));
+      for (; i < stop; i += team_size)
+        on_scalar(i, F::template evaluate<0, 0>(ScalarContext{{}, scope_.params, fault(), *this, i}));
       if constexpr (N == 1) {
         return;
       } else {
         if (stop == length) return;
-        const std::uint32_t packed = prepare_batches(stop);
+        const std::uint32_t packed = prepare_fragments(stop);
         const int limit = length - (N - 1) * gap_;
-        const auto batches = [&](std::uint32_t known_packed, bool writes_chunks) {
+        const auto fragments = [&](std::uint32_t known_packed, bool writes_chunks) {
 #pragma unroll 1
-          for (i = stop + lane * spacing_; i < limit; i += lanes * N) {
-            Batch batch{{}, scope_.params, fault(), *this, i, gap_, known_packed};
-            if constexpr (reads_ahead) batch.read_ahead(std::make_integer_sequence<int, count>{});
-            several(i, gap_, F::template evaluate<0, 0>(batch), writes_chunks);
+          for (i = stop + team_rank * spacing_; i < limit; i += team_size * N) {
+            FragmentContext fragment{{}, scope_.params, fault(), *this, i, gap_, known_packed};
+            if constexpr (reads_ahead) fragment.read_ahead(std::make_integer_sequence<int, count>{});
+            on_fragment(i, gap_, F::template evaluate<0, 0>(fragment), writes_chunks);
           }
         };
         if constexpr (has_two_loops) {
-          packed == (streamed | uniform) ? batches(streamed | uniform, true) : batches(0, is_wide());
+          packed == (varying | uniform) ? fragments(varying | uniform, true) : fragments(0, is_vectorized());
         } else {
-          batches(packed, is_wide());
+          fragments(packed, is_vectorized());
         }
-        i = is_wide() ? length - ((length - stop) & (N - 1)) + lane : i;
+        i = is_vectorized() ? length - ((length - stop) & (N - 1)) + team_rank : i;
         if (i >= length) return;
       }
     }
@@ -136,11 +140,11 @@ class RowCursor {
 
   /// Element `index` of the runs at this stop and the next few. Beyond the first `stops`, this one is repeated.
   template <int Count>
-  __device__ __forceinline__ auto abreast(int index, int stops) const {
-    return F::template evaluate<0, 0>(Abreast<Count>{{}, scope_.params, fault(), *this, index, stops});
+  __device__ __forceinline__ auto jammed(int index, int iterations) const {
+    return F::template evaluate<0, 0>(JammedContext<Count>{{}, scope_.params, fault(), *this, index, iterations});
   }
 
-  __device__ __forceinline__ bool is_wide() const { return spacing_ > 1; }
+  __device__ __forceinline__ bool is_vectorized() const { return spacing_ > 1; }
 
  private:
   __device__ __forceinline__ static Fault* fault() { return current_program().fault; }
@@ -151,7 +155,7 @@ class RowCursor {
     int most = least;
 #pragma unroll
     for (int s = 0; s < count; ++s) {
-      if (is_streamed(s) && pitch_[s] == 1 << log_size(s)) {
+      if (is_varying(s) && pitch_[s] == 1 << log_size(s)) {
         most = ::max(most, misalignment(-at_[s], log_size(s)) >> log_size(s));
       }
     }
@@ -160,11 +164,11 @@ class RowCursor {
 
   /// Returns the slots that can be read in chunks. Uniform ones are read now, so that the compiler can lift what
   /// depends only on them out of the loop.
-  __device__ __forceinline__ std::uint32_t prepare_batches(int first) {
+  __device__ __forceinline__ std::uint32_t prepare_fragments(int first) {
     std::uint32_t packed = 0;
 #pragma unroll
     for (int s = 0; s < count; ++s) {
-      if (is_streamed(s)) {
+      if (is_varying(s)) {
         const int flaws = (spacing_ ^ N) | (pitch_[s] ^ 1 << log_size(s)) |
                           misalignment(at_[s] + (first << log_size(s)), log_size(s));
         packed |= flaws == 0 ? 1U << s : 0;
@@ -179,27 +183,27 @@ class RowCursor {
     return packed;
   }
 
-  struct Narrow : ScalarLanes {
+  struct ScalarContext : ScalarLanes {
     const Param* params;
     Fault* fault;
-    const RowCursor& cursor;
+    const InnerLoop& loop;
     int index;
 
     template <class Stored, int S>
     __device__ __forceinline__ Compute<Stored> read() const {
-      return shared_at<Stored>(cursor.at_[S] + index * cursor.pitch_[S]);
+      return shared_at<Stored>(loop.at_[S] + index * loop.pitch_[S]);
     }
 
     template <int S>
     __device__ __forceinline__ std::int64_t position() const {
-      return cursor.held_[S] + index * cursor.position_step_[S];
+      return loop.held_[S] + index * loop.position_stride_[S];
     }
   };
 
-  struct Batch : ThreadLanes<N> {
+  struct FragmentContext : FragmentValues<N> {
     const Param* params;
     Fault* fault;
-    const RowCursor& cursor;
+    const InnerLoop& loop;
     int index;
     int gap;
     std::uint32_t packed;
@@ -207,84 +211,84 @@ class RowCursor {
 
     template <int... S>
     __device__ __forceinline__ void read_ahead(std::integer_sequence<int, S...> /*slots*/) {
-      __builtin_expect(packed == streamed, true) ? (read_words<S>(true), ...)
-                                                 : (read_words<S>((packed >> S & 1) != 0), ...);
+      __builtin_expect(packed == varying, true) ? (read_words<S>(true), ...)
+                                                : (read_words<S>((packed >> S & 1) != 0), ...);
     }
 
     template <int S>
     __device__ __forceinline__ void read_words([[maybe_unused]] bool is_packed) {
-      if constexpr (is_streamed(S)) {
+      if constexpr (is_varying(S)) {
         using Bits = std::make_unsigned_t<SignedOf<1 << log_size(S)>>;
-        using Words = InWords<Bits, N>;
-        const int at = cursor.at_[S] + index * (is_packed ? 1 << log_size(S) : cursor.pitch_[S]);
+        using Words = Packed<Bits, N>;
+        const int at = loop.at_[S] + index * (is_packed ? 1 << log_size(S) : loop.pitch_[S]);
         const Words read =
-            is_packed ? Words::load(shared_address(at)) : Words::pack(gathered<Bits, N>(at, gap * cursor.pitch_[S]));
+            is_packed ? Words::load(shared_address(at)) : Words::pack(gather<Bits, N>(at, gap * loop.pitch_[S]));
         std::memcpy(ahead[S], &read, sizeof(read));
       }
     }
 
     template <class Stored, int S>
-    __device__ __forceinline__ Several<Compute<Stored>, N> read() const {
-      if constexpr (!is_streamed(S)) {
-        if (has_two_loops && (packed >> S & 1) == 0 && cursor.pitch_[S] != 0) {
-          return gathered<Stored, N>(cursor.at_[S] + index * cursor.pitch_[S], gap * cursor.pitch_[S]);
+    __device__ __forceinline__ Fragment<Compute<Stored>, N> read() const {
+      if constexpr (!is_varying(S)) {
+        if (has_two_loops && (packed >> S & 1) == 0 && loop.pitch_[S] != 0) {
+          return gather<Stored, N>(loop.at_[S] + index * loop.pitch_[S], gap * loop.pitch_[S]);
         }
-        const auto bits = static_cast<SignedOf<sizeof(Stored)>>(cursor.held_[S]);
-        return ThreadLanes<N>::template splat<Compute<Stored>>(math::bit_cast<Stored>(bits));
+        const auto bits = static_cast<SignedOf<sizeof(Stored)>>(loop.held_[S]);
+        return FragmentValues<N>::template splat<Compute<Stored>>(math::bit_cast<Stored>(bits));
       } else if constexpr (reads_ahead) {
-        InWords<Stored, N> read;
+        Packed<Stored, N> read;
         std::memcpy(&read, ahead[S], sizeof(read));
         return read.unpack();
       } else {
         if ((packed >> S & 1) != 0)
-          return InWords<Stored, N>::load(shared_address(cursor.at_[S] + (index << log_size(S)))).unpack();
-        return gathered<Stored, N>(cursor.at_[S] + index * cursor.pitch_[S], gap * cursor.pitch_[S]);
+          return Packed<Stored, N>::load(shared_address(loop.at_[S] + (index << log_size(S)))).unpack();
+        return gather<Stored, N>(loop.at_[S] + index * loop.pitch_[S], gap * loop.pitch_[S]);
       }
     }
 
     template <int S>
-    __device__ __forceinline__ Several<std::int64_t, N> position() const {
-      Several<std::int64_t, N> result;
-      const std::int64_t step = cursor.position_step_[S];
-      auto low = static_cast<std::uint32_t>(cursor.held_[S]) + index * static_cast<std::uint32_t>(step);
+    __device__ __forceinline__ Fragment<std::int64_t, N> position() const {
+      Fragment<std::int64_t, N> result;
+      const std::int64_t stride = loop.position_stride_[S];
+      auto low = static_cast<std::uint32_t>(loop.held_[S]) + index * static_cast<std::uint32_t>(stride);
       // By halves, since a formula often needs only the low one.
 #pragma unroll
-      for (int i = 0; i < N; ++i, low += gap * static_cast<std::uint32_t>(step)) {
-        result.lane[i] = (cursor.held_[S] + static_cast<std::uint32_t>(index + i * gap) * step) >> 32 << 32 | low;
+      for (int i = 0; i < N; ++i, low += gap * static_cast<std::uint32_t>(stride)) {
+        result.element[i] = (loop.held_[S] + static_cast<std::uint32_t>(index + i * gap) * stride) >> 32 << 32 | low;
       }
       return result;
     }
   };
 
   template <int Count>
-  struct Abreast : ThreadLanes<Count> {
+  struct JammedContext : FragmentValues<Count> {
     const Param* params;
     Fault* fault;
-    const RowCursor& cursor;
+    const InnerLoop& loop;
     int index;
-    int stops;
+    int iterations;
 
     template <class Stored, int S>
-    __device__ __forceinline__ Several<Compute<Stored>, Count> read() const {
-      Several<Compute<Stored>, Count> values;
+    __device__ __forceinline__ Fragment<Compute<Stored>, Count> read() const {
+      Fragment<Compute<Stored>, Count> values;
 #pragma unroll
       for (int k = 0; k < Count; ++k) {
-        values.lane[k] =
-            shared_at<Stored>(cursor.at_[S] + (k < stops ? k : 0) * cursor.sweep_pitch_[S] + index * cursor.pitch_[S]);
+        values.element[k] =
+            shared_at<Stored>(loop.at_[S] + (k < iterations ? k : 0) * loop.outer_pitch_[S] + index * loop.pitch_[S]);
       }
       return values;
     }
   };
 
-  const StepScope& scope_;
-  int lanes_;
+  const CommandScope& scope_;
+  int team_size_;
   int gap_;
   int spacing_;
   int at_[count + 1];
   int pitch_[count + 1];
-  int sweep_pitch_[count + 1];
+  int outer_pitch_[count + 1];
   std::int64_t held_[count + 1];  // the run's first position, or the bits of a uniform slot
-  std::int64_t position_step_[count + 1];
+  std::int64_t position_stride_[count + 1];
 };
 
 }  // namespace tensorkit::detail::cuda

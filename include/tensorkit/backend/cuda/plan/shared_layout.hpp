@@ -16,16 +16,16 @@ namespace tensorkit::detail::cuda {
 
 /// An operand's tile as lines: ranges of bytes that each hold all elements along the `joined` dimensions. Any strides
 /// fit this form. At worst a line is one element.
-struct Lines {
-  DimSet joined = 0;
+struct Segments {
+  DimSet segment_dims = 0;
   std::int64_t count = 1;
   /// From a line's first element.
   std::int64_t low = 0;
   std::int64_t high = 0;
 
-  Lines() = default;
+  Segments() = default;
 
-  Lines(const OperandGeometry& operand, const Shape& tile, std::int64_t max_gap)
+  Segments(const OperandGeometry& operand, const Shape& tile, std::int64_t max_gap)
       : low(operand.shift_low[max_rank]), high(operand.shift_high[max_rank] + operand.size) {
     for (int k = 0; k < operand.rank; ++k) {
       const int d = operand.order[k];
@@ -37,7 +37,7 @@ struct Lines {
         count *= last - first + 1;
         continue;
       }
-      joined |= 1U << d;
+      segment_dims |= 1U << d;
       low += min(first * stride, last * stride);
       high += max(first * stride, last * stride);
     }
@@ -47,7 +47,7 @@ struct Lines {
 };
 
 struct OperandLayout {
-  Lines lines;
+  Segments segments;
   /// As in TileOperand.
   std::int64_t pitch[max_rank] = {};
   std::int64_t base = 0;
@@ -58,11 +58,11 @@ struct OperandLayout {
 };
 
 /// Room for a reduction's states, one for each result and each group of threads that has a part in it.
-struct CellLayout {
+struct PartialsLayout {
   std::int64_t base = 0;
   std::int64_t capacity = 0;
   /// Those that the blocks of a cluster send each other.
-  std::int64_t shared_base = 0;
+  std::int64_t cluster_base = 0;
   /// A result takes more than one tile.
   bool spans_tiles = false;
 };
@@ -71,7 +71,7 @@ struct CellLayout {
 class SharedLayout {
  public:
   OperandLayout operands[max_operands];
-  CellLayout cells[max_steps];
+  PartialsLayout partials[max_steps];
   /// The time that a tile takes, as so many bytes moved.
   double cost = tuning::tile_cost;
 
@@ -80,17 +80,17 @@ class SharedLayout {
     const Pass& pass = geometry.pass;
     for (int o = 0; o < pass.operands.size(); ++o) {
       if (pass.operands[o].place == PassOperand::Place::on_chip) place_result(geometry.operands[o], operands[o]);
-      if (geometry.is_loaded(o)) geometry.operands[o].carrier == o ? place_input(o) : place_rider(o);
+      if (geometry.is_loaded(o)) geometry.operands[o].load_owner == o ? place_input(o) : place_shifted_view(o);
     }
     for (int s = 0; s < pass.steps.size(); ++s) {
       const Step& step = pass.steps[s];
-      if (step.reduced_axis != none) place_cells(step, cluster, cells[s]);
+      if (step.reduced_axis != none) place_partials(step, cluster, partials[s]);
       if (step.target == none) continue;
       const DimSet reduced = geometry.reduced_by(step);
       const auto share = static_cast<double>(product_over(tile, reduced)) /
                          static_cast<double>(product_over(geometry.extents, reduced));
-      const Lines& lines = operands[step.target].lines = Lines(geometry.operands[step.target], tile, 0);
-      cost += share * cost_of(geometry.operands[step.target], lines, tuning::written_line_cost);
+      const Segments& segments = operands[step.target].segments = Segments(geometry.operands[step.target], tile, 0);
+      cost += share * cost_of(geometry.operands[step.target], segments, tuning::written_segment_cost);
     }
   }
 
@@ -103,7 +103,7 @@ class SharedLayout {
     return count;
   }
 
-  static int step_bound(const Pass& pass, int cluster) {
+  static int command_bound(const Pass& pass, int cluster) {
     int count = 0;
     for (const Step& step : pass.steps) {
       count += (step.reduced_axis == none ? 1 : cluster > 1 ? 3 : 2) + (step.on_chip != none && step.target != none);
@@ -118,12 +118,12 @@ class SharedLayout {
     };
     int loads = 0;
     for (int o = 0; o < pass.operands.size(); ++o) loads += geometry.is_loaded(o);
-    const int steps = step_bound(pass, cluster);
+    const int commands = command_bound(pass, cluster);
     const int grid_dims = pass.extents.size() + 1;
     return times(1, sizeof(Program)) + times(operand_bound(pass), sizeof(TileOperand)) +
            times(grid_dims, sizeof(GridDim)) + times(operand_bound(pass) * grid_dims, sizeof(std::int64_t)) +
-           times(loads, sizeof(Load)) + times(steps, sizeof(Command)) +
-           times(pass.slots.size() + steps - pass.steps.size(), sizeof(CommandSlot));
+           times(loads, sizeof(Load)) + times(commands, sizeof(Command)) +
+           times(pass.slots.size() + commands - pass.steps.size(), sizeof(CommandSlot));
   }
 
  private:
@@ -148,38 +148,39 @@ class SharedLayout {
   }
 
   /// Whether every line of every tile begins at a multiple of `alignment`.
-  bool is_aligned(const OperandGeometry& operand, const Lines& lines, std::int64_t alignment) const {
-    std::int64_t bits = operand.origin + lines.low;
+  bool is_aligned(const OperandGeometry& operand, const Segments& segments, std::int64_t alignment) const {
+    std::int64_t bits = operand.origin + segments.low;
     for (int d = 0; d < tile_.size(); ++d) {
-      const bool is_joined = contains(lines.joined, d);
-      if (!is_joined || tile_[d] < geometry_.extents[d]) bits |= operand.strides[d] * (is_joined ? tile_[d] : 1);
+      const bool is_in_segment = contains(segments.segment_dims, d);
+      if (!is_in_segment || tile_[d] < geometry_.extents[d])
+        bits |= operand.strides[d] * (is_in_segment ? tile_[d] : 1);
     }
     return bits % alignment == 0;
   }
 
-  double cost_of(const OperandGeometry& operand, const Lines& lines, double line_cost) const {
-    const double ends = is_aligned(operand, lines, cache_line_bytes / 2) ? 1 : tuning::ragged_line_factor;
-    return static_cast<double>(lines.count) * (static_cast<double>(lines.bytes()) + ends * line_cost);
+  double cost_of(const OperandGeometry& operand, const Segments& segments, double segment_cost) const {
+    const double ends = is_aligned(operand, segments, cache_line_bytes / 2) ? 1 : tuning::ragged_segment_factor;
+    return static_cast<double>(segments.count) * (static_cast<double>(segments.bytes()) + ends * segment_cost);
   }
 
   /// A line keeps the low bits of its address, so that it can be copied in chunks.
   void place_input(int o) {
     const OperandGeometry& operand = geometry_.operands[o];
     OperandLayout& placed = operands[o];
-    const Lines& lines = placed.lines = Lines(operand, tile_, tuning::max_gap_bytes);
-    const bool is_padded = operand.is_read_across && lines.count > 1;
-    const std::int64_t fewest_lines = is_aligned(operand, lines, cache_line_bytes) ? 1 : 8;
+    const Segments& segments = placed.segments = Segments(operand, tile_, tuning::max_gap_bytes);
+    const bool is_padded = operand.is_read_across && segments.count > 1;
+    const std::int64_t fewest_cache_lines = is_aligned(operand, segments, cache_line_bytes) ? 1 : 8;
     const std::int64_t phase =
-        !is_padded && lines.bytes() >= fewest_lines * cache_line_bytes ? cache_line_bytes : chunk_bytes;
+        !is_padded && segments.bytes() >= fewest_cache_lines * cache_line_bytes ? cache_line_bytes : chunk_bytes;
     // Lines must not share a chunk.
-    placed.slack = is_aligned(operand, lines, chunk_bytes) ? 0 : chunk_bytes;
-    std::int64_t bytes = round_up(lines.bytes(), chunk_bytes) + placed.slack;
-    std::int64_t corner = lines.low;
-    placed.bias = lines.low;
+    placed.slack = is_aligned(operand, segments, chunk_bytes) ? 0 : chunk_bytes;
+    std::int64_t bytes = round_up(segments.bytes(), chunk_bytes) + placed.slack;
+    std::int64_t corner = segments.low;
+    placed.bias = segments.low;
     for (int k = 0; k < operand.rank; ++k) {
       const int d = operand.order[k];
       const std::int64_t extent = tile_[d] + operand.shift_high[d] - operand.shift_low[d];
-      if (contains(lines.joined, d)) {
+      if (contains(segments.segment_dims, d)) {
         placed.pitch[d] = operand.strides[d];
       } else if (extent > 1) {
         placed.pitch[d] = bytes + ((operand.strides[d] - bytes) & (phase - 1));
@@ -190,19 +191,19 @@ class SharedLayout {
       }
     }
     placed.phase_mask = phase - 1;
-    placed.base = take(bytes + (is_aligned(operand, lines, phase) ? 0 : phase), phase) - corner;
-    cost += cost_of(operand, lines, tuning::line_cost);
+    placed.base = take(bytes + (is_aligned(operand, segments, phase) ? 0 : phase), phase) - corner;
+    cost += cost_of(operand, segments, tuning::segment_cost);
   }
 
-  void place_rider(int o) {
+  void place_shifted_view(int o) {
     const OperandGeometry& operand = geometry_.operands[o];
-    OperandLayout& placed = operands[o] = operands[operand.carrier];
+    OperandLayout& placed = operands[o] = operands[operand.load_owner];
     placed.base += operand.shift[max_rank];
     for (int d = 0; d < tile_.size(); ++d) placed.base += operand.shift[d] * placed.pitch[d];
-    placed.bias -= operand.origin - geometry_.operands[operand.carrier].origin;
+    placed.bias -= operand.origin - geometry_.operands[operand.load_owner].origin;
   }
 
-  void place_cells(const Step& step, int cluster, CellLayout& placed) {
+  void place_partials(const Step& step, int cluster, PartialsLayout& placed) {
     DimSet reduced = geometry_.reduced_by(step);
     const std::int64_t results = product_over(tile_, geometry_.kept_by(step));
     const std::int64_t size = step.info->state_size;
@@ -218,7 +219,7 @@ class SharedLayout {
     const std::int64_t needed = placed.spans_tiles || parts > 1 ? results * parts : 0;
     placed.capacity = max(needed, min(tuning::min_threads, tuning::min_threads * chunk_bytes / size));
     placed.base = take(placed.capacity * size);
-    if (cluster > 1) placed.shared_base = take(results * cluster * size);
+    if (cluster > 1) placed.cluster_base = take(results * cluster * size);
     cost += static_cast<double>(needed * size) * tuning::state_byte_cost;
   }
 
