@@ -163,7 +163,7 @@ def is_unspecified(case):
         or (case.op == "ops.aten.hardtanh_backward" and not case.dtype.is_floating_point)  # PyTorch has none
         or (case.op in FINITE_ONLY and not case.is_finite)
         or (case.op in ("kl_div", "poisson_nll_loss") and case.b.isinf().any())  # an infinite probability or count
-        # Integers are taken as float, in which the squares of the largest overflow.
+        # PyTorch is given integers as float, in which the squares of the largest overflow.
         or (case.op in ("var", "std", "vector_norm") and (case.a.abs() > 2**40).any() and case.is_integer)
         or (case.op in ("mean", "nanmean", "var_mean") and cancels_in_float(case))
         # PyTorch skips some checks when there is nothing to do, and refuses to normalise nothing or a single value.
