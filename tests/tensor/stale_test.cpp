@@ -53,6 +53,19 @@ TEST_CASE("updating one variable after another is refused, and the ways out are 
   }
 }
 
+TEST_CASE("an update in place makes stale what else reads its target", "[stale]") {
+  const auto x = make({1, 2});
+  const auto doubled = x + x;
+  x.assign(doubled);
+  CHECK(is_stale(doubled));
+  const auto negated = -x;
+  x.assign(x * x + x);
+  CHECK(is_stale(negated));
+  const auto step = x + 1;
+  x += step;
+  CHECK(is_stale(step));
+}
+
 TEST_CASE("every kind of write makes an expression stale", "[stale]") {
   const auto x = make({1, 2, 3, 4}), other = make({5, 6, 7, 8});
   const auto e = x + x;

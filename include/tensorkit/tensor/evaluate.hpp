@@ -114,7 +114,7 @@ concept RunsFlat = std::is_same_v<StagesOf<Root>, TypeSet<>> && may_be_flat(Form
 /// Writes `x` without a plan, if it needs none. Converting it to T adds no slots or parameters, so its own are used as
 /// they lie.
 template <class T, class B, class X>
-bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
+bool wrote_flat(const char* op, const X& x, bool is_temporary, const Tensor<T, B>& out) {
   using Root = decltype(root_for<std::remove_const_t<T>>(op, x, out.shape(), out.backend()));
   if constexpr (RunsFlat<B, Root>) {
     if (!out.defined()) return false;
@@ -128,7 +128,11 @@ bool wrote_flat(const char* op, const X& x, const Tensor<T, B>& out) {
       if (!describe_flat(op, map, data_of(e), F::outline.slots, out.shape(), out.strides(), sizeof(T))) return false;
       Internals::storage(out)->note_use();
       if (!backend_traits<B>::template run_flat<F>(backend, map)) return false;
-      note_write(out, map.count);
+      int last_reads = 0;
+      for (int s = 0; is_temporary && s < F::outline.slots; ++s) {
+        last_reads += data_of(e).slots[s].storage() == Internals::storage(out).get() ? 1 : 0;
+      }
+      note_write(out, map.count, last_reads);
       Internals::storage(out)->note_result();
       return true;
     };
@@ -156,11 +160,12 @@ Request request_to_write(const char* op, const Root& root, const Tensor<T, B>& o
 
 /// For fresh outputs, the kernels that would copy them from a temporary are not compiled.
 template <Outputs Kind, class... Ts, class B, class... Xs>
-void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, B>&... outs) {
+void write(const char* op, const std::tuple<const Xs&...>& xs, [[maybe_unused]] bool are_temporaries,
+           const Tensor<Ts, B>&... outs) {
   const ProfiledRange range(op, &mangled_name<TypeSet<Xs...>>);
   static_assert(!(std::is_const_v<Ts> || ...), "a Tensor<const T> is read-only, and cannot be assigned to");
   if constexpr (sizeof...(Ts) == 1) {
-    if (wrote_flat(op, std::get<0>(xs), outs...)) return;
+    if (wrote_flat(op, std::get<0>(xs), are_temporaries, outs...)) return;
   }
   const B backend = backend_of(outs...);
   (require_same_backend(op, backend, outs.backend()), ...);
@@ -175,15 +180,15 @@ void write(const char* op, const std::tuple<const Xs&...>& xs, const Tensor<Ts, 
 }
 
 template <class T, class B, class E>
-void assign_one(const Tensor<T, B>& out, const E& e) {
-  write<Outputs::existing>("assign", operands_in(e), out);
+void assign_one(const Tensor<T, B>& out, const E& e, bool is_temporary) {
+  write<Outputs::existing>("assign", operands_in(e), is_temporary, out);
 }
 
 template <class T, class B, class E>
 Tensor<T, B> evaluate_as(const E& e) {
   static_assert(fits_backend<B, E>, "the tensor and the expression are on different back ends: use x.to(backend)");
   Tensor<T, B> out = empty<T>(e.shape(), place_of_results(e.backend()));
-  write<Outputs::fresh>("eval", operands_in(e), out);
+  write<Outputs::fresh>("eval", operands_in(e), false, out);
   return out;
 }
 
@@ -195,7 +200,7 @@ auto evaluate_all(const std::tuple<const Es&...>& es) {
         return std::make_tuple(empty<typename Es::value_type>(e.shape(), place_of_results(e.backend()))...);
       },
       es);
-  std::apply([&](const auto&... out) { write<Outputs::fresh>("eval", es, out...); }, outs);
+  std::apply([&](const auto&... out) { write<Outputs::fresh>("eval", es, false, out...); }, outs);
   return outs;
 }
 
@@ -246,7 +251,7 @@ void assign(const Tied<Tensors...>& outs, const Xs&... xs) {
   const auto results = std::tuple_cat(detail::operands_in(xs)...);
   static_assert(std::tuple_size_v<decltype(results)> == sizeof...(Tensors),
                 "assign needs exactly one result for each tied tensor");
-  std::apply([&](const auto&... out) { detail::write<detail::Outputs::existing>("assign", results, out...); },
+  std::apply([&](const auto&... out) { detail::write<detail::Outputs::existing>("assign", results, false, out...); },
              outs.tensors);
 }
 

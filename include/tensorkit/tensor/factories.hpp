@@ -33,7 +33,7 @@ template <Element T, Scalar S, Backend B = Cpu>
 Tensor<T, B> full(const Shape& shape, S value, const B& backend = {}) {
   const T stored = detail::stored_scalar<T>("full", value);
   const Tensor<T, B> result = empty<T>(shape, backend);
-  detail::write<detail::Outputs::fresh>("full", detail::operands_in(stored), result);
+  detail::write<detail::Outputs::fresh>("full", detail::operands_in(stored), false, result);
   return result;
 }
 
@@ -129,7 +129,7 @@ template <class T, class Wide, class Op, class B, class... Scalars>
 Tensor<T, B> tabulate(const char* name, const Op& op, std::int64_t count, const B& backend, Scalars... scalars) {
   const Tensor<T, B> result = empty<T>({count}, backend);
   const auto values = typed_as<T>(name, pointwise_in<Wide>(name, op, positions({count}, {1}, 0, backend), scalars...));
-  write<Outputs::fresh>(name, operands_in(values), result);
+  write<Outputs::fresh>(name, operands_in(values), false, result);
   return result;
 }
 

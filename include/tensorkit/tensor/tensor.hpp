@@ -38,7 +38,7 @@ using SharedStorage = std::shared_ptr<const std::shared_ptr<const Storage>>;
 template <class T, class B, class E>
 Tensor<T, B> evaluate_as(const E& e);
 template <class T, class B, class E>
-void assign_one(const Tensor<T, B>& out, const E& e);
+void assign_one(const Tensor<T, B>& out, const E& e, bool is_temporary = false);
 template <class T, class B, class To>
 Tensor<T, To> moved_to(const Tensor<T, B>& tensor, const To& backend);
 
@@ -168,6 +168,13 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
     return *this;
   }
 
+  /// Nobody can evaluate a temporary again, so the write need not be logged for its sake.
+  template <Expression E>
+  const Tensor& assign(const E&& e) const {
+    detail::assign_one(*this, e, true);
+    return *this;
+  }
+
   template <Operand E>
   const Tensor& operator+=(const E& e) const {
     return assign(*this + e);
@@ -261,18 +268,19 @@ Tensor<T, B> foreign_tensor(std::shared_ptr<Storage> storage, T* data, const Sha
   return Internals::make<Tensor<T, B>>(std::move(shared), data, shape, strides, backend);
 }
 
-/// The log that a write to `tensor` must go to, or null if no expression could see that write.
+/// The log that a write to `tensor` must go to, or null if no expression could see that write. `last_reads` slots that
+/// read the tensor's allocation will never be evaluated again.
 template <class T, class B>
-WriteLog* log_for_writing(const Tensor<T, B>& tensor) {
+WriteLog* log_for_writing(const Tensor<T, B>& tensor, int last_reads = 0) {
   const auto& storage = Internals::storage(tensor);
   WriteLog& log = write_log_of(*storage);
-  return storage.use_count() > 1 || log.has_aliases() ? &log : nullptr;
+  return storage.use_count() > 1 + last_reads || log.has_aliases() ? &log : nullptr;
 }
 
 /// For a write without a plan, of `count` elements of a contiguous tensor.
 template <class T, class B>
-void note_write(const Tensor<T, B>& tensor, std::int64_t count) {
-  WriteLog* const log = log_for_writing(tensor);
+void note_write(const Tensor<T, B>& tensor, std::int64_t count, int last_reads = 0) {
+  WriteLog* const log = log_for_writing(tensor, last_reads);
   const auto first = reinterpret_cast<std::int64_t>(Internals::data(tensor));
   if (log) log->record({first, first + count * std::int64_t{sizeof(T)}});
 }
