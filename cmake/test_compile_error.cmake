@@ -9,7 +9,11 @@ endif()
 set(sentence "${CMAKE_MATCH_1}")
 
 set(ENV{LC_ALL} C)
-execute_process(COMMAND ${compiler} -std=c++20 -fsyntax-only -Wfatal-errors -I ${include} ${source}
+set(flags -fsyntax-only -Wfatal-errors)
+if(source MATCHES "\\.cu$")
+  set(flags -ptx -o compile_error.ptx)
+endif()
+execute_process(COMMAND ${compiler} -std=c++20 ${flags} -I ${include} ${source}
                 RESULT_VARIABLE status ERROR_VARIABLE output)
 string(REGEX MATCH "error: [^\n]*" first_error "${output}")
 string(FIND "${first_error}" "${sentence}" position)

@@ -128,10 +128,18 @@ endif()
 add_subdirectory(linked)
 add_subdirectory(differential)
 
-file(GLOB misuses CONFIGURE_DEPENDS compile_errors/*.cpp)
+file(GLOB misuses CONFIGURE_DEPENDS compile_errors/*)
 foreach(source IN LISTS misuses)
   cmake_path(GET source STEM name)
+  set(compiler ${CMAKE_CXX_COMPILER})
+  if(source MATCHES "\\.cu$")
+    if(NOT tensorkit_has_cuda)
+      tensorkit_add_skipped_test(compile_error.${name} "There is no nvcc.")
+      continue()
+    endif()
+    set(compiler ${CMAKE_CUDA_COMPILER})
+  endif()
   add_test(NAME compile_error.${name}
-           COMMAND ${CMAKE_COMMAND} -D compiler=${CMAKE_CXX_COMPILER} -D include=${PROJECT_SOURCE_DIR}/include
+           COMMAND ${CMAKE_COMMAND} -D compiler=${compiler} -D include=${PROJECT_SOURCE_DIR}/include
                    -D source=${source} -P ${PROJECT_SOURCE_DIR}/cmake/test_compile_error.cmake)
 endforeach()

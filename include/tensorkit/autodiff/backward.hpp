@@ -48,6 +48,12 @@ concept Chooses = std::is_base_of_v<PointwiseOp, Op> && Op::chooses;
 template <class Op>
 concept Scales = requires { Op::scales; };
 
+// nvcc only warns if a user's function that is called here is for the host alone, and leaves the kernel empty.
+#if defined(__NVCC__)
+#pragma nv_diagnostic push
+#pragma nv_diag_error 20011, 20014
+#endif
+
 /// The gradient of a functor's operand K, whose elements are of type X.
 template <class Op, std::size_t K, class X>
 struct Partial : PointwiseOp {
@@ -60,6 +66,10 @@ struct Partial : PointwiseOp {
     return math::convert<X>(gradient_of<K>(op.backward(grad, y, xs...)));
   }
 };
+
+#if defined(__NVCC__)
+#pragma nv_diagnostic pop
+#endif
 
 /// A gradient travels with a mask of the lanes that are `live`. A lane dies where the cotangent is zero or an op did
 /// not choose its branch, and then adds nothing, even if a derivative further on is not finite.

@@ -45,6 +45,12 @@ concept TakesIndex = requires(const Reducer& reducer, StateOf<Reducer> state, V 
 template <class Reducer>
 concept Implies = requires { typename Reducer::Implied; };
 
+// nvcc only warns if a user's function that is called here is for the host alone, and leaves the kernel empty.
+#if defined(__NVCC__)
+#pragma nv_diagnostic push
+#pragma nv_diag_error 20011, 20014
+#endif
+
 /// `index` counts the reduced elements in row-major order; a reducer need not take it.
 template <class Reducer, class V, class Index>
 __attribute__((host, device)) StateOf<Reducer> accumulate(const Reducer& reducer, const StateOf<Reducer>& state,
@@ -66,6 +72,10 @@ __attribute__((host, device)) auto finish(const Reducer& reducer, const StateOf<
     return reducer.finish(state);
   }
 }
+
+#if defined(__NVCC__)
+#pragma nv_diagnostic pop
+#endif
 
 template <class F>
 struct MapStage {
