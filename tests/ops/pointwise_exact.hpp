@@ -60,7 +60,7 @@ inline Exact power(Long a, Long b) {
   const Long lower = a == 0 || isinf(a) ? std::pow(a, b - 1) : y / a;
   const bool is_odd_zero = (a == 0 || isinf(a)) && std::signbit(a);  // whose sign the gradient need not keep
   return {y,
-          b == 0                               ? 0
+          b == 0 || lower == 0                 ? 0
           : is_odd_zero || (a < 0 && isinf(b)) ? none
                                                : masked(lower, b),
           a > 0              ? masked(y, log(a))

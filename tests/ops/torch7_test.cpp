@@ -132,7 +132,7 @@ TEST_CASE("torch7: tensors of equal element count pair up in row-major order") {
 
   a.assign(torch7::cadd(a, 1, a.transpose(0, 1)));
   check_equal(a, {20, 60, 50, 90, 80, 120});
-  check_equal(crossed, {21, 64, 52, 95, 83, 126});
+  check_equal(tk::live(crossed), {21, 64, 52, 95, 83, 126});
 
   check_thrown([&] { torch7::cmul(a, b[0]); }, "ShapeError: cmul: shapes [2, 3] and [3] have 6 and 3 elements");
 }

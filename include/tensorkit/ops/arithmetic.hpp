@@ -202,9 +202,10 @@ struct Lerp : FloatingOp {
   __attribute__((host, device)) V operator()(V start, V stop, V weight) const {
     const V result = from_nearer_end(start, stop, weight);
     if (!math::rarely(math::isnan(math::subtract(result, result)))) return result;  // the quickest test of finiteness
-    // The distance between finite ends may have overflowed. An infinite end counts unless its weight is 0.
+    // The distance between finite ends may have overflowed. An infinite end decides unless its weight is 0.
     const V halved = from_nearer_end(V(0.5) * start, V(0.5) * stop, weight);
-    const V mixed = math::add(math::weigh(V(1) - weight, start), math::weigh(weight, stop));
+    const V mixed = math::add(math::only_where(math::isinf(start) || weight == V(0), math::weigh(V(1) - weight, start)),
+                              math::only_where(math::isinf(stop) || weight == V(1), math::weigh(weight, stop)));
     const V redone = math::select(math::isinf(start) || math::isinf(stop), mixed, halved + halved);
     const auto stands = math::isfinite(result) || math::isnan(start) || math::isnan(stop) || math::isinf(weight);
     return math::select(stands, result, redone);

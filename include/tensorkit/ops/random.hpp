@@ -74,7 +74,7 @@ struct Generator {
 /// What the functors of all distributions hold.
 struct RandomKey : PointwiseOp {
   /// Two calls of one function differ only in their streams, which a fingerprint therefore leaves out.
-  static constexpr int fingerprinted_words = 1;
+  static constexpr int fingerprinted_params = 1;
 
   std::uint64_t seed = 0;
   std::uint64_t stream = 0;
