@@ -24,11 +24,11 @@ namespace detail {
 template <class B>
 concept DLPackBackend = OneOf<B, Cpu, Cuda> && Backend<B>;
 
-inline constexpr std::pair<DLDataTypeCode, StoredKind> dlpack_kinds[] = {{kDLBool, StoredKind::boolean},
-                                                                         {kDLInt, StoredKind::signed_integer},
-                                                                         {kDLUInt, StoredKind::unsigned_integer},
-                                                                         {kDLFloat, StoredKind::floating},
-                                                                         {kDLBfloat, StoredKind::brain_floating}};
+inline constexpr std::pair<DLDataTypeCode, Encoding> dlpack_kinds[] = {{kDLBool, Encoding::boolean},
+                                                                       {kDLInt, Encoding::signed_integer},
+                                                                       {kDLUInt, Encoding::unsigned_integer},
+                                                                       {kDLFloat, Encoding::floating},
+                                                                       {kDLBfloat, Encoding::brain_floating}};
 
 inline DLDataType dlpack_type_of(StoredType type) {
   DLDataType result{.code = 0, .bits = static_cast<std::uint8_t>(8 * type.size), .lanes = 1};

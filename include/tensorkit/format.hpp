@@ -46,16 +46,9 @@ struct fmt::formatter<tensorkit::Shape> : fmt::formatter<fmt::string_view> {
 };
 
 /// The 16-bit floats take the formats of `float`.
-template <>
-struct fmt::formatter<tensorkit::half> : fmt::formatter<float> {
-  auto format(tensorkit::half value, fmt::format_context& context) const {
-    return fmt::formatter<float>::format(static_cast<float>(value), context);
-  }
-};
-
-template <>
-struct fmt::formatter<tensorkit::bfloat16> : fmt::formatter<float> {
-  auto format(tensorkit::bfloat16 value, fmt::format_context& context) const {
+template <tensorkit::detail::Float16 T>
+struct fmt::formatter<T, char> : fmt::formatter<float> {
+  auto format(T value, fmt::format_context& context) const {
     return fmt::formatter<float>::format(static_cast<float>(value), context);
   }
 };

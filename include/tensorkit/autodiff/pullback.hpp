@@ -35,6 +35,19 @@ template <class T, class U, class Op, class... Nodes>
 inline constexpr std::uint32_t slots_of_type<T, Apply<U, Op, Nodes...>> =
     slots_of_type<T, typename Apply<U, Op, Nodes...>::Children>;
 
+/// The distinct floating types among a formula's slots. Each gets its gradients from a stage of its own.
+template <class Node>
+struct FloatingSlotTypes : std::type_identity<TypeSet<>> {};
+
+template <class Stored, Floating Declared, bool Uniform>
+struct FloatingSlotTypes<Slot<Stored, Declared, Uniform>> : std::type_identity<TypeSet<Declared>> {};
+
+template <class Source, class Index>
+struct FloatingSlotTypes<Reindex<Source, Index>> : FloatingSlotTypes<Source> {};
+
+template <class U, class Op, class... Nodes>
+struct FloatingSlotTypes<Apply<U, Op, Nodes...>> : UnionOf<typename FloatingSlotTypes<Nodes>::type...> {};
+
 /// Makes one Backward stage for each distinct view among the `wanted` slots of `x`, and sends it on.
 [[gnu::cold]] inline void push_slots(const FormulaData& x, const Outline& x_outline, const FormulaData& cotangent,
                                      const Outline& cotangent_outline, std::uint32_t wanted, const StageInfo* backward,
@@ -96,11 +109,15 @@ struct SlotGradients {
   }
 };
 
+template <class X, class G, class Types>
+struct AllSlotGradientsOf;
+
 template <class X, class G, class... Ts>
-struct AllSlotGradientsOf {
+struct AllSlotGradientsOf<X, G, TypeSet<Ts...>> {
   using Stages = Union<StagesOf<G>, typename SlotGradients<Ts, X, G>::Stages...>;
 
-  static void push(const X& x, const G& cotangent, ReverseSweep& sweep) {
+  static void push([[maybe_unused]] const X& x, [[maybe_unused]] const G& cotangent,
+                   [[maybe_unused]] ReverseSweep& sweep) {
     (SlotGradients<Ts, X, G>::push(x, cotangent, sweep), ...);
   }
 };
@@ -115,7 +132,7 @@ class RulePullback : public Pullback {
   }
 
   using G = decltype(cotangent_of_x(std::declval<Rule>(), std::declval<Cotangent>(), std::declval<X>()));
-  using Gradients = AllSlotGradientsOf<X, G, float, double, half, bfloat16>;
+  using Gradients = AllSlotGradientsOf<X, G, typename FloatingSlotTypes<typename FormulaOf<X>::Self>::type::Self>;
 
  public:
   using Stages = typename Gradients::Stages;

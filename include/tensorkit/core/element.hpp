@@ -15,43 +15,111 @@ namespace detail {
 template <class T, class... Candidates>
 concept OneOf = (std::same_as<T, Candidates> || ...);
 
-template <class T>
-concept Float16 = OneOf<T, half, bfloat16>;
-
-}  // namespace detail
-
-template <class T>
-concept Floating = detail::OneOf<T, half, bfloat16, float, double>;
-
-/// A signed or unsigned integer of 8 to 64 bits.
-template <class T>
-concept Integer = detail::OneOf<T, signed char, short, int, long, long long, unsigned char, unsigned short, unsigned,
-                                unsigned long, unsigned long long>;
-
-/// What a tensor can hold.
-template <class T>
-concept Element = std::same_as<T, bool> || Integer<T> || Floating<T>;
-
-/// A C++ number as an operand. Like Python's, it is weak: its kind takes part in promotion, but not its width.
-template <class T>
-concept Scalar = std::is_arithmetic_v<T> || detail::Float16<T>;
-
-namespace detail {
-
 template <std::size_t Bytes>
 using SignedOf = std::conditional_t<
     Bytes == 1, std::int8_t,
     std::conditional_t<Bytes == 2, std::int16_t, std::conditional_t<Bytes == 4, std::int32_t, std::int64_t>>>;
 
+/// How the bits of an element are read. Files and DLPack name a type by this and its size. The first four values are
+/// NumPy's letters.
+enum class Encoding : char {
+  boolean = 'b',
+  signed_integer = 'i',
+  unsigned_integer = 'u',
+  floating = 'f',
+  brain_floating = 'B',
+  other_floating = '?'  // No file format has a name for it.
+};
+
+/// Everything that the library knows about an element type. A new type is one specialisation, with these members:
+///
+///   Compute    The arithmetic type in which its values are computed, and kept between stages.
+///   encoding   How its bits are read.
+///   name       Its name in NumPy and PyTorch.
+///
+/// A floating type that is narrower than its `Compute` must convert to and from that, and have `std::numeric_limits`.
+/// The back ends convert it one element at a time unless they know faster instructions.
 template <class T>
-struct ComputeOf : std::conditional<Float16<T>, float, T> {};
+struct ElementTraits;
 
-// `long` and `long long` are one type to the kernels.
-template <Integer T>
-struct ComputeOf<T>
-    : std::conditional<std::is_signed_v<T>, SignedOf<sizeof(T)>, std::make_unsigned_t<SignedOf<sizeof(T)>>> {};
+template <>
+struct ElementTraits<bool> {
+  using Compute = bool;
+  static constexpr Encoding encoding = Encoding::boolean;
+  static constexpr const char* name = "bool";
+};
 
-/// The type in which values of T are computed and kept between stages.
+template <OneOf<signed char, short, int, long, long long> T>
+struct ElementTraits<T> {
+  using Compute = SignedOf<sizeof(T)>;  // So `long` and `long long` share their kernels.
+  static constexpr Encoding encoding = Encoding::signed_integer;
+  static constexpr const char* name = sizeof(T) == 1   ? "int8"
+                                      : sizeof(T) == 2 ? "int16"
+                                      : sizeof(T) == 4 ? "int32"
+                                                       : "int64";
+};
+
+template <OneOf<unsigned char, unsigned short, unsigned, unsigned long, unsigned long long> T>
+struct ElementTraits<T> {
+  using Compute = std::make_unsigned_t<SignedOf<sizeof(T)>>;
+  static constexpr Encoding encoding = Encoding::unsigned_integer;
+  static constexpr const char* name = sizeof(T) == 1   ? "uint8"
+                                      : sizeof(T) == 2 ? "uint16"
+                                      : sizeof(T) == 4 ? "uint32"
+                                                       : "uint64";
+};
+
+template <>
+struct ElementTraits<half> {
+  using Compute = float;
+  static constexpr Encoding encoding = Encoding::floating;
+  static constexpr const char* name = "float16";
+};
+
+template <>
+struct ElementTraits<bfloat16> {
+  using Compute = float;
+  static constexpr Encoding encoding = Encoding::brain_floating;
+  static constexpr const char* name = "bfloat16";
+};
+
+template <OneOf<float, double> T>
+struct ElementTraits<T> {
+  using Compute = T;
+  static constexpr Encoding encoding = Encoding::floating;
+  static constexpr const char* name = sizeof(T) == 4 ? "float32" : "float64";
+};
+
+}  // namespace detail
+
+/// What a tensor can hold.
+template <class T>
+concept Element = requires { typename detail::ElementTraits<T>::Compute; };
+
+template <class T>
+concept Floating = Element<T> && std::is_floating_point_v<typename detail::ElementTraits<T>::Compute>;
+
+/// A signed or unsigned integer of 8 to 64 bits.
+template <class T>
+concept Integer = Element<T> && !Floating<T> && !std::is_same_v<T, bool>;
+
+/// A C++ number as an operand. Like Python's, it is weak: its kind takes part in promotion, but not its width.
+template <class T>
+concept Scalar = std::is_arithmetic_v<T> || Element<T>;
+
+namespace detail {
+
+/// A floating type that is only for storage, such as `half`. It is widened when it is read.
+template <class T>
+concept Float16 = Floating<T> && !std::is_same_v<T, typename ElementTraits<T>::Compute>;
+
+template <class T>
+struct ComputeOf : std::type_identity<T> {};
+
+template <Element T>
+struct ComputeOf<T> : std::type_identity<typename ElementTraits<T>::Compute> {};
+
+/// The type in which values of T are computed and kept between stages. A pack or a mask is its own.
 template <class T>
 using Compute = typename ComputeOf<T>::type;
 
@@ -104,16 +172,7 @@ using AtLeastFloating = std::conditional_t<Floating<T>, T, float>;
 
 template <Element T>
 constexpr const char* type_name() {
-  if constexpr (std::is_same_v<T, bool>) {
-    return "bool";
-  } else if constexpr (std::is_same_v<T, bfloat16>) {
-    return "bfloat16";
-  } else if constexpr (Floating<T>) {
-    return sizeof(T) == 2 ? "float16" : sizeof(T) == 4 ? "float32" : "float64";
-  } else {
-    const char* name = sizeof(T) == 1 ? "uint8" : sizeof(T) == 2 ? "uint16" : sizeof(T) == 4 ? "uint32" : "uint64";
-    return std::is_signed_v<T> ? name + 1 : name;
-  }
+  return ElementTraits<T>::name;
 }
 
 }  // namespace detail

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <string>
-#include <type_traits>
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/shape.hpp>
@@ -24,40 +23,27 @@ struct ArrayInfo {
 
 namespace detail {
 
-/// The values are NumPy's own letters, but for the last, which NumPy does not have.
-enum class StoredKind : char {
-  boolean = 'b',
-  signed_integer = 'i',
-  unsigned_integer = 'u',
-  floating = 'f',
-  brain_floating = 'B'
-};
-
 /// An element type, at run time.
 struct StoredType {
-  StoredKind kind = StoredKind::boolean;
+  Encoding kind = Encoding::boolean;
   std::size_t size = 1;
 
   bool operator==(const StoredType&) const = default;
 
-  bool is_floating() const { return kind == StoredKind::floating || kind == StoredKind::brain_floating; }
+  bool is_floating() const { return kind == Encoding::floating || kind == Encoding::brain_floating; }
 
   std::string name() const {
-    if (kind == StoredKind::boolean) return "bool";
-    if (kind == StoredKind::brain_floating) return "bfloat16";
-    return (is_floating() ? "float" : kind == StoredKind::signed_integer ? "int" : "uint") + std::to_string(8 * size);
+    if (kind == Encoding::boolean) return "bool";
+    if (kind == Encoding::brain_floating) return "bfloat16";
+    return (is_floating() ? "float" : kind == Encoding::signed_integer ? "int" : "uint") + std::to_string(8 * size);
   }
 };
 
 template <class T>
 constexpr StoredType stored_type_of() {
-  if constexpr (std::is_same_v<T, bool>) {
-    return {StoredKind::boolean, 1};
-  } else if constexpr (std::is_integral_v<T>) {
-    return {std::is_signed_v<T> ? StoredKind::signed_integer : StoredKind::unsigned_integer, sizeof(T)};
-  } else {
-    return {std::is_same_v<T, bfloat16> ? StoredKind::brain_floating : StoredKind::floating, sizeof(T)};
-  }
+  static_assert(ElementTraits<T>::encoding != Encoding::other_floating,
+                "no file format has this element type: use cast<float>(x)");
+  return {ElementTraits<T>::encoding, sizeof(T)};
 }
 
 /// How an array's values lie in a file.

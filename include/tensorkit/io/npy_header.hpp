@@ -96,7 +96,7 @@ class NpyHeaderParser {
     if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
     for (const std::string_view known : {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"}) {
       if (code != known) continue;
-      header_.type = {static_cast<StoredKind>(code[0]), static_cast<std::size_t>(code[1] - '0')};
+      header_.type = {static_cast<Encoding>(code[0]), static_cast<std::size_t>(code[1] - '0')};
       header_.swapped = description.starts_with(std::endian::native == std::endian::little ? '>' : '<');
       return;
     }

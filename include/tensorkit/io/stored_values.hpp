@@ -37,7 +37,7 @@ class ValueReader {
     const std::size_t size = header_.type.size;
     auto* bytes = static_cast<unsigned char*>(destination);
     file_.read(bytes, count * size);
-    if (header_.type.kind == StoredKind::boolean) {
+    if (header_.type.kind == Encoding::boolean) {
       // NumPy takes any other byte for true, while C++ allows only 1.
       for (std::size_t i = 0; i < count; ++i) bytes[i] = bytes[i] != 0 ? 1 : 0;
     }
@@ -52,11 +52,11 @@ class ValueReader {
     bytes_.resize(count * header_.type.size);
     values_.resize(count);
     read_raw(bytes_.data(), count);
-    if (header_.type.kind == StoredKind::floating) {
+    if (header_.type.kind == Encoding::floating) {
       widen_one_of<half, float, double>();
-    } else if (header_.type.kind == StoredKind::brain_floating) {
+    } else if (header_.type.kind == Encoding::brain_floating) {
       widen<bfloat16>();
-    } else if (header_.type.kind == StoredKind::signed_integer) {
+    } else if (header_.type.kind == Encoding::signed_integer) {
       widen_one_of<std::int8_t, std::int16_t, std::int32_t, std::int64_t>();
     } else {
       widen_one_of<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>();
@@ -99,7 +99,7 @@ class ValueReader {
   }
 
   std::string to_text(WideValue value) const {
-    if (header_.type.kind == StoredKind::signed_integer) return std::to_string(value.integer);
+    if (header_.type.kind == Encoding::signed_integer) return std::to_string(value.integer);
     if (!header_.type.is_floating()) return std::to_string(value.natural);
     // The shortest text that gives the value back in the file's type: 0.1, not 0.10000000149011612.
     char text[32];
@@ -172,20 +172,20 @@ template <class T>
 void read_stored_values(InputFile& file, const StoredArray& header, T* destination) {
   ValueReader reader(file, header);
   auto remaining = static_cast<std::size_t>(header.shape.numel());
-  if (header.type == stored_type_of<T>() && !header.fortran_order) {
+  if (header.type == StoredType{ElementTraits<T>::encoding, sizeof(T)} && !header.fortran_order) {
     reader.read_raw(destination, remaining);
     return;
   }
   constexpr std::size_t chunk_size = 4096;
   RowMajorOffsets offsets(header);
-  const StoredKind kind = header.type.kind;
+  const Encoding kind = header.type.kind;
   while (remaining > 0) {
     const std::size_t count = remaining < chunk_size ? remaining : chunk_size;
     for (const WideValue value : reader.read_widened(count)) {
       const std::size_t offset = offsets.next();
-      const bool fits = header.type.is_floating()            ? convert_stored_value(value.real, destination[offset])
-                        : kind == StoredKind::signed_integer ? convert_stored_value(value.integer, destination[offset])
-                                                             : convert_stored_value(value.natural, destination[offset]);
+      const bool fits = header.type.is_floating()          ? convert_stored_value(value.real, destination[offset])
+                        : kind == Encoding::signed_integer ? convert_stored_value(value.integer, destination[offset])
+                                                           : convert_stored_value(value.natural, destination[offset]);
       if (!fits) reader.refuse(value, offset, type_name<T>());
     }
     remaining -= count;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <tensorkit/core/element.hpp>
 #include <tensorkit/core/half.hpp>
 #include <tensorkit/simd/abi.hpp>
 #include <tensorkit/simd/float16.hpp>
@@ -51,15 +52,15 @@ struct Pack {
     Instructions::broadcast(data, static_cast<T>(value));
   }
 
-  /// Reads `lanes` elements at any alignment. A pack of float also reads half and bfloat16.
+  /// Reads `lanes` elements at any alignment. A pack of float also reads narrower floating types.
   template <class S>
   static Pack load(const S* source) {
+    static_assert(std::is_same_v<S, T> || is_storage<S>, "a pack loads its own type, or one that computes in it");
     if constexpr (std::is_same_v<S, T>) {
       Pack result;
       simd::read_bytes<bytes>(result.data, source);
       return result;
-    } else {
-      static_assert(is_storage<S>, "a pack loads its own type, or 16-bit floats if that is float");
+    } else if constexpr (OneOf<S, half, bfloat16>) {
       Pack<std::uint16_t, A> narrow;
       simd::read_bytes<bytes / 2>(narrow.data, source);
       if constexpr (std::is_same_v<S, half>) {
@@ -67,15 +68,16 @@ struct Pack {
       } else {
         return simd::from_bfloat16(narrow);
       }
+    } else {
+      return generate([&](int lane) { return source[lane]; });
     }
   }
 
-  /// Writes `lanes` elements at any alignment. A pack of float also rounds to half and bfloat16.
+  /// Writes `lanes` elements at any alignment. A pack of float also rounds to narrower floating types.
   /// With `bypass`, a pack of 16 bytes or more goes around the cache, and must be aligned to its size.
   template <class S>
   void store(S* destination, bool bypass = false) const {
-    static_assert(std::is_same_v<S, T> || is_storage<S>,
-                  "a pack stores its own type, or 16-bit floats if that is float");
+    static_assert(std::is_same_v<S, T> || is_storage<S>, "a pack stores its own type, or one that computes in it");
     if constexpr (std::is_same_v<S, T>) {
       if constexpr (bytes >= 16) {
         if (bypass) return Instructions::write_around_cache(data, destination);
@@ -83,8 +85,10 @@ struct Pack {
       simd::write_bytes<bytes>(data, destination);
     } else if constexpr (std::is_same_v<S, half>) {
       simd::to_half(*this).store(reinterpret_cast<std::uint16_t*>(destination), bypass);
-    } else {
+    } else if constexpr (std::is_same_v<S, bfloat16>) {
       simd::to_bfloat16(*this).store(reinterpret_cast<std::uint16_t*>(destination), bypass);
+    } else {
+      for (int lane = 0; lane < lanes; ++lane) destination[lane] = static_cast<S>((*this)[lane]);
     }
   }
 
@@ -219,8 +223,7 @@ struct Pack {
       simd::Vector<std::conditional_t<std::is_integral_v<T>, simd::Unsigned<sizeof(T)>, T>, sizeof(Register)>;
 
   template <class S>
-  static constexpr bool is_storage =
-      std::is_same_v<T, float> && (std::is_same_v<S, half> || std::is_same_v<S, bfloat16>);
+  static constexpr bool is_storage = Float16<S> && std::is_same_v<T, Compute<S>>;
 
   static constexpr simd::Counting<T> counting{};
 

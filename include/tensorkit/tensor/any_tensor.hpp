@@ -79,7 +79,7 @@ auto slot_or(const char* op, const char* field, const AnyTensor& tensor, T fallb
   return *result;
 }
 
-/// A weight of any floating type, as the type that values of T compute in.
+/// A weight of a built-in floating type, as the type that values of T compute in.
 template <class T, class B>
 auto weight_or(const char* op, const char* field, const AnyTensor& tensor, double fallback, const B& backend) {
   using V = Compute<T>;

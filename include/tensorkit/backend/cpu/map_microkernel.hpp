@@ -93,9 +93,10 @@ struct PackLanes {
     std::int64_t addresses[A::lanes];
     active.select(address, splat(address_of(zero) / std::int64_t{sizeof(Stored)})).store(addresses);
     if constexpr (Float16<Stored>) {
-      const auto bits = [&](int lane) { return Fetch<std::uint16_t>{}(addresses[lane], true); };
+      using Bits = SignedOf<sizeof(Stored)>;
+      const auto bits = [&](int lane) { return Fetch<Bits>{}(addresses[lane], true); };
       Stored narrow[A::lanes];
-      Value<std::uint16_t>::generate(bits).store(reinterpret_cast<std::uint16_t*>(narrow));
+      Value<Bits>::generate(bits).store(reinterpret_cast<Bits*>(narrow));
       return Result::load(narrow);
     } else {
       return Result::generate([&](int lane) { return fetch(addresses[lane], true); });
