@@ -1,6 +1,13 @@
 #pragma once
 
-// The CUDA back end: launches a scheduled pass on the current stream.
+// The CUDA back end's entry points. Its folders are layers, each of which includes only those before it:
+//
+//   plan/        plain C++ that turns a pass into a tile, a grid and a program for the tile kernel
+//   kernels/     the tile kernel, which interprets that program, and two small kernels beside it
+//   runtime/     devices, streams, memory and launches
+//   algorithms/  scans, sorts, scatters and matrix products, which have their own kernels and are opt-in
+//
+// Running a pass looks up its cached plan, fills in addresses and scalars, and launches on the current stream.
 
 #include <cstddef>
 #include <cstdint>
@@ -28,6 +35,7 @@
 namespace tensorkit {
 namespace detail::cuda {
 
+/// Registers this back end at start-up, so that files which were not compiled by nvcc can count devices and pin memory.
 inline const bool is_linked = [] {
   cuda_hooks = {&count_devices, &allocate_pinned, &borrow_pinned};
   return true;
@@ -42,6 +50,8 @@ KernelHandle* merge_kernel_of() {
   }
 }
 
+/// Launches the tile kernel for a pass, and then a merge kernel for each split reduction. It is not a template and is
+/// not inlined, so that it is compiled once for all expressions.
 [[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const CommandTypes& types, KernelHandle* kernel,
                                        KernelHandle* const* merge_kernels) {
   const DeviceScope scope(device);

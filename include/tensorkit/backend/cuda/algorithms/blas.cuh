@@ -1,6 +1,7 @@
 #pragma once
 
-// Matrix products through cuBLAS, on the current stream.
+// Matrix products through cuBLAS, on the current stream. Handles are pooled, because they are slow to create. The
+// workspace comes from tensorkit's allocator for each call, so any handle can serve any stream.
 
 #include <cstddef>
 #include <cstdint>
@@ -22,8 +23,8 @@ inline void check(cublasStatus_t status, const char* action) {
   if (status != CUBLAS_STATUS_SUCCESS) fail<DeviceError>("cuBLAS", action, " failed: ", cublasGetStatusString(status));
 }
 
-/// Borrows a handle for the current device, since one serves one thread at a time. None is ever destroyed: that would
-/// wait for the device, perhaps after the runtime has shut down.
+/// Borrows a cuBLAS handle for the current device, since a handle serves one thread at a time. Handles are never
+/// destroyed: that would wait for the device, perhaps after the runtime has shut down.
 class BlasHandle {
  public:
   explicit BlasHandle(int device) : device_(device) {
@@ -70,15 +71,17 @@ inline constexpr cudaDataType blas_type = (std::is_same_v<T, half>)       ? CUDA
                                           : (std::is_same_v<T, float>)    ? CUDA_R_32F
                                                                           : CUDA_R_64F;
 
-/// The result is of T or of the type that T computes in, as its size says.
+/// Multiplies batches of matrices. `result_size` says whether the result has type T or the wider type that T computes
+/// in.
 template <class T>
 void multiply_matrices(const Cuda& gpu, const MatrixProduct& product, const T* a, const T* b, void* result,
                        int result_size) {
   using V = Compute<T>;
   const DeviceScope scope(gpu.device);
   const BlasHandle handle(gpu.device);
-  // Its own scratch for each call keeps streams apart, and lets a graph capture the call.
-  constexpr int alignment = 256;  // what cuBLAS demands, and more than a CudaAllocator has to give
+  // A separate workspace for each call keeps streams apart, and lets a graph capture the call. cuBLAS demands more
+  // alignment for it than a CudaAllocator has to give.
+  constexpr int alignment = 256;
   const DeviceArray<std::byte> scratch(gpu.device, tuning::blas_workspace_bytes + alignment);
   std::byte* const workspace = scratch.data() + -reinterpret_cast<std::uintptr_t>(scratch.data()) % alignment;
   check(cublasSetStream(handle, current_stream()), "choosing the stream");

@@ -1,7 +1,13 @@
 #pragma once
 
-// Running sums and products on a GPU, in one pass. CUB's device-wide scan groups floats differently from run to run, so
-// this joins CUB's block scans through a fixed tree instead.
+// Cumulative sums and products in one launch.
+//
+// A long row is cut into tiles, one for each block. A block scans its own tile, publishes the total, and gets its
+// prefix from the totals of earlier tiles. CUB's device-wide scan does that by decoupled look-back, whose grouping
+// depends on timing, so its floats differ from run to run. Here the totals are combined in a fixed tree of radix 32.
+// Tile 70, for example, adds the totals of tiles 64 to 69, and then those of the groups 0 to 31 and 32 to 63.
+//
+// Short columns, and many columns side by side, are scanned serially with a thread for each.
 
 #include <cstdint>
 #include <cstring>
@@ -19,7 +25,8 @@
 
 namespace tensorkit::detail::cuda {
 
-/// A value that one block hands to others. Each part of 32 bits travels with its own flag, so no fence is needed.
+/// A value that one block publishes to others, in memory that starts as zeros. Each 32 bits of it are stored together
+/// with their own ready flag, so no fence is needed.
 template <class V>
 struct Mailbox {
   static constexpr int count = sizeof(V) / 4;
@@ -48,13 +55,14 @@ struct Mailbox {
   }
 };
 
-/// The tree has a box for each tile of a row, then one for each 32 of those, and so on.
+/// Returns the size of a row's tree, which has a mailbox for each tile, then one for each 32 of those, and so on.
 inline std::int64_t mailboxes_for(std::int64_t tiles) {
   return tiles > 1 ? tiles + mailboxes_for(divide_up(tiles, 32)) : 0;
 }
 
-/// Called by a tile's first warp. At each level it combines the boxes that come before its own among their 32, and the
-/// last of the 32 posts their total to the next level. A tile waits only for earlier ones, which have been started.
+/// The prefix callback of cub::BlockScan, which the block's first warp calls with the tile's total. At each level of
+/// the tree the warp combines the earlier mailboxes of its group of 32, and the last of a group posts to the next
+/// level. A tile waits only for earlier tiles, which have already started, so this cannot deadlock.
 template <class Reducer, class V>
 struct TreePrefix {
   volatile Mailbox<V>* mailboxes;
@@ -112,12 +120,15 @@ __global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
   const int valid = static_cast<int>(left < size ? left : size) - own;
   const std::int64_t origin = row * length + std::int64_t{tile} * size + own;
 
+  // Phase 1: load with coalesced accesses, and transpose so that each thread has consecutive elements.
   V values[items];
   for (int k = 0; k < items; ++k) {
-    // What lies beyond the end of the row reaches no result.
+    // The padding beyond the end of the row affects no result, so any value will do.
     values[k] = 32 * k < valid ? static_cast<V>(static_cast<Compute<In>>(in[origin + 32 * k])) : V(1);
   }
   Exchange(exchange).WarpStripedToBlocked(values, values);
+
+  // Phase 2: scan within each thread, across the block, and across the tiles.
   TreePrefix<Reducer, State> prefix{mailboxes + row * row_mailboxes, tile, tiles};
   const auto exclusive_scan = [&](const State& total) {
     State before;
@@ -125,13 +136,15 @@ __global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
     return before;
   };
   if constexpr (std::is_same_v<State, V>) {
-    // What comes before is joined last, so that a large total does not swallow small terms one by one.
+    // The prefix is added last, so that a large total does not swallow small terms one by one.
     for (int k = 1; k < items; ++k) values[k] = reducer.combine(values[k - 1], values[k]);
     const V before = exclusive_scan(values[items - 1]);
     for (int k = 0; k < items; ++k) values[k] = reducer.combine(before, values[k]);
   } else {
     reducer.scan_several(values, exclusive_scan);
   }
+
+  // Phase 3: transpose back and store.
   __syncwarp();
   Exchange(exchange).BlockedToWarpStriped(values, values);
   for (int k = 0; k < items; ++k) {
@@ -139,7 +152,7 @@ __global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
   }
 }
 
-/// A thread for each column. Its one long chain accumulates floats in double.
+/// Scans one column in each thread. A serial sum accumulates rounding error, so floats are accumulated in double.
 template <class Reducer, class V, class In, class Out>
 __global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__ out, ScanShape shape) {
   const std::int64_t column = thread_number();
@@ -154,6 +167,8 @@ __global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__
   }
 }
 
+/// Returns whether a scan of this shape needs its dimension to be contiguous, because a thread for each column would be
+/// too slow.
 inline bool scans_only_rows(const Cuda& /*gpu*/, const ScanShape& shape) {
   const bool has_many_columns = shape.inner >= 8 && shape.outer * shape.inner >= tuning::min_scan_columns;
   return shape.length > tuning::max_serial_scan && !has_many_columns;

@@ -1,6 +1,11 @@
 #pragma once
 
-// Scattering and compacting on a GPU. Only integers are changed atomically, so the order of arrival never shows.
+// Deterministic scatter, scatter-add and stream compaction.
+//
+// Floating-point atomics would make results depend on the order in which threads arrive, so only integers are changed
+// atomically. A scatter first elects the last value for each target element with atomicMax, and then that value's
+// thread stores. A scatter-add finds the largest magnitude that goes to each element, and then adds the values in fixed
+// point at that scale, where addition is associative. Each phase is a launch of one kernel.
 
 #include <cstddef>
 #include <cstdint>
@@ -20,7 +25,7 @@ namespace tensorkit::detail::cuda {
 
 using AtomicWord = unsigned long long;
 
-/// A sum of values of type V that threads add to in any order. It starts as zeros.
+/// A sum of integers that threads may add to in any order. It starts as zeros.
 template <class V>
 struct SharedSum {
   AtomicWord total;
@@ -32,7 +37,8 @@ struct SharedSum {
   }
 };
 
-/// All terms are measured before any is added. If one is not finite, the limbs only record which kinds there were.
+/// A sum of floats in fixed point. Every term must be measured before any is added. If a term is not finite, the limbs
+/// only record which signs of infinity there were.
 template <Floating V>
 struct SharedSum<V> {
   double largest;
@@ -65,9 +71,9 @@ struct SharedSum<V> {
 
 enum class ScatterPhase : std::uint8_t { claim, store, measure, add, finish };
 
-/// `owners` has, for each element of the target, 1 plus the last value that goes to it. That one's thread writes it.
-/// One more entry is set by a bad index, and then nothing is written, so that `x.assign(scatter(x, ...))` loses
-/// nothing.
+/// Runs one phase, with a thread for each value. For each target element, `owners` has 1 plus the index of the last
+/// value that goes there, and that value's thread writes the element. A bad index sets one extra entry of `owners`.
+/// Nothing is then written, so that `x.assign(scatter(x, ...))` leaves x intact.
 template <class T, class V>
 __global__ void scatter_kernel(ScatterPhase phase, Scattering<T, V> job, AtomicWord* owners, SharedSum<V>* sums) {
   const std::int64_t i = thread_number();
@@ -121,7 +127,8 @@ void scatter_add_dense(const Cuda& gpu, const Scattering<T, Compute<T>>& job) {
   run_scatter(gpu.device, job, true);
 }
 
-/// A template, so that CUB's kernels are compiled only where this is used.
+/// Writes the positions of the flags that are set. It is a template so that CUB's kernels are compiled only where it is
+/// used.
 template <class Flag>
 void compact_dense(const Cuda& gpu, const Flag* flags, std::int64_t count, std::int64_t* positions) {
   const DeviceScope scope(gpu.device);

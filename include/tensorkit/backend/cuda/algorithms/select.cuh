@@ -1,7 +1,11 @@
 #pragma once
 
-// Finds the elements of given ranks without sorting: each pass counts one more digit of those that are still in
-// question. An element's index follows its key as further digits, so ties need no other care.
+// Radix select, which finds the element of a given rank in each row without sorting. It serves top-k and the k-th
+// value.
+//
+// Each launch makes a histogram of one more digit of the keys, from the most significant, over the elements that match
+// the digits found so far. The bin that holds the wanted rank gives the next digit. An element's index is treated as
+// further digits after its key, which breaks ties as a stable sort would. A last launch collects the elements.
 
 #include <bit>
 #include <cstdint>
@@ -14,12 +18,16 @@
 
 namespace tensorkit::detail::cuda {
 
-/// What is known so far of the element that is sought in a row. It starts as zeros.
+/// What is known so far about the element that is sought in one row. It starts as zeros.
 struct Sought {
+  /// The digits that have been found, and masks of their bits.
   std::uint64_t key, key_mask;
   std::uint64_t index, index_mask;
+  /// The number of elements that are known to come before all that match those digits.
   std::int64_t preceding;
+  /// Set once only one element matches, after which the remaining launches do nothing for this row.
   unsigned is_found;
+  /// The number of blocks that have added their histograms, and the number of elements that have been collected.
   unsigned arrived;
   unsigned taken;
 };
@@ -30,7 +38,7 @@ struct RadixDigit {
   unsigned mask;
 };
 
-/// Each row is shared among `count` blocks.
+/// Each row is divided among `count` blocks, in parts of `length` elements.
 struct RowParts {
   unsigned count;
   std::int64_t length;
@@ -56,6 +64,7 @@ __device__ void visit_part(const Ranking<Bits>& job, const RowParts& parts, cons
   }
 }
 
+/// Finds one more digit of each row's sought element.
 template <class Bits>
 __global__ void __launch_bounds__(tuning::plain_threads)
     histogram_kernel(Ranking<Bits> job, RowParts parts, RadixDigit digit, Sought* all_sought,
@@ -74,6 +83,8 @@ __global__ void __launch_bounds__(tuning::plain_threads)
   const std::uint64_t index = sought.index;
   const std::uint64_t index_mask = sought.index_mask;
   const std::int64_t rank = job.first + job.count - 1 - sought.preceding;
+
+  // Phase 1: make a histogram of this block's part in shared memory.
   const unsigned first_bin = threadIdx.x * share;
   for (int k = 0; k < share; ++k) bins[k * threads + threadIdx.x] = 0;
   __syncthreads();
@@ -88,10 +99,11 @@ __global__ void __launch_bounds__(tuning::plain_threads)
   }
   __syncthreads();
 
+  // Phase 2: add up the histograms of the row's blocks.
   std::int64_t counts[share];
   for (int k = 0; k < share; ++k) counts[k] = bins[first_bin + k];
   if (parts.count > 1) {
-    // The last block to arrive takes the row's counts, and leaves zeros for the next pass.
+    // The last block to arrive takes the row's counts, and leaves zeros for the next launch.
     unsigned long long* const own = totals + row * select_bins + threadIdx.x;
     for (int k = 0; k < share; ++k) {
       if (counts[k] != 0) atomicAdd(own + k * threads, static_cast<unsigned long long>(counts[k]));
@@ -103,6 +115,8 @@ __global__ void __launch_bounds__(tuning::plain_threads)
     __threadfence();
     for (int k = 0; k < share; ++k) counts[k] = static_cast<std::int64_t>(atomicExch(own + k * threads, 0));
   }
+
+  // Phase 3: scan the counts to find the bin that holds the rank.
   std::int64_t before[share];
   Scan(scan).ExclusiveSum(counts, before);
   for (int k = 0; k < share; ++k) {
@@ -114,7 +128,7 @@ __global__ void __launch_bounds__(tuning::plain_threads)
   }
 }
 
-/// Collects the element that was found, and unless `job.first` skips them those before it, in any order.
+/// Writes the element that was found and, if `job.first` is 0, all elements before it, in any order.
 template <class Bits>
 __global__ void __launch_bounds__(tuning::plain_threads)
     collect_kernel(Ranking<Bits> job, RowParts parts, Sought* all_sought) {
@@ -134,7 +148,7 @@ __global__ void __launch_bounds__(tuning::plain_threads)
   });
 }
 
-/// Does `job`, but leaves each row's results in any order.
+/// Finds the elements that `job` asks for, but leaves each row's results in any order.
 template <class Bits>
 void select_unordered(int device, const Ranking<Bits>& job) {
   const std::int64_t blocks = tuning::select_blocks_each * std::int64_t{device_state(device).profile.multiprocessors};

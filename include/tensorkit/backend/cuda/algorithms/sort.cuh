@@ -1,7 +1,12 @@
 #pragma once
 
-// Ranks rows on a GPU: short ones by counting, a few places of long ones by selection, and the rest by CUB's radix
-// sort.
+// Stable sorting, top-k and the k-th value along rows, by one of three algorithms:
+//
+//   short rows                   rank by counting, in one launch with no scratch memory
+//   a few elements of long rows  radix select, and then counting to order what it found
+//   anything else                CUB's radix sort of keys and indices
+//
+// All three compare unsigned keys that are made from the elements' bits, so types of the same size share their kernels.
 
 #include <cstddef>
 #include <cstdint>
@@ -17,7 +22,8 @@
 
 namespace tensorkit::detail::cuda {
 
-/// A thread counts the elements that come before its own. `labels`, if given, stand for their indices.
+/// Each thread finds its element's rank by counting the elements of the row that come before it. If `labels` is not
+/// null, it gives the index of each element.
 template <class Bits>
 __global__ void count_rank_kernel(Ranking<Bits> job, const std::int64_t* labels) {
   const std::int64_t own = thread_number();
@@ -37,7 +43,8 @@ __global__ void count_rank_kernel(Ranking<Bits> job, const std::int64_t* labels)
   job.indices[row * job.count + rank] = index;
 }
 
-/// A block takes a piece of one row, which spares each element a division.
+/// Calls `visit(row, index)` for this thread's elements. A block takes a piece of one row, which spares each element a
+/// division.
 template <class Visit>
 __device__ void visit_piece(std::int64_t length, const Visit& visit) {
   constexpr int piece = tuning::sort_piece_elements;
@@ -49,6 +56,7 @@ __device__ void visit_piece(std::int64_t length, const Visit& visit) {
   }
 }
 
+/// Writes the keys, indices and row offsets that CUB sorts.
 template <class Bits, class Index>
 __global__ void encode_kernel(Ranking<Bits> job, Bits* __restrict__ keys, Index* __restrict__ indices,
                               int* row_starts) {
@@ -60,6 +68,7 @@ __global__ void encode_kernel(Ranking<Bits> job, Bits* __restrict__ keys, Index*
   });
 }
 
+/// Converts the wanted range of the sorted keys back to values.
 template <class Bits, class Index>
 __global__ void decode_kernel(Ranking<Bits> job, const Bits* __restrict__ keys, const Index* __restrict__ indices) {
   visit_piece(job.count, [&](std::int64_t row, std::int64_t i) {
@@ -70,7 +79,7 @@ __global__ void decode_kernel(Ranking<Bits> job, const Bits* __restrict__ keys, 
   });
 }
 
-/// One row, or several that together have fewer than 2^31 elements.
+/// Sorts one row, or several rows that together have fewer than 2^31 elements.
 template <class Index, class Bits>
 void radix_sort(int device, const Ranking<Bits>& job) {
   const std::int64_t elements = job.rows * job.length;

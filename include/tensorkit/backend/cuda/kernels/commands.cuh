@@ -1,23 +1,30 @@
 #pragma once
 
-// What a thread does at its seat in each kind of step: a map, a reduction, the join of a reduction's states, and a
-// copy.
+// What one logical thread does in each type of command: a map, a reduction, a block reduce and a copy. Each overload of
+// `run_command` is the outer loop over the thread's rows, around the inner loop of inner_loop.cuh.
+//
+// A reduction has up to three levels. A thread accumulates its elements in registers, and a warp combines its threads'
+// states by shuffles. If that does not finish the result, the states go to shared memory as partials, and a block
+// reduce combines them after a barrier. There are no atomics, so results are the same from run to run.
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
+#include <tensorkit/backend/cuda/kernels/coordinates.cuh>
 #include <tensorkit/backend/cuda/kernels/fragment.cuh>
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
 #include <tensorkit/backend/cuda/kernels/inner_loop.cuh>
-#include <tensorkit/backend/cuda/kernels/tile_io.cuh>
+#include <tensorkit/backend/cuda/kernels/shared_memory.cuh>
+#include <tensorkit/backend/cuda/kernels/warp_reduce.cuh>
+#include <tensorkit/backend/cuda/plan/command_types.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail::cuda {
 
-/// A 16-bit result is kept as float unless it goes to an output.
+/// Stores one result. A 16-bit type is rounded only if `narrow` is set, as it is for outputs. Intermediate results stay
+/// float.
 template <class T>
 __device__ __forceinline__ void store_result(std::byte* at, Compute<T> value, bool narrow) {
   if (Float16<T> && narrow) {
@@ -39,6 +46,7 @@ __device__ __forceinline__ void store_fragment(std::byte* out, int first, int ga
   for (int i = 0; i < N; ++i, out += gap * stride) *reinterpret_cast<T*>(out) = static_cast<T>(values.element[i]);
 }
 
+/// Runs a map, which stores the formula's value for each element.
 template <class F>
 __device__ __forceinline__ void run_command(const CommandScope& scope, MapStage<F>* /*type*/) {
   using T = typename F::value_type;
@@ -66,31 +74,11 @@ __device__ __forceinline__ void run_command(const CommandScope& scope, MapStage<
   }
 }
 
-/// `__shfl_down_sync` over the whole warp, for a state of any size.
-template <class State>
-__device__ __forceinline__ State shuffle_down(State state, int delta) {
-  std::uint32_t words[(sizeof(State) + 3) / 4] = {};
-  std::memcpy(words, &state, sizeof(State));
-#pragma unroll
-  for (std::uint32_t& word : words) word = __shfl_down_sync(~0U, word, delta);
-  std::memcpy(&state, words, sizeof(State));
-  return state;
-}
-
-/// Leaves the total of each group of `lanes` in its first lane. The whole warp must call it.
-template <class Reducer>
-__device__ __forceinline__ StateOf<Reducer> warp_reduce(const Reducer& reducer, StateOf<Reducer> state, int lanes) {
-#pragma unroll 1
-  for (int gap = 1; gap < lanes; gap *= 2) {
-    state = reducer.combine(state, shuffle_down(state, gap));
-  }
-  return state;
-}
-
-/// Such a reducer is given indices within a run, in 32 bits, and `moved_by` makes them the true ones.
+/// Such a reducer is given cheap 32-bit indices within a row, and `moved_by` converts its state to the true indices.
 template <class Reducer>
 concept CountsFromAnywhere = requires { &Reducer::moved_by; };
 
+/// Such a reducer accumulates a whole fragment more cheaply than element by element.
 template <class Reducer>
 concept TakesFragments = requires { Reducer::takes_several; };
 
@@ -107,7 +95,8 @@ __device__ __forceinline__ void accumulate_fragment([[maybe_unused]] const Reduc
   }
 }
 
-/// Writes the results of a reduction that the step's own implies, stop by stop. For most reducers it is nothing.
+/// Writes the results that come free with a reduction's own, as amin's do with argmin's, one for each outer iteration.
+/// For most reducers it compiles to nothing.
 template <class T, class Reducer>
 class ImpliedResults {
  public:
@@ -131,7 +120,8 @@ class ImpliedResults {
   std::int64_t outer_stride_;
 };
 
-/// Each thread has whole runs, and takes several at once. They are numbered from 0, since they are whole.
+/// Reduces short rows by unroll and jam: a thread takes several whole rows at once, which gives it independent work and
+/// amortises the loop. Since the rows are whole, an element's index in its row is its true index.
 template <class T, class Reducer, class F>
 __device__ __forceinline__ void reduce_jammed(const CommandScope& scope, const Reducer& reducer) {
   constexpr int count = jam_factor_of<F>;
@@ -170,6 +160,7 @@ __device__ __forceinline__ void reduce_jammed(const CommandScope& scope, const R
   }
 }
 
+/// Runs a reduction as far as the warp, and writes either its results or its partials.
 template <class T, class Reducer, class F>
 __device__ __forceinline__ void run_command(const CommandScope& scope, ReduceStage<T, Reducer, F>* /*type*/) {
   using V = Compute<typename F::value_type>;
@@ -196,7 +187,7 @@ __device__ __forceinline__ void run_command(const CommandScope& scope, ReduceSta
   const bool is_direct = command.writes == Writes::result;
   const bool outer_reduces = command.outer_reduces;
   const bool narrow = command.size == sizeof(T);
-  // A seat beyond the tile's edge still has a cell, which must hold something.
+  // Out-of-bounds threads write the identity, because the block reduce reads every partial.
   const bool writes = (is_direct ? coord.in_tile : coord.in_layout) && (coord.team_rank & (shuffled - 1)) == 0;
   const int length = coord.in_tile ? scope.length : 0;
   const int outer_increment = command.layout.outer_increment;
@@ -204,14 +195,19 @@ __device__ __forceinline__ void run_command(const CommandScope& scope, ReduceSta
   std::byte* out = scope.out;
   ImpliedResults<typename F::value_type, Reducer> implied(scope);
   InnerLoop<F, width_of<F, 8>> loop(scope);
-  // All threads make every stop, for the shuffles.
+  // Every thread runs every iteration, even beyond the tile's edge, because the shuffles need the whole warp.
 #pragma unroll 1
   for (int iterations = command.iterations, left = coord.left; iterations > 0;
        --iterations, left -= outer_increment, loop.advance()) {
+    // Phase 1: accumulate this thread's share of the row.
     loop.for_each(left > 0 ? length : 0, 0, -1, on_scalar, on_fragment);
     if (outer_reduces && iterations > 1) continue;
+
+    // Phase 2: reduce within the warp.
     if constexpr (CountsFromAnywhere<Reducer>) state = reducer.moved_by(state, first_index, index_stride);
     state = warp_reduce(reducer, state, shuffled);
+
+    // Phase 3: store the result, or a partial for the block reduce.
     if (writes && (outer_reduces || left > 0)) {
       if (is_direct) {
         store_result<T>(out, finish(reducer, state, command.length), narrow);
@@ -227,16 +223,15 @@ __device__ __forceinline__ void run_command(const CommandScope& scope, ReduceSta
   }
 }
 
-/// Stages with the same result and reducer share this step.
-template <class T, class Reducer>
-struct BlockReduceCommand {};
-
+/// Runs a block reduce, in which a team of at most one warp combines the partials of each result.
 template <class T, class Reducer>
 __device__ __forceinline__ void run_command(const CommandScope& scope, BlockReduceCommand<T, Reducer>* /*type*/) {
   using State = StateOf<Reducer>;
   const Command& command = scope.command;
   const Reducer& reducer = object_at<Reducer>(scope.params);
   const int partials = scope.coord.shared_offset(current_program().operand(scope.slot(0).operand));
+
+  // Phase 1: each thread combines a strided share of the partials.
   State state = reducer.identity();
   if (scope.coord.in_tile) {
     state = shared_at<State>(partials + scope.coord.team_rank * command.gap);
@@ -245,7 +240,11 @@ __device__ __forceinline__ void run_command(const CommandScope& scope, BlockRedu
          i += command.layout.team.count)
       state = reducer.combine(state, shared_at<State>(partials + i * command.gap));
   }
+
+  // Phase 2: reduce within the team.
   state = warp_reduce(reducer, state, command.layout.team.count);
+
+  // Phase 3: the team's first thread stores the result, or passes the state on to the merge kernel or the cluster.
   if (!scope.coord.in_tile || scope.coord.team_rank != 0) return;
   if (command.writes == Writes::result) {
     const Compute<T> result = finish(reducer, state, command.length);
@@ -261,9 +260,7 @@ __device__ __forceinline__ void run_command(const CommandScope& scope, BlockRedu
   }
 }
 
-/// Writes a result that later steps read on chip to memory as well.
-struct CopyCommand {};
-
+/// Copies a result from shared to global memory. It moves bits, so one copy of this code serves all element types.
 __device__ __forceinline__ void run_command(const CommandScope& scope, CopyCommand* /*type*/) {
   if (!scope.coord.in_tile) return;
   const Command& command = scope.command;

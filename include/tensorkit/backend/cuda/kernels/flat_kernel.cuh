@@ -1,6 +1,7 @@
 #pragma once
 
-// A small contiguous map, with a thread for each element. Its time is the launch's, so it has few parameters.
+// The kernel for a small map over contiguous tensors, with one thread for each element. Such a map takes no longer than
+// its launch, so this path skips planning and passes only pointers and scalars, in place of the tile kernel's program.
 
 #include <cstdint>
 
@@ -20,6 +21,7 @@ struct FlatLaunch {
   Param params[Params + 1];
 };
 
+/// The context through which the formula reads element `index` of each slot.
 struct FlatContext : ScalarLanes {
   const Param* params;
   const void* const* slots;

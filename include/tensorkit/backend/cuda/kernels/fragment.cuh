@@ -1,10 +1,12 @@
 #pragma once
 
-// The several elements that a thread works on at once, and the words that they are moved in.
+// A fragment is the N elements that one thread evaluates at once, in registers. Working on several independent elements
+// hides the latency of each instruction, amortises the loop's overhead, and allows 16-byte loads and stores.
 
 #include <cstdint>
 #include <type_traits>
 
+#include <tensorkit/backend/cuda/kernels/shared_memory.cuh>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/formula.hpp>
@@ -19,7 +21,7 @@ struct Fragment {
 template <class Op>
 concept HasVariants = requires { &Op::variant; };
 
-/// The part of a formula's context that makes a value N consecutive elements of one thread.
+/// The base of an evaluation context in which each value of a formula is a fragment. It applies ops element by element.
 template <int N>
 struct FragmentValues {
   using Lanes = FragmentValues;
@@ -38,14 +40,14 @@ struct FragmentValues {
   template <class Op, class... Ts>
   __device__ __forceinline__ static auto apply(const Op& op, const Value<Ts>&... values) {
     Value<Compute<decltype(op(Ts{}...))>> result;
-    // An op may have a form without branches, which gives the same bits unless it clears `holds`.
+    // An op may have a fast form without branches, which gives the same bits unless it clears `holds`.
     [[maybe_unused]] bool holds = true;
     if constexpr (requires { Op::without_branches(holds, Ts{}...); }) {
 #pragma unroll
       for (int i = 0; i < N; ++i) result.element[i] = Op::without_branches(holds, values.element[i]...);
       if (__builtin_expect(holds, true)) return result;
     }
-    // An op of two variants is asked once, so that it does not branch for each element.
+    // Testing the op's run-time variant here lets the compiler remove that test from each element, in both loops.
     if constexpr (HasVariants<Op>) {
       if (op.variant()) {
 #pragma unroll
@@ -64,27 +66,18 @@ struct FragmentValues {
 template <int Size, int N>
 inline constexpr int alignment_of = Size * N < chunk_bytes ? Size * N : chunk_bytes;
 
-/// N elements as the words that the widest loads and stores move.
+/// N elements of type T as they lie in memory, held in the 32-bit registers that vector loads and stores move.
 template <class T, int N>
 struct alignas(alignment_of<sizeof(T), N>) Packed {
   std::uint32_t words[sizeof(T) * N / 4];
 
-  /// From shared memory. The compiler would otherwise split these loads, to share them with a gather's.
+  /// Loads the elements from an aligned address in the shared state space.
   __device__ __forceinline__ static Packed load(int address) {
     Packed result;
-    std::uint32_t* word = result.words;
-    if constexpr (sizeof(words) == 4) {
-      asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word[0]) : "r"(address));
-    } else if constexpr (sizeof(words) == 8) {
-      asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "r"(address));
-    } else {
+    constexpr int vector_bytes = alignment_of<sizeof(T), N>;
 #pragma unroll
-      for (int at = 0; at < static_cast<int>(sizeof(words)); at += chunk_bytes, word += 4) {
-        asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
-                     : "r"(address + at));
-      }
-    }
+    for (int at = 0; at < static_cast<int>(sizeof(words)); at += vector_bytes)
+      load_vector<vector_bytes>(result.words + at / 4, address + at);
     return result;
   }
 
@@ -122,6 +115,7 @@ struct alignas(alignment_of<sizeof(T), N>) Packed {
     return result;
   }
 
+  /// Rounds two floats to 16 bits each, which is one instruction from Ampere on.
   __device__ __forceinline__ static std::uint32_t round_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 800
     std::uint32_t pair;

@@ -1,14 +1,15 @@
 #pragma once
 
-// What compute capability 9.0 adds: clusters, the copy engine, and kernels that start before the one ahead of them has
-// ended. For older cards these do nothing, and are not planned for.
+// Wrappers for three features of compute capability 9.0: thread block clusters, bulk copies by the Tensor Memory
+// Accelerator (TMA), and programmatic dependent launch. For older architectures the wrappers compile to nothing, and
+// the host plans no launch that needs them, so the kernels have one source for all devices.
 
 #include <cstdint>
 
 namespace tensorkit::detail::cuda {
 
-/// The first half of a barrier across the cluster. A warp that `publishes` orders its earlier writes before it, which
-/// is slow. The whole warp must call it.
+/// Arrives at the cluster's barrier. If `publishes` is set, the warp's earlier writes become visible to the other
+/// blocks, which is slow. The whole warp must call it.
 __device__ __forceinline__ void arrive_in_cluster([[maybe_unused]] bool publishes) {
 #if __CUDA_ARCH__ >= 900
   __syncwarp();
@@ -23,7 +24,7 @@ __device__ __forceinline__ void wait_for_cluster() {
 #endif
 }
 
-/// Writes `value` to `cell` in each block of the cluster.
+/// Writes `value` to `partial` in every block of the cluster, through distributed shared memory.
 template <class State>
 __device__ __forceinline__ void share_with_cluster([[maybe_unused]] State* partial, [[maybe_unused]] int blocks,
                                                    [[maybe_unused]] const State& value) {
@@ -33,7 +34,7 @@ __device__ __forceinline__ void share_with_cluster([[maybe_unused]] State* parti
 #endif
 }
 
-/// Sets up the barrier for bulk copies, which is at an address in shared memory. One thread calls it.
+/// Initialises the mbarrier at the shared address `barrier` to expect one arrival from each warp. One thread calls it.
 __device__ __forceinline__ void prepare_bulk_copies([[maybe_unused]] int barrier) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(blockDim.x / 32) : "memory");
@@ -41,7 +42,7 @@ __device__ __forceinline__ void prepare_bulk_copies([[maybe_unused]] int barrier
 #endif
 }
 
-/// All three of `to`, `from` and `bytes` are multiples of 16.
+/// Starts a bulk copy from global to shared memory. `to`, `from` and `bytes` must be multiples of 16.
 __device__ __forceinline__ void copy_in_bulk([[maybe_unused]] int to, [[maybe_unused]] std::int64_t from,
                                              [[maybe_unused]] int bytes, [[maybe_unused]] int barrier) {
 #if __CUDA_ARCH__ >= 900
@@ -59,7 +60,7 @@ __device__ __forceinline__ void copy_in_bulk([[maybe_unused]] int to, [[maybe_un
 #endif
 }
 
-/// Each warp calls it once for each tile, after it has started its copies.
+/// Arrives at the mbarrier. Each warp calls it once for each tile, after it has started its copies.
 __device__ __forceinline__ void end_bulk_copies([[maybe_unused]] int barrier) {
 #if __CUDA_ARCH__ >= 900
   __syncwarp();
@@ -78,7 +79,8 @@ __device__ __forceinline__ void wait_for_bulk_copies([[maybe_unused]] int barrie
 #endif
 }
 
-/// Must come before a kernel touches global memory. It also lets the next kernel get as far as this.
+/// Waits for the previous kernel of the stream, and lets the next one start. A kernel may be launched before its
+/// predecessor ends, so it must call this before it touches global memory.
 __device__ __forceinline__ void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

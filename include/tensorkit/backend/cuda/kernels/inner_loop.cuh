@@ -1,7 +1,17 @@
 #pragma once
 
-// Evaluates a formula along the runs of a tile in shared memory: several elements at a time as far as they go, and the
-// rest singly.
+// The inner loop of a map or reduction, which evaluates a formula along one row of a tile in shared memory.
+//
+// A team of threads shares the row. As much of it as possible is taken in fragments of N elements, and the rest one
+// element at a time. For a team of 2 with N = 4, these are the threads that take a row of 12 whose second element is
+// aligned:
+//
+//   vectorized  0 0000 1111 010   a scalar head up to the alignment, fragments of neighbours, and a scalar tail
+//   striped     01010101 0101     fragments of elements that are a team apart, and a scalar tail
+//   scalar      010101010101
+//
+// Each slot is read with vector loads if it is contiguous and aligned in this row, and is gathered otherwise. That test
+// is made at run time, so one compiled loop serves all strides.
 
 #include <bit>
 #include <cstddef>
@@ -10,8 +20,9 @@
 #include <type_traits>
 #include <utility>
 
+#include <tensorkit/backend/cuda/kernels/coordinates.cuh>
 #include <tensorkit/backend/cuda/kernels/fragment.cuh>
-#include <tensorkit/backend/cuda/kernels/tile_io.cuh>
+#include <tensorkit/backend/cuda/kernels/shared_memory.cuh>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/formula.hpp>
@@ -19,21 +30,23 @@
 
 namespace tensorkit::detail::cuda {
 
-/// What a step works with at one seat.
+/// All that one logical thread needs to run a command.
 struct CommandScope {
   const Command& command;
   const ThreadCoord& coord;
-  /// They stay among the parameters, where the compiler knows that nothing changes them.
+  /// The formula's scalars. They stay in the kernel's parameters, where the compiler knows that nothing changes them.
   const Param* params;
-  /// The seat's first result, on chip or in global memory.
+  /// The address of the thread's first result, in shared or global memory.
   std::byte* out;
-  int length;  // of a run
+  /// The length of a row in the current tile.
+  int length;
 
   const __device__ __forceinline__ CommandSlot& slot(int s) const {
     return reinterpret_cast<const CommandSlot*>(&command + 1)[s];
   }
 };
 
+/// Reads N elements that are `pitch` bytes apart in shared memory.
 template <class Stored, int N>
 __device__ __forceinline__ Fragment<Compute<Stored>, N> gather(int at, int pitch) {
   Fragment<Compute<Stored>, N> values;
@@ -42,18 +55,20 @@ __device__ __forceinline__ Fragment<Compute<Stored>, N> gather(int at, int pitch
   return values;
 }
 
-/// Where each slot of formula F is on one run. Elements are taken N at a time.
+/// Keeps the position of each slot of formula F on the current row, and evaluates F along that row.
 template <class F, int N>
 class InnerLoop {
   static constexpr int count = F::outline.slots;
   static constexpr std::uint32_t positions = F::outline.positions;
   static constexpr std::uint32_t uniform = F::outline.uniform;
   static constexpr std::uint64_t log_sizes = F::outline.log_sizes;
-  /// With more slots, registers are too scarce to hold each one's stride along the sweep.
+  /// With more slots than this, registers are too scarce to hold each slot's outer pitch, so it is read again.
   static constexpr bool holds_outer_pitch = count <= 3;
 
-  /// A few slots are read together, which takes one branch for all and hides their latency.
+  /// The slots that are read for each element. The others are computed positions, or are uniform along a row.
   static constexpr std::uint32_t varying = ((1ULL << count) - 1) & ~(positions | uniform);
+  /// A few varying slots are all read before the formula starts, which takes one branch for all and overlaps their
+  /// latency.
   static constexpr bool reads_ahead = std::popcount(varying) > 1 && std::popcount(varying) <= 6;
   static constexpr bool has_two_loops = has_two_loops_for(F::outline, N);
 
@@ -84,7 +99,7 @@ class InnerLoop {
     }
   }
 
-  /// Moves to the next stop of the sweep.
+  /// Moves to the row of the outer loop's next iteration.
   __device__ __forceinline__ void advance() {
 #pragma unroll
     for (int s = 0; s < count; ++s) {
@@ -98,39 +113,33 @@ class InnerLoop {
     }
   }
 
-  /// Calls `one(index, value)` and `several(index, gap, values, is_wide)` for this lane's share of the run, in order of
-  /// index. At a wide pace, `several` may write whole chunks of the memory at `out`, whose elements have 2^`log_out`
-  /// bytes.
+  /// Evaluates this thread's share of the row in order of index, and passes the values to `on_scalar(index, value)` and
+  /// `on_fragment(index, gap, values, is_vectorized)`. Vectorized fragments are aligned for a store to the row at
+  /// `out`, whose elements have 2^`log_out` bytes. A negative `log_out` means that nothing is stored.
   template <class OnScalar, class OnFragment>
   __device__ __forceinline__ void for_each(int length, int out, int log_out, const OnScalar& on_scalar,
                                            [[maybe_unused]] const OnFragment& on_fragment) {
     const int team_rank = scope_.coord.team_rank;
     const int team_size = team_size_;
     int stop = N == 1 || gap_ == 0 ? length : 0;
-    if (N > 1 && is_vectorized()) stop = ::min(head(out, log_out), length);
+    if (N > 1 && is_vectorized()) stop = ::min(head_length(out, log_out), length);
+    // The first turn runs the head and the body, and the second runs the tail. Calling `scalar_loop` twice would
+    // instead inline a second copy of the formula.
 #pragma unroll 1
     for (int i = team_rank;; stop = length) {
-#pragma unroll 1
-      for (; i < stop; i += team_size)
-        on_scalar(i, F::template evaluate<0, 0>(ScalarContext{{}, scope_.params, fault(), *this, i}));
+      scalar_loop(i, stop, team_size, on_scalar);
       if constexpr (N == 1) {
         return;
       } else {
         if (stop == length) return;
         const std::uint32_t packed = prepare_fragments(stop);
         const int limit = length - (N - 1) * gap_;
-        const auto fragments = [&](std::uint32_t known_packed, bool writes_chunks) {
-#pragma unroll 1
-          for (i = stop + team_rank * spacing_; i < limit; i += team_size * N) {
-            FragmentContext fragment{{}, scope_.params, fault(), *this, i, gap_, known_packed};
-            if constexpr (reads_ahead) fragment.read_ahead(std::make_integer_sequence<int, count>{});
-            on_fragment(i, gap_, F::template evaluate<0, 0>(fragment), writes_chunks);
-          }
-        };
         if constexpr (has_two_loops) {
-          packed == (varying | uniform) ? fragments(varying | uniform, true) : fragments(0, is_vectorized());
+          packed == (varying | uniform)
+              ? fragment_loop(i, stop, limit, team_rank, team_size, varying | uniform, true, on_fragment)
+              : fragment_loop(i, stop, limit, team_rank, team_size, 0, is_vectorized(), on_fragment);
         } else {
-          fragments(packed, is_vectorized());
+          fragment_loop(i, stop, limit, team_rank, team_size, packed, is_vectorized(), on_fragment);
         }
         i = is_vectorized() ? length - ((length - stop) & (N - 1)) + team_rank : i;
         if (i >= length) return;
@@ -138,7 +147,8 @@ class InnerLoop {
     }
   }
 
-  /// Element `index` of the runs at this stop and the next few. Beyond the first `stops`, this one is repeated.
+  /// Evaluates element `index` of this row and the next Count - 1. Only the first `iterations` of those rows exist, and
+  /// this row is read in place of the others.
   template <int Count>
   __device__ __forceinline__ auto jammed(int index, int iterations) const {
     return F::template evaluate<0, 0>(JammedContext<Count>{{}, scope_.params, fault(), *this, index, iterations});
@@ -149,8 +159,31 @@ class InnerLoop {
  private:
   __device__ __forceinline__ static Fault* fault() { return current_program().fault; }
 
-  /// The elements before the first that is aligned in the result and, as far as that allows, in the slots.
-  __device__ __forceinline__ int head(int out, int log_out) const {
+  /// Runs the head or the tail: this thread's elements from `i` up to `stop`, one at a time.
+  template <class OnScalar>
+  __device__ __forceinline__ void scalar_loop(int& i, int stop, int team_size, const OnScalar& on_scalar) const {
+#pragma unroll 1
+    for (; i < stop; i += team_size) {
+      on_scalar(i, F::template evaluate<0, 0>(ScalarContext{{}, scope_.params, fault(), *this, i}));
+    }
+  }
+
+  /// Runs the body, which starts at `begin`: this thread's fragments whose first index is below `limit`. It leaves `i`
+  /// at the first fragment that does not fit. `packed` is the result of `prepare_fragments`.
+  template <class OnFragment>
+  __device__ __forceinline__ void fragment_loop(int& i, int begin, int limit, int team_rank, int team_size,
+                                                std::uint32_t packed, bool writes_chunks,
+                                                const OnFragment& on_fragment) const {
+#pragma unroll 1
+    for (i = begin + team_rank * spacing_; i < limit; i += team_size * N) {
+      FragmentContext fragment{{}, scope_.params, fault(), *this, i, gap_, packed};
+      if constexpr (reads_ahead) fragment.read_ahead(std::make_integer_sequence<int, count>{});
+      on_fragment(i, gap_, F::template evaluate<0, 0>(fragment), writes_chunks);
+    }
+  }
+
+  /// Returns the number of elements to peel so that the output is aligned, and the slots too as far as that allows.
+  __device__ __forceinline__ int head_length(int out, int log_out) const {
     const int least = log_out < 0 ? 0 : misalignment(-out, log_out) >> log_out;
     int most = least;
 #pragma unroll
@@ -162,8 +195,8 @@ class InnerLoop {
     return log_out < 0 || misalignment(out + (most << log_out), log_out) == 0 ? most : least;
   }
 
-  /// Returns the slots that can be read in chunks. Uniform ones are read now, so that the compiler can lift what
-  /// depends only on them out of the loop.
+  /// Returns the set of slots that need no gather from index `first` on. It also reads the uniform slots, so that the
+  /// compiler can hoist whatever depends only on them out of the loop.
   __device__ __forceinline__ std::uint32_t prepare_fragments(int first) {
     std::uint32_t packed = 0;
 #pragma unroll
@@ -183,6 +216,7 @@ class InnerLoop {
     return packed;
   }
 
+  /// The context through which the formula reads one element.
   struct ScalarContext : ScalarLanes {
     const Param* params;
     Fault* fault;
@@ -200,6 +234,7 @@ class InnerLoop {
     }
   };
 
+  /// The context through which the formula reads the elements `index`, `index + gap` and so on.
   struct FragmentContext : FragmentValues<N> {
     const Param* params;
     Fault* fault;
@@ -251,7 +286,7 @@ class InnerLoop {
       Fragment<std::int64_t, N> result;
       const std::int64_t stride = loop.position_stride_[S];
       auto low = static_cast<std::uint32_t>(loop.held_[S]) + index * static_cast<std::uint32_t>(stride);
-      // By halves, since a formula often needs only the low one.
+      // The low half is computed separately, so that a formula that needs only 32 bits does no 64-bit arithmetic.
 #pragma unroll
       for (int i = 0; i < N; ++i, low += gap * static_cast<std::uint32_t>(stride)) {
         result.element[i] = (loop.held_[S] + static_cast<std::uint32_t>(index + i * gap) * stride) >> 32 << 32 | low;
@@ -260,6 +295,7 @@ class InnerLoop {
     }
   };
 
+  /// The context through which the formula reads the same element of Count rows.
   template <int Count>
   struct JammedContext : FragmentValues<Count> {
     const Param* params;
@@ -284,10 +320,12 @@ class InnerLoop {
   int team_size_;
   int gap_;
   int spacing_;
+  /// For each slot, the offset of the current row in shared memory.
   int at_[count + 1];
   int pitch_[count + 1];
   int outer_pitch_[count + 1];
-  std::int64_t held_[count + 1];  // the run's first position, or the bits of a uniform slot
+  /// For a position slot, its value at the start of the row. For a uniform slot, the bits of its value.
+  std::int64_t held_[count + 1];
   std::int64_t position_stride_[count + 1];
 };
 

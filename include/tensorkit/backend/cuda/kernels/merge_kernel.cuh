@@ -1,18 +1,22 @@
 #pragma once
 
-// Ends a reduction that was split among blocks.
+// The second kernel of a reduction that was split among blocks. It combines the partials that those blocks left in
+// global memory, and stores the results. A second launch is used, and not atomics, so that the order is fixed and any
+// reducer works. Each result gets a team of one thread, one warp or one block, according to its number of partials.
 
 #include <cstddef>
 #include <cstdint>
 
 #include <tensorkit/backend/cuda/kernels/commands.cuh>
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
+#include <tensorkit/backend/cuda/kernels/warp_reduce.cuh>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail::cuda {
 
+/// Returns the address of the output element that has the row-major index `result`.
 __device__ __noinline__ inline std::byte* address_of_result(const MergeLaunch& merge, std::int64_t result) {
   std::int64_t address = merge.origin;
 #pragma unroll 1
@@ -33,10 +37,13 @@ __global__ void __launch_bounds__(tuning::merge_threads) merge_kernel(const __gr
   wait_for_earlier_kernels();
   if (result >= merge.results || merge.guard.stops(false)) return;
 
+  // Phase 1: each thread combines a strided share of the partials.
   const State* partials = reinterpret_cast<const State*>(merge.partials) + result * merge.splits;
   State state = reducer.identity();
 #pragma unroll 4
   for (int i = team_rank; i < merge.splits; i += merge.team_size) state = reducer.combine(state, partials[i]);
+
+  // Phase 2: reduce within each warp, and then across the warps if the team is a whole block.
   state = warp_reduce(reducer, state, ::min(merge.team_size, warp_size));
   if (merge.team_size > warp_size) {
     if (team_rank % warp_size == 0) *reinterpret_cast<State*>(of_warps[team_rank / warp_size]) = state;
@@ -44,6 +51,8 @@ __global__ void __launch_bounds__(tuning::merge_threads) merge_kernel(const __gr
     if (team_rank >= warp_size) return;
     state = warp_reduce(reducer, *reinterpret_cast<const State*>(of_warps[team_rank]), warp_size);
   }
+
+  // Phase 3: finish and store the result.
   if (team_rank == 0) {
     store_result<T>(address_of_result(merge, result), finish(reducer, state, merge.length), merge.size == sizeof(T));
   }

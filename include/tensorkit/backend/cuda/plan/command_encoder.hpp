@@ -1,41 +1,35 @@
 #pragma once
 
-// Writes a pass's steps into its program, with the joins and copies that finish them. Plain C++, tested without a GPU.
+// Writes the second half of a program for the tile kernel: the commands, and the barriers between them.
+//
+// A map is one command. So is a reduction that can finish within a warp, which is called direct. Any other reduction
+// leaves partials in shared memory, and is followed by a block reduce that combines them in one of three ways:
+//
+//   within a block     into the result
+//   in a cluster       into every block's shared memory, where a second block reduce combines the blocks' states
+//   split over blocks  into global memory, for the merge kernel
+//
+// A command waits at a barrier only if it reads something that was written since the last barrier.
 
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
 #include <utility>
 
+#include <tensorkit/backend/cuda/plan/command_types.hpp>
 #include <tensorkit/backend/cuda/plan/encoder.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/thread_layout.hpp>
-#include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cuda {
 
-/// What a stage has to do with the other kinds of step.
-struct StageLinks {
-  /// The type that joins its states.
-  int block_reduce;
-  /// A stage whose state is a part of this one's, if any, and where that part begins.
-  int implied;
-  int implied_offset;
-};
-
-/// The kinds of step that a kernel has: its stages, then the copy, then a join for each distinct reducer.
-struct CommandTypes {
-  StageTable stages;
-  const StageLinks* links;
-};
-
 class CommandEncoder {
  public:
-  /// For each step of the pass, the operand that takes its partial results, if it has any.
+  /// For each step that is a split reduction, the operand that receives its partials in global memory.
   int split_partials[max_steps] = {};
-  /// The estimated instructions for a tile, and the part of them in steps that leave many threads idle.
+  /// The estimated instructions for one tile, and the part of them that is in commands which leave many threads idle.
   double cost = 0;
   double uneven_cost = 0;
 
@@ -56,13 +50,14 @@ class CommandEncoder {
         if (is_constant == constants && !is_implied[s]) encode(s);
       }
     }
-    // Coming last, these share one barrier.
+    // The block reduces of cross-tile reductions come last, so they share one barrier.
     for (const PendingReduce& pending : after_last_tile_) encode_block_reduce(pending);
     program_.end = encoder.bytes();
   }
 
  private:
-  /// What a reduction leaves to be joined: `parts` states for each result, in the operand `cells`.
+  /// A block reduce that is still to be encoded. The operand `partials` has `parts` states for each result, which are
+  /// `pitch` bytes apart.
   struct PendingReduce {
     int step;
     int partials;
@@ -72,7 +67,8 @@ class CommandEncoder {
 
   const StageLinks& links_of(const Step& step) const { return types_.links[types_.stages.index_of(step)]; }
 
-  /// A step whose work step `s` does as well, as argmin does amin's, and whose result no other step needs.
+  /// Returns a step whose result comes free with that of step `s`, as amin's does with argmin's, or `none`. The implied
+  /// step gets no command of its own, so no other step may need its result.
   int implied_by(int s) const {
     const Pass& pass = geometry_.pass;
     const Step& step = pass.steps[s];
@@ -88,7 +84,7 @@ class CommandEncoder {
     return none;
   }
 
-  /// Adds a step, for step `s` of the pass, that reads the operands `slots` and writes `out`.
+  /// Appends a command on behalf of step `s`, which reads the operands `slots` and writes the operand `out`.
   Command& add_command(int s, int type, const ThreadLayoutPlan& layout, const std::uint8_t* slots, int slot_count,
                        int out) {
     const Pass& pass = geometry_.pass;
@@ -108,7 +104,7 @@ class CommandEncoder {
       const TileOperand& operand = program_.operand(slots[slot]);
       *program_.table<CommandSlot>(encoder_.append<CommandSlot>(1)) =
           CommandSlot{slots[slot], operand.pitch[inner], operand.pitch[outer] * layout.outer_increment()};
-      if (written_at_[slots[slot]] > settled_) head.wait = Wait::earlier_commands;
+      if (written_at_[slots[slot]] > before_barrier_) head.wait = Wait::earlier_commands;
     }
     int param = 0;
     for (int earlier = 0; earlier < s; ++earlier) param += pass.steps[earlier].info->params;
@@ -120,20 +116,22 @@ class CommandEncoder {
     head.has_new_layout =
         !previous_ || command.layout.size > encoder_.schedule.threads || previous_->layout != command.layout;
     if (at == program_.commands_at) head.wait = Wait::loads;
-    if (head.wait != Wait::nothing) settled_ = command_count_;
+    if (head.wait != Wait::nothing) before_barrier_ = command_count_;
     written_at_[out] = ++command_count_;
     previous_ = &command;
     return command;
   }
 
-  /// `lead` is the operand whose alignment decides where a wide run begins.
+  /// Describes operand `o` for the layout search. `lead` is the operand whose alignment decides where the vectorized
+  /// part of a row begins.
   MemoryAccess access_to(int o, int lead, int width, bool is_written) const {
     const TileOperand& placed = program_.operand(o);
     const OperandGeometry& operand = geometry_.operands[o];
     const OperandGeometry& leader = geometry_.operands[lead];
     MemoryAccess access{.size = operand.size, .is_global = is_written && !placed.is_on_chip};
     const std::int64_t period = min(width, chunk_bytes / operand.size);
-    // In elements: how far along each dimension, and from the start, an operand moves within a chunk.
+    // This gives an operand's stride along `d` in elements, or its origin if `d` is `none`. Results on chip are
+    // aligned.
     const auto phase = [&](int which, const OperandGeometry& of, int d) {
       return program_.operand(which).is_on_chip ? 0 : (d == none ? of.origin : of.strides[d]) / of.size;
     };
@@ -153,39 +151,39 @@ class CommandEncoder {
     return access;
   }
 
-  LayoutProblem task_over(DimSet dims, int out, int width) const {
-    LayoutProblem task;
-    for (int s = 0; s < tile_rank; ++s) task.extent[s] = encoder_.extent(s, dims);
-    task.threads = encoder_.schedule.threads;
-    task.width = width;
-    task.out = access_to(out, out, width, true);
-    return task;
+  LayoutProblem problem_over(DimSet dims, int out, int width) const {
+    LayoutProblem problem;
+    for (int s = 0; s < tile_rank; ++s) problem.extent[s] = encoder_.extent(s, dims);
+    problem.threads = encoder_.schedule.threads;
+    problem.width = width;
+    problem.out = access_to(out, out, width, true);
+    return problem;
   }
 
   ThreadLayoutPlan plan_layout(const Step& step, const PartialsLayout& partials, int out) {
     const Outline& outline = step.info->outline;
     const bool reduces = step.reduced_axis != none;
     const std::uint8_t* slots = &geometry_.pass.slots[step.first_slot];
-    LayoutProblem task = task_over(geometry_.dims_of(step.axes), out, width_of_step(step));
+    LayoutProblem problem = problem_over(geometry_.dims_of(step.axes), out, width_of_step(step));
     int lead = reduces ? none : out;
     for (int s = 0; s < outline.slots; ++s) {
-      task.positions += contains(outline.positions, s);
+      problem.positions += contains(outline.positions, s);
       if (contains(outline.positions, s)) continue;
       if (lead == none) lead = slots[s];
-      task.slots.push_back(access_to(slots[s], lead, task.width, false));
-      task.slots.back().is_uniform = contains(outline.uniform, s);
+      problem.slots.push_back(access_to(slots[s], lead, problem.width, false));
+      problem.slots.back().is_uniform = contains(outline.uniform, s);
     }
     for (int s = 0; s < tile_rank; ++s)
-      task.reduced |= encoder_.extent(s, geometry_.reduced_by(step)) > 1 ? 1U << s : 0;
-    task.has_two_loops = has_two_loops_for(outline, task.width);
-    task.jam_factor = reduces && !geometry_.is_empty ? jam_factor_for(outline) : 0;
-    task.state_size = step.info->state_size;
-    task.partials_capacity = partials.capacity;
-    task.spans_tiles = partials.spans_tiles;
-    task.needs_order = step.info->needs_order;
-    const LayoutSearch search(task);
+      problem.reduced |= encoder_.extent(s, geometry_.reduced_by(step)) > 1 ? 1U << s : 0;
+    problem.has_two_loops = has_two_loops_for(outline, problem.width);
+    problem.jam_factor = reduces && !geometry_.is_empty ? jam_factor_for(outline) : 0;
+    problem.state_size = step.info->state_size;
+    problem.partials_capacity = partials.capacity;
+    problem.spans_tiles = partials.spans_tiles;
+    problem.needs_order = step.info->needs_order;
+    const LayoutSearch search(problem);
     cost += search.best_cost;
-    if (5 * search.best.size() < 4 * round_up(search.best.size(), task.threads)) uneven_cost += search.best_cost;
+    if (5 * search.best.size() < 4 * round_up(search.best.size(), problem.threads)) uneven_cost += search.best_cost;
     return search.best;
   }
 
@@ -207,7 +205,7 @@ class CommandEncoder {
                                    step.info->outline.slots, written);
     encoded.gap = layout.mode == AccessMode::scalar       ? 0
                   : layout.mode == AccessMode::vectorized ? 1
-                                                          : layout.count[ThreadLayoutPlan::team_digit];
+                                                          : layout.count[team_digit];
     encoded.spacing = layout.mode == AccessMode::vectorized ? width_of_step(step) : 1;
     if (step.reduced_axis != none) {
       encoded.iterations = static_cast<int>(divide_up(encoder_.extent(layout.outer), layout.outer_increment()));
@@ -221,6 +219,7 @@ class CommandEncoder {
     }
     const int implied = implied_[s] - 1;
     if (is_direct) {
+      // The same command writes the implied result.
       if (implied != none) {
         encoded.implied_out = static_cast<std::uint16_t>(geometry_.pass.steps[implied].target);
         encoded.implied_size = static_cast<std::uint8_t>(geometry_.pass.steps[implied].result_size);
@@ -229,18 +228,18 @@ class CommandEncoder {
       return;
     }
     encoded.writes = Writes::state;
-    encoded.out_inner_stride = step.info->state_size;
     const auto finish = [&](int which, int from) {
       const PendingReduce pending{which, from, layout.parts, step.info->state_size};
       encoded.carries ? void(after_last_tile_.push_back(pending)) : encode_block_reduce(pending);
     };
+    // The implied step's block reduce reads its part of the same partials. It needs no barrier, as it follows the
+    // first.
     finish(s, written);
-    // This join follows the one above, and so its barrier.
     if (implied != none)
       finish(implied, add_partials(step, partials.base + links_of(step).implied_offset, layout.parts));
   }
 
-  /// Row-major over `dims`, and 0 along the others.
+  /// Returns strides that are row-major over `dims`, starting from `stride`, and 0 along the other dimensions.
   Shape dense_strides(DimSet dims, std::int64_t stride) const {
     Shape strides = geometry_.extents;
     for (int d = strides.size() - 1; d >= 0; --d) {
@@ -250,7 +249,7 @@ class CommandEncoder {
     return strides;
   }
 
-  /// An operand with `parts` states together for each of the tile's results.
+  /// Adds an operand in shared memory that has `parts` consecutive states for each of the tile's results.
   int add_partials(const Step& step, std::int64_t base, int parts) {
     const int partials = encoder_.add_on_chip(base);
     std::int64_t pitch = std::int64_t{parts} * step.info->state_size;
@@ -262,9 +261,9 @@ class CommandEncoder {
     return partials;
   }
 
+  /// Sets the pitches of the partials along the reduced tile dimensions, so that no two teams write the same partial.
   void spread_parts(const Step& step, const ThreadLayoutPlan& layout, int partials) {
-    std::int64_t pitch =
-        std::int64_t{layout.count[ThreadLayoutPlan::team_digit] / layout.shuffled} * step.info->state_size;
+    std::int64_t pitch = std::int64_t{layout.count[team_digit] / layout.shuffled} * step.info->state_size;
     for (int s = 0; s < tile_rank; ++s) {
       if (encoder_.extent(s, geometry_.reduced_by(step)) == 1) continue;
       encoder_.set_pitch(partials, s, pitch);
@@ -272,17 +271,14 @@ class CommandEncoder {
     }
   }
 
-  /// A block's states are joined into the result, into a partial result, or by way of the whole cluster.
   void encode_block_reduce(const PendingReduce& pending) {
     const int s = pending.step;
     const Step& step = geometry_.pass.steps[s];
     const auto block_reduce = [&](int from, int count, int to, Writes writes) -> Command& {
       ThreadLayoutPlan layout;
-      for (int tile_dim = 0; tile_dim < tile_rank; ++tile_dim)
-        layout.count[tile_dim] = encoder_.extent(tile_dim, geometry_.kept_by(step));
+      for (int d = 0; d < tile_rank; ++d) layout.count[d] = encoder_.extent(d, geometry_.kept_by(step));
       const std::int64_t room = encoder_.schedule.threads / layout.size();
-      layout.count[ThreadLayoutPlan::team_digit] = layout.shuffled =
-          power_of_two_below(min(min(room, count / 2), warp_size));
+      layout.count[team_digit] = power_of_two_below(min(min(room, count / 2), warp_size));
       const auto slot = static_cast<std::uint8_t>(from);
       Command& encoded = add_command(s, links_of(step).block_reduce, layout, &slot, 1, to);
       encoded.head.first_param += step.info->outline.params;
@@ -299,10 +295,11 @@ class CommandEncoder {
       split_partials[s] = encoder_.add_operand(strides.begin(), size);
       block_reduce(pending.partials, pending.parts, split_partials[s], Writes::state);
     } else if (program_.cluster > 1) {
-      const int shared = add_partials(step, encoder_.shared_layout.partials[s].cluster_base, program_.cluster);
-      encoder_.grid_stride(shared, 0) = size;
-      block_reduce(pending.partials, pending.parts, shared, Writes::cluster_state);
-      block_reduce(shared, program_.cluster, result_of(step), Writes::result).head.wait = Wait::cluster;
+      const int received = add_partials(step, encoder_.shared_layout.partials[s].cluster_base, program_.cluster);
+      // The grid's first dimension is the rank in the cluster, so each block writes the state that has its own rank.
+      encoder_.grid_stride(received, 0) = size;
+      block_reduce(pending.partials, pending.parts, received, Writes::cluster_state);
+      block_reduce(received, program_.cluster, result_of(step), Writes::result).head.wait = Wait::cluster;
     } else {
       block_reduce(pending.partials, pending.parts, result_of(step), Writes::result);
     }
@@ -310,10 +307,10 @@ class CommandEncoder {
 
   void encode_copy(int s) {
     const Step& step = geometry_.pass.steps[s];
-    LayoutProblem task = task_over(geometry_.kept_by(step), step.target, 1);
-    task.slots.push_back(access_to(step.on_chip, step.target, 1, false));
+    LayoutProblem problem = problem_over(geometry_.kept_by(step), step.target, 1);
+    problem.slots.push_back(access_to(step.on_chip, step.target, 1, false));
     const auto slot = static_cast<std::uint8_t>(step.on_chip);
-    add_command(s, types_.stages.count, LayoutSearch(task).best, &slot, 1, step.target);
+    add_command(s, types_.stages.count, LayoutSearch(problem).best, &slot, 1, step.target);
   }
 
   Encoder& encoder_;
@@ -321,12 +318,14 @@ class CommandEncoder {
   Program& program_;
   const CommandTypes& types_;
   InlineVector<PendingReduce, max_steps> after_last_tile_;
-  int implied_[max_steps] = {};  // plus one
+  /// For each step, 1 plus the step that it implies, or 0.
+  int implied_[max_steps] = {};
   const Command* previous_ = nullptr;
   int command_count_ = 0;
-  /// Counts of steps: up to the one that wrote each operand, and before the latest barrier.
+  /// For each operand, the number of commands up to and including the one that last wrote it.
   int written_at_[max_operands + 3 * max_steps] = {};
-  int settled_ = 0;
+  /// The number of commands before the latest barrier.
+  int before_barrier_ = 0;
 };
 
 }  // namespace tensorkit::detail::cuda

@@ -1,6 +1,10 @@
 #pragma once
 
-// Writes a scheduled pass as a program for the tile kernel. Plain C++, tested without a GPU.
+// Writes the first half of a program for the tile kernel: the grid, the operands and the loads. CommandEncoder adds the
+// commands.
+//
+// The pass's operands keep their indices in the program. Their addresses are left out, and are filled in for each
+// launch, so that one encoded program serves every pass of the same shape, strides and alignment.
 
 #include <bit>
 #include <cstddef>
@@ -18,14 +22,13 @@
 
 namespace tensorkit::detail::cuda {
 
-/// The grid, the operands and the loads. The pass's operands keep their numbers, and their origins are left out.
 class Encoder {
  public:
   const Geometry& geometry;
   const Schedule& schedule;
   const SharedLayout shared_layout;
   Program& program;
-  /// The dimension of each side, or `none`.
+  /// The pass's dimension for each tile dimension, from the innermost, or `none`.
   int dim_of[tile_rank] = {none, none, none, none};
 
   Encoder(const Geometry& planned, const Schedule& scheduled, TileLaunch& launch)
@@ -47,7 +50,7 @@ class Encoder {
     }
   }
 
-  /// Returns where the new table, which is zeroed, begins.
+  /// Appends a zeroed table of `count` entries to the program, and returns its offset.
   template <class T>
   int append(int count) {
     const int at = bytes_;
@@ -58,14 +61,15 @@ class Encoder {
 
   int bytes() const { return bytes_; }
 
-  /// The tile's extent along a side, or 1 if that is not among `dims`.
+  /// Returns the extent of a tile dimension, or 1 if it is not among the pass's dimensions `dims`.
   int extent(int tile_dim, DimSet dims = ~0U) const {
     return tile_dim < tile_rank && dim_of[tile_dim] != none && contains(dims, dim_of[tile_dim])
                ? program.full_extent[tile_dim]
                : 1;
   }
 
-  /// Adds an operand that has `strides` over the dimensions, and `split_stride` from one split to the next.
+  /// Adds an operand that has `strides` along the pass's dimensions, and moves by `split_stride` from one split of a
+  /// reduction to the next. Returns its index.
   int add_operand(const std::int64_t* strides, std::int64_t split_stride = 0) {
     const int o = program.operand_count++;
     for (int s = 0; s < tile_rank; ++s) program.operand(o).stride[s] = dim_of[s] == none ? 0 : strides[dim_of[s]];
@@ -76,7 +80,7 @@ class Encoder {
     return o;
   }
 
-  /// Adds an operand in shared memory, whose strides are still to be set.
+  /// Adds an operand at the offset `base` in shared memory, and returns its index. The caller sets its pitches.
   int add_on_chip(std::int64_t base) {
     const int o = program.operand_count++;
     program.operand(o).is_on_chip = true;
@@ -94,7 +98,7 @@ class Encoder {
   }
 
  private:
-  /// Stands for the splits among the grid's dimensions.
+  /// Stands for the index of the split in `grid_`, whose other entries are dimensions of the pass.
   static constexpr int split = max_rank;
 
   void choose_tile_dims() {
@@ -109,9 +113,11 @@ class Encoder {
     program.extent[unit_dim] = 1;
   }
 
-  /// Tiles that share sectors or halos should run close in time, so that the second finds them in the cache.
+  /// Returns a key that is lower for dimensions that should vary faster with the block index. Tiles that share sectors
+  /// or halos should run close in time, so that the second finds them in the L2 cache.
   std::int64_t grid_order_key(int d) const {
-    if (d == schedule.cluster_dim) return 0;  // a cluster's blocks are consecutive
+    // The blocks of a cluster have consecutive indices.
+    if (d == schedule.cluster_dim) return 0;
     std::int64_t nearest = std::int64_t{1} << 60;
     for (int o = 0; o < geometry.pass.operands.size(); ++o) {
       const OperandGeometry& operand = geometry.operands[o];
@@ -178,6 +184,8 @@ class Encoder {
     const Segments& segments = shared_layout.operands[o].segments;
     const TileOperand& operand = program.operand(o);
     Load& load = *program.table<Load>(append<Load>(1));
+
+    // Phase 1: spread the segments over the layout. The outer loop takes the dimension with the most of them.
     ThreadLayoutPlan layout;
     int halo[tile_rank] = {};
     for (int s = 0; s < tile_rank && dim_of[s] != none; ++s) {
@@ -190,13 +198,14 @@ class Encoder {
       load.corner += shape.shift_low[d] * operand.stride[s];
       load.shared_corner += static_cast<int>(shape.shift_low[d]) * operand.pitch[s];
     }
-    // Enough lanes on a line to coalesce, but few enough that each has several chunks for its arithmetic.
+
+    // Phase 2: size the teams. A team needs enough threads to coalesce, but few enough that each copies several chunks.
     const std::int64_t chunks = divide_up(segments.bytes() + shared_layout.operands[o].slack, chunk_bytes);
     const int outer_extent = layout.outer == unit_dim ? 1 : layout.count[layout.outer];
-    int& team_size = layout.count[ThreadLayoutPlan::team_digit];
+    int& team_size = layout.count[team_digit];
     const auto threads = static_cast<int>(
         min(max(power_of_two_below(segments.count * chunks / tuning::chunks_per_thread), warp_size), schedule.threads));
-    // The engine serves blocks in turn, which would keep those of a cluster waiting for each other.
+    // The Tensor Memory Accelerator serves blocks in turn, which would keep those of a cluster waiting for each other.
     load.is_bulk =
         schedule.gpu().has_bulk_copies && schedule.cluster == 1 && segments.bytes() >= tuning::min_bulk_bytes;
     program.has_bulk_loads |= load.is_bulk;
@@ -204,7 +213,9 @@ class Encoder {
                              : power_of_two_below(min(max(threads / segments.count, cache_line_bytes / chunk_bytes),
                                                       power_of_two_above(chunks)));
     layout.fill(load.is_bulk ? warp_size : threads, outer_extent);
-    // Lines this far apart begin at the same place in a chunk or a cache line.
+
+    // Phase 3: interchange the loops if a thread has more segments than chunks of a segment. Its segments must then be
+    // a multiple of `period` apart, so that all have the same alignment.
     const std::int64_t period = (operand.phase_mask + 1) >>
                                 std::countr_zero(static_cast<std::uint64_t>(operand.stride[layout.outer % tile_rank] |
                                                                             (operand.phase_mask + 1)));
@@ -224,6 +235,7 @@ class Encoder {
   }
 
   int& bytes_;
+  /// The pass's dimension for each of the grid's dimensions.
   int grid_[max_rank + 1] = {};
 };
 

@@ -1,7 +1,12 @@
 #pragma once
 
-// What the GPU's planning needs to know of a pass, whatever the tile. It works on dimensions rather than axes, so that
-// strides describe every operand.
+// The first phase of planning a launch: the facts about a pass that hold for any tile.
+//
+// The planner groups a pass's dimensions into three axes, but an operand need not have a single stride along an axis.
+// This back end therefore works on the dimensions themselves, where strides describe every operand.
+//
+// This phase also finds inputs that are slightly shifted views of one tensor. In x[1:] - x[:-1], for example, one load
+// with a halo of one element serves both views, which halves the traffic.
 
 #include <bit>
 #include <cstdint>
@@ -14,6 +19,7 @@
 
 namespace tensorkit::detail::cuda {
 
+/// Returns the greatest power of two that is at most `n`, or 1 if `n` is less than 1.
 inline int power_of_two_below(std::int64_t n) {
   return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(max(n, 1))));
 }
@@ -25,7 +31,7 @@ inline std::int64_t product_over(const Shape& extents, DimSet dims) {
   return product;
 }
 
-/// Sorts a few numbers by their keys, stably.
+/// Sorts `items` by `keys[item]`. It is an insertion sort, which is stable and suits a handful of items.
 inline void sort_by_keys(int* items, int count, const std::int64_t* keys) {
   for (int i = 1; i < count; ++i) {
     const int item = items[i];
@@ -36,26 +42,29 @@ inline void sort_by_keys(int* items, int count, const std::int64_t* keys) {
 }
 
 struct OperandGeometry {
-  /// In bytes, or a position's own units.
+  /// The origin and strides are in bytes, except that a position operand (a computed index) has its own units.
   std::int64_t origin;
   std::int64_t strides[max_rank];
   std::int64_t size;
-  /// Of its distinct elements; 0 unless it is in memory.
+  /// The total size of the operand's distinct elements, or 0 if it is not in global memory.
   std::int64_t bytes;
   DimSet varies;
-  /// The dimensions that it varies along, from the shortest stride.
+  /// The `rank` dimensions along which the operand varies, in order of increasing stride.
   int order[max_rank];
   int rank;
-  /// Threads will read it across its lines, so those should begin in different banks.
+  /// Whether a warp will read across the operand's rows, as in a transpose. If so, the rows must begin in different
+  /// banks of shared memory.
   bool is_read_across;
 
-  /// The input whose load brings this one in, and how far this is from it: along each dimension, and in bytes besides.
+  /// The input whose load brings this one in, which is normally the operand itself.
   int load_owner;
+  /// The distance from the load's owner to this operand: a number of elements along each dimension, and in the last
+  /// entry a remainder in bytes.
   std::int64_t shift[max_rank + 1];
-  /// The least and greatest shifts among those that it carries.
+  /// For the owner of a load, the least and greatest shifts of the views that share it. They give the halo.
   std::int64_t shift_low[max_rank + 1];
   std::int64_t shift_high[max_rank + 1];
-  /// The bytes from its origin that it and they cover.
+  /// The range of bytes, counted from the origin, that the operand and those views cover.
   std::int64_t lowest;
   std::int64_t highest;
 };
@@ -63,10 +72,13 @@ struct OperandGeometry {
 class Geometry {
  public:
   const Pass& pass;
-  /// A reduction of nothing is given extents of 1, and `is_empty`.
+  /// The iteration space. An empty reduction must still write its identity, so it gets extents of 1 and sets
+  /// `is_empty`.
   Shape extents;
   bool is_empty;
+  /// The dimensions that each tile must span, because a result that is reduced along them is used within the pass.
   DimSet untiled;
+  /// The reduced dimensions along which partial results are carried from one tile to the next.
   DimSet cross_tile;
   /// The dimensions along which views that share a load are shifted.
   DimSet haloed = 0;
@@ -84,7 +96,8 @@ class Geometry {
     for (int o = 0; o < pass.operands.size(); ++o) {
       if (!is_loaded(o)) continue;
       operands[o].is_read_across = is_read_across(operands[o]);
-      for (int c = 0; c < o && untiled == 0 && !share_load(o, c); ++c) {
+      for (int c = 0; c < o && untiled == 0; ++c) {
+        if (share_load(o, c)) break;
       }
     }
   }
@@ -104,6 +117,7 @@ class Geometry {
     return pass.operands[o].place == PassOperand::Place::memory && pass.operands[o].is_read && !is_empty;
   }
 
+  /// Returns whether an operand is big enough, beside the pass's largest, for its access pattern to matter.
   bool is_large(const OperandGeometry& operand) const { return operand.rank > 0 && 8 * operand.bytes > largest_bytes; }
 
  private:
@@ -129,7 +143,8 @@ class Geometry {
     largest_bytes = max(largest_bytes, operand.bytes);
   }
 
-  /// Threads follow a large output, whose stores must coalesce. An operand that is broadcast is read many times over.
+  /// Threads are laid out to coalesce the stores of a large output, so they read across an input that has another
+  /// innermost dimension. An input that is broadcast may be read in any direction, and many times over.
   bool is_read_across(const OperandGeometry& operand) const {
     if (operand.rank < 2) return false;
     for (const Step& step : pass.steps) {
@@ -139,17 +154,18 @@ class Geometry {
     return product_over(extents, ~operand.varies) >= 8;
   }
 
-  /// Lets an input share the load of `c` if it is the same view, shifted a little, as in a stencil.
+  /// Makes input `o` share the load of input `c` if it is the same view shifted a little. Returns whether it did.
   bool share_load(int o, int c) {
     OperandGeometry& view = operands[o];
     OperandGeometry& owner = operands[c];
     const std::int64_t distance = view.origin - owner.origin;
-    // Ranges that overlap are in one allocation, so all that lies between them can be read.
+    // Views whose ranges overlap are in one allocation, so it is safe to read everything between them.
     if (!is_loaded(c) || owner.load_owner != c || view.size != owner.size ||
         pass.operands[o].temporary != pass.operands[c].temporary || abs(distance) >= view.highest - view.lowest ||
         std::memcmp(view.strides, owner.strides, sizeof(view.strides)) != 0) {
       return false;
     }
+    // Express the distance as whole strides, from the longest down, until only a few bytes remain.
     std::int64_t shift[max_rank + 1] = {};
     std::int64_t& rest = shift[max_rank] = distance;
     DimSet shifted = haloed;

@@ -1,7 +1,11 @@
 #pragma once
 
-// A pass's launches, apart from its addresses and scalars. They are remembered, since choosing them takes longer than
-// a small kernel runs. Plain C++, tested without a GPU.
+// Plans the launches of a pass, and caches the plan.
+//
+// Choosing a tile and searching for thread layouts takes longer than a small kernel runs. So a plan holds everything
+// but the pass's addresses and scalars, and is kept in a direct-mapped cache whose key is the shape, strides and
+// alignments. A repeated launch only copies the program and fills in the rest. Nothing in this folder needs the CUDA
+// toolkit, so the host's tests check plans without a GPU.
 
 #include <cstddef>
 #include <cstdint>
@@ -30,15 +34,18 @@ class LaunchPlan {
   int threads;
   int cluster;
   std::int64_t shared_bytes;
+  /// The global scratch memory that split reductions need.
   std::size_t partial_bytes;
 
-  /// The same plan for any pass that differs only in its scalars, and in addresses that are aligned alike.
+  /// Returns the plan for a pass. Passes share a plan if they differ only in scalars, and in addresses that have the
+  /// same offset within a cache line.
   static std::shared_ptr<const LaunchPlan> of(const Pass& pass, const DeviceProfile& gpu, const CommandTypes& types) {
     struct Cache {
       std::mutex mutex;
       std::shared_ptr<const LaunchPlan> plans[tuning::cached_launches];
     };
-    static auto* const cache = new Cache;  // never destroyed, since static objects may still evaluate
+    // The cache is never destroyed, because the destructors of static objects may still evaluate expressions.
+    static auto* const cache = new Cache;
     const Geometry geometry(pass);
     const Key key = key_of(geometry, gpu, types);
     std::uint64_t hash = 0;
@@ -54,6 +61,7 @@ class LaunchPlan {
     return plan;
   }
 
+  /// Writes the tile kernel's parameter. `partials` is the address of the scratch memory.
   void fill(TileLaunch& launch, const Pass& pass, std::int64_t partials, Fault* fault) const {
     launch.program_bytes = static_cast<int>(program_.size());
     std::memcpy(launch.program, program_.data(), program_.size());
@@ -71,7 +79,8 @@ class LaunchPlan {
     }
   }
 
-  /// Calls `visit(step, parameters, blocks)` for each reduction that was split.
+  /// Calls `visit(step, parameters, blocks)` for each launch of the merge kernel, of which each split reduction has
+  /// one.
   template <class Visit>
   void for_each_merge(const Pass& pass, std::int64_t partials, const Visit& visit) const {
     for (const Merge& merge : merges_) {
@@ -145,7 +154,8 @@ class LaunchPlan {
     }
   }
 
-  /// A tile of, say, 150 columns takes two turns of 128 threads, and one of 160.
+  /// Returns the block size. An extra warp can save a whole turn: a tile of 150 columns takes two turns of 128 threads,
+  /// but only one of 160.
   static int choose_threads(const Geometry& geometry, Schedule schedule, const CommandTypes& types,
                             TileLaunch& launch) {
     int best = schedule.threads;
@@ -174,7 +184,7 @@ class LaunchPlan {
       merge.strides[merge.rank++] = geometry.operands[step.target].strides[d];
     }
     merge.splits = static_cast<int>(splits);
-    // Many results keep the card busy by themselves.
+    // Many results keep the device busy by themselves, so each thread may then combine more partials.
     const std::int64_t serial = tuning::serial_partials * (merge.results > tuning::few_partials / 4 ? 4 : 1);
     merge.team_size = splits <= serial ? 1 : splits <= serial * warp_size ? warp_size : tuning::merge_threads;
     merge.size = step.result_size;

@@ -1,6 +1,16 @@
 #pragma once
 
-// The shape of a launch: the tile, the cluster and the grid. Plain C++, tested without a GPU.
+// Chooses the shape of a launch: the tile, the cluster and the grid. It takes three phases.
+//
+// 1. Find the least tile. It spans the untiled dimensions, such as the row of a softmax, and is 1 along the others. A
+// row that is too long for one block is divided among a thread block cluster. If even that fails, the pass does not fit
+// on chip, and the planner fuses less.
+//
+// 2. Grow the tile greedily, along whichever dimension saves the most memory traffic, until it fills its share of
+// shared memory. This one rule gives long tiles for contiguous maps and squarish ones for transposes.
+//
+// 3. If a reduction has too few results to fill the device, split it among blocks (as in split-K). Each block then
+// writes partials, which a second kernel merges.
 
 #include <bit>
 #include <cmath>
@@ -19,14 +29,14 @@
 
 namespace tensorkit::detail::cuda {
 
-/// The smallest tile that a pass can run in.
+/// The smallest tile in which a pass can run. This is all that the planner needs to decide on a fusion.
 class LeastTile {
  public:
   Shape tile;
-  /// The blocks of a cluster divide `shared_dim` among them.
+  /// The `cluster` blocks of a cluster divide the dimension `cluster_dim` among them.
   int cluster = 1;
   int cluster_dim = none;
-  /// False if the pass does not fit on chip; nothing else is then meaningful.
+  /// Whether the pass fits on chip. If not, the other members are meaningless.
   bool fits = false;
 
   LeastTile(const Geometry& geometry, const DeviceProfile& gpu) : geometry_(geometry), gpu_(gpu) {
@@ -46,6 +56,7 @@ class LeastTile {
 
   const DeviceProfile& gpu() const { return gpu_; }
 
+  /// Returns the dimensions along which a candidate tile is longer than 1 or has a halo.
   DimSet tile_dims_of(const Shape& candidate) const {
     DimSet tile_dims = geometry_.haloed;
     for (int d = 0; d < candidate.size(); ++d) tile_dims |= candidate[d] > 1 ? 1U << d : 0;
@@ -59,6 +70,7 @@ class LeastTile {
   const DeviceProfile& gpu_;
 
  private:
+  /// Extends the tile until it loads `operand` in segments of at least `bytes`, as far as the strides allow.
   void widen_segments(const OperandGeometry& operand, std::int64_t bytes) {
     std::int64_t span = operand.size;
     for (int k = 0; k < operand.rank && span < bytes; ++k) {
@@ -70,6 +82,7 @@ class LeastTile {
     }
   }
 
+  /// Tries to fit the untiled dimensions on chip with segments of the given width. Returns whether they fit.
   bool hold_rows(tuning::SegmentWidth width) {
     const Pass& pass = geometry_.pass;
     for (int o = 0; o < pass.operands.size(); ++o) {
@@ -79,13 +92,15 @@ class LeastTile {
     if (tile.numel() >= 1 << 22 || std::popcount(tile_dims_of(tile)) > tile_rank) return false;
     if (!pass.broadcasts_back() || pass.streamed_axis != none) return bytes_for(tile) <= tuning::ordinary_bytes;
     if (bytes_for(tile) > gpu_.bytes_for_each_of(gpu_.resident_rows)) share_among_cluster();
-    // Short runs are slow to move, so they need another block to run meanwhile.
+    // Short segments are slow to load, so such a tile must leave room for another block to compute meanwhile.
     const bool has_short_segments = product_over(tile, ~geometry_.untiled) > 1;
     if (has_short_segments && cluster > 1 && !width.may_take_cluster) return false;
     return bytes_for(tile) <= (has_short_segments ? gpu_.bytes_for_each_of(gpu_.resident_rows)
                                                   : gpu_.block_bytes - DeviceProfile::reserved_bytes);
   }
 
+  /// Divides the longest untiled dimension among the fewest blocks that make it fit. That works only if every reduction
+  /// runs over all untiled dimensions, since each one is then finished across the whole cluster.
   void share_among_cluster() {
     for (const Step& step : geometry_.pass.steps) {
       if (step.reduced_axis != none && geometry_.reduced_by(step) != geometry_.untiled) return;
@@ -107,9 +122,9 @@ class Schedule : public LeastTile {
  public:
   int threads = tuning::min_threads;
   std::int64_t shared_bytes = 0;
-  /// Along each dimension.
+  /// The number of tiles along each dimension.
   Shape tiles;
-  /// Each block takes every `splits`-th of the streamed tiles.
+  /// The number of tiles along the cross-tile axis. They are shared among `splits` blocks, which take them in rotation.
   std::int64_t reduction_tiles = 1;
   std::int64_t splits = 1;
   std::int64_t blocks = 0;
@@ -125,6 +140,7 @@ class Schedule : public LeastTile {
     if (is_worth_splitting()) split_reduction();
   }
 
+  /// Returns the global memory that a step needs for its partials, which is 0 unless it is a split reduction.
   std::int64_t partial_bytes(const Step& step) const {
     if (splits == 1 || !geometry_.pass.streams(step)) return 0;
     return round_up(geometry_.pass.numel(step.result_axes()) * splits * step.info->state_size, chunk_bytes);
@@ -150,14 +166,14 @@ class Schedule : public LeastTile {
   }
 
  private:
-  /// Enlarges the tile along whichever dimension saves most, for as long as there is room.
+  /// Enlarges the tile along whichever dimension saves the most, for as long as there is room.
   void grow() {
-    // A small problem gets small tiles, so that it still spreads over the card, unless that costs a second launch.
+    // A small pass gets small tiles, so that it still spreads over the device, unless that would cost a second launch.
     const std::int64_t numel = geometry_.extents.numel();
     const bool is_one_block = geometry_.cross_tile != 0 && numel <= tuning::unsplit_elements;
     const std::int64_t share = is_one_block ? numel : numel / (2 * gpu_.multiprocessors);
     const std::int64_t elements = min(max(share, tuning::min_tile_elements), tuning::max_tile_elements);
-    // Room that would not let another block in is free.
+    // Shared memory that is too little for one more resident block would go unused, so the tile may have it.
     const auto resident = gpu_.multiprocessor_bytes / (bytes_for(tile) + DeviceProfile::reserved_bytes);
     const auto room = [&](std::int64_t blocks_that_share) {
       return min(gpu_.bytes_for_each_of(static_cast<int>(max(blocks_that_share, 1))),
@@ -174,6 +190,7 @@ class Schedule : public LeastTile {
     }
   }
 
+  /// Multiplies the most profitable extent by about `quarters / 4`. Returns false if none gains within the limits.
   bool enlarge(int quarters, std::int64_t max_elements, std::int64_t max_bytes) {
     const auto numel = static_cast<double>(tile.numel());
     const double cost = SharedLayout(geometry_, tile, cluster).cost / numel;
@@ -196,7 +213,8 @@ class Schedule : public LeastTile {
     return best_gain > 0;
   }
 
-  /// About `quarters / 4` times `length`, such that it is round and the last tile is not nearly empty.
+  /// Returns a tile extent near `length * quarters / 4` that is a round number and does not leave the last tile nearly
+  /// empty.
   static std::int64_t evened(std::int64_t extent, std::int64_t length, int quarters) {
     const std::int64_t wanted = quarters == 8 ? 2 * power_of_two_below(length) : length * quarters / 4;
     const std::int64_t unit = min(power_of_two_below(wanted / 4), 64);
@@ -205,7 +223,8 @@ class Schedule : public LeastTile {
     return even > length || quarters < 8 ? even : min(2 * length, extent);
   }
 
-  /// The last side goes to a dimension that is long enough to fill a tile, if the others are not.
+  /// Returns whether the tile may grow along `dim`. Tile dimensions are few, so if those taken so far are too short to
+  /// fill a tile, the last one is kept for the longest dimension that remains.
   bool has_useful_tile_dims(const Shape& larger, int dim) const {
     const DimSet tile_dims = tile_dims_of(larger);
     if (std::popcount(tile_dims) != tile_rank) return std::popcount(tile_dims) < tile_rank;
@@ -217,10 +236,11 @@ class Schedule : public LeastTile {
     return true;
   }
 
-  /// Whether the tensors are small beside the pass, as when all pairs of their rows meet.
+  /// Returns whether the tensors are small beside the iteration space, as when all pairs of their rows meet.
   bool is_bound_by_arithmetic() const { return 8 * geometry_.largest_bytes < geometry_.extents.numel(); }
 
-  /// Such a reduction gains little from sharing loads. It keeps few results in a tile, so that it need not be split.
+  /// Returns whether a larger tile would make a compute-bound reduction split. Such a reduction gains little from
+  /// sharing loads, so it is better off with few results in each tile.
   bool forces_split(const Shape& larger) const {
     if (geometry_.cross_tile == 0 || !is_bound_by_arithmetic()) return false;
     const auto tiles_over = [&](DimSet dims) {
@@ -249,10 +269,10 @@ class Schedule : public LeastTile {
       each = max(each, divide_up(partials, divide_up(input, tuning::input_per_partial)));
     }
     splits = max(reduction_tiles / each, 1);
-    // Of a few long waves, the last should be full too.
     const std::int64_t wave =
         gpu_.multiprocessors *
         min(gpu_.multiprocessor_bytes / (shared_bytes + DeviceProfile::reserved_bytes), gpu_.resident_blocks);
+    // If blocks run for long, round the grid down to whole waves, so that the last wave does not leave the device idle.
     if (each > 2 && blocks * splits > wave) splits = max(blocks * splits / wave * wave / blocks, divide_up(splits, 2));
     blocks *= splits;
   }

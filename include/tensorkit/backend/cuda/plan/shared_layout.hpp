@@ -1,6 +1,14 @@
 #pragma once
 
-// Where each operand's tile lies in shared memory, and what it costs to move. Plain C++, tested without a GPU.
+// Lays out a block's shared memory for a candidate tile, and estimates the tile's memory traffic.
+//
+// Shared memory holds the program, then the tiles of the inputs and the results that later steps read, and then the
+// partial states of each reduction.
+//
+// Every input is loaded as segments: ranges of bytes that are copied whole, including small gaps. A tile of 8 x 64
+// floats from a wide row-major matrix is 8 segments of 256 bytes. If the matrix is only 64 wide, it is one segment of
+// 2048 bytes. Any strides fit this form, since at worst a segment is one element, so one copy routine serves all
+// element types and layouts.
 
 #include <bit>
 #include <cstddef>
@@ -14,12 +22,13 @@
 
 namespace tensorkit::detail::cuda {
 
-/// An operand's tile as lines: ranges of bytes that each hold all elements along the `joined` dimensions. Any strides
-/// fit this form. At worst a line is one element.
+/// The division of an operand's tile into `count` segments.
 struct Segments {
+  /// The dimensions that lie within a segment.
   DimSet segment_dims = 0;
   std::int64_t count = 1;
-  /// From a line's first element.
+  /// The range of bytes of a segment, counted from its first element. `low` is negative with a halo or a negative
+  /// stride.
   std::int64_t low = 0;
   std::int64_t high = 0;
 
@@ -32,6 +41,7 @@ struct Segments {
       const std::int64_t stride = operand.strides[d];
       const std::int64_t first = operand.shift_low[d];
       const std::int64_t last = tile[d] - 1 + operand.shift_high[d];
+      // Rows that would begin in the same banks stay separate segments, so that padding can be put between them.
       const bool shares_banks = operand.is_read_across && k > 0 && stride % (cache_line_bytes / 2) == 0;
       if (count > 1 || shares_banks || abs(stride) > bytes() + max_gap) {
         count *= last - first + 1;
@@ -48,31 +58,30 @@ struct Segments {
 
 struct OperandLayout {
   Segments segments;
-  /// As in TileOperand.
+  /// These four become the fields of the same names in TileOperand, which give an element's offset in shared memory.
   std::int64_t pitch[max_rank] = {};
   std::int64_t base = 0;
   std::int64_t bias = 0;
   std::int64_t phase_mask = 0;
-  /// What a line may add to its length by not being aligned.
+  /// The extra bytes that each segment needs if it may begin in the middle of a 16-byte chunk.
   std::int64_t slack = 0;
 };
 
-/// Room for a reduction's states, one for each result and each group of threads that has a part in it.
+/// The space for a reduction's partials: one state for each result and each group of threads that contributes to it.
 struct PartialsLayout {
   std::int64_t base = 0;
   std::int64_t capacity = 0;
-  /// Those that the blocks of a cluster send each other.
+  /// The offset of the states that the blocks of a cluster send to each other.
   std::int64_t cluster_base = 0;
-  /// A result takes more than one tile.
+  /// Whether the values of one result lie in more than one tile.
   bool spans_tiles = false;
 };
 
-/// The program comes first in shared memory, and then the tiles.
 class SharedLayout {
  public:
   OperandLayout operands[max_operands];
   PartialsLayout partials[max_steps];
-  /// The time that a tile takes, as so many bytes moved.
+  /// The estimated time for one tile, as an equivalent number of bytes moved.
   double cost = tuning::tile_cost;
 
   SharedLayout(const Geometry& geometry, const Shape& tile, int cluster)
@@ -87,6 +96,7 @@ class SharedLayout {
       if (step.reduced_axis != none) place_partials(step, cluster, partials[s]);
       if (step.target == none) continue;
       const DimSet reduced = geometry.reduced_by(step);
+      // A reduction stores its result once for all the tiles that it spans, so each tile bears a share of that cost.
       const auto share = static_cast<double>(product_over(tile, reduced)) /
                          static_cast<double>(product_over(geometry.extents, reduced));
       const Segments& segments = operands[step.target].segments = Segments(geometry.operands[step.target], tile, 0);
@@ -96,13 +106,16 @@ class SharedLayout {
 
   std::int64_t bytes() const { return bytes_; }
 
-  /// The most operands that the program may have: a reduction adds its cells, its partial results and its index.
+  /// Returns the most operands that the program can have. Each reduction may add its partials in shared memory, its
+  /// partials across blocks, and a position operand for its indices.
   static int operand_bound(const Pass& pass) {
     int count = pass.operands.size();
     for (const Step& step : pass.steps) count += step.reduced_axis == none ? 0 : 2 + step.info->needs_order;
     return count;
   }
 
+  /// Returns the most commands that the program can have. A reduction adds a block reduce, or two in a cluster, and a
+  /// result that goes both on chip and to memory adds a copy.
   static int command_bound(const Pass& pass, int cluster) {
     int count = 0;
     for (const Step& step : pass.steps) {
@@ -127,13 +140,14 @@ class SharedLayout {
   }
 
  private:
+  /// Reserves shared memory, and returns its offset.
   std::int64_t take(std::int64_t bytes, std::int64_t alignment = chunk_bytes) {
     const std::int64_t offset = round_up(bytes_, alignment);
     bytes_ = offset + bytes;
     return offset;
   }
 
-  /// An odd number of chunks, which spreads a column over the memory banks.
+  /// Rounds a pitch up to an odd number of 16-byte chunks, which spreads a column over the banks.
   static std::int64_t padded(std::int64_t bytes) { return round_up(bytes, chunk_bytes) | chunk_bytes; }
 
   void place_result(const OperandGeometry& operand, OperandLayout& placed) {
@@ -147,7 +161,7 @@ class SharedLayout {
     placed.base = take(bytes);
   }
 
-  /// Whether every line of every tile begins at a multiple of `alignment`.
+  /// Returns whether every segment of every tile begins at a multiple of `alignment` in global memory.
   bool is_aligned(const OperandGeometry& operand, const Segments& segments, std::int64_t alignment) const {
     std::int64_t bits = operand.origin + segments.low;
     for (int d = 0; d < tile_.size(); ++d) {
@@ -163,7 +177,8 @@ class SharedLayout {
     return static_cast<double>(segments.count) * (static_cast<double>(segments.bytes()) + ends * segment_cost);
   }
 
-  /// A line keeps the low bits of its address, so that it can be copied in chunks.
+  /// Places an input's tile. Each segment keeps the low bits of its global address (its phase), because an asynchronous
+  /// copy needs both ends aligned. Long segments keep their phase within a cache line, which is faster still.
   void place_input(int o) {
     const OperandGeometry& operand = geometry_.operands[o];
     OperandLayout& placed = operands[o];
@@ -172,7 +187,7 @@ class SharedLayout {
     const std::int64_t fewest_cache_lines = is_aligned(operand, segments, cache_line_bytes) ? 1 : 8;
     const std::int64_t phase =
         !is_padded && segments.bytes() >= fewest_cache_lines * cache_line_bytes ? cache_line_bytes : chunk_bytes;
-    // Lines must not share a chunk.
+    // Threads copy whole chunks, so two segments must never share one.
     placed.slack = is_aligned(operand, segments, chunk_bytes) ? 0 : chunk_bytes;
     std::int64_t bytes = round_up(segments.bytes(), chunk_bytes) + placed.slack;
     std::int64_t corner = segments.low;
@@ -183,6 +198,7 @@ class SharedLayout {
       if (contains(segments.segment_dims, d)) {
         placed.pitch[d] = operand.strides[d];
       } else if (extent > 1) {
+        // Take the least pitch that clears the earlier segments and has the same phase as the global stride.
         placed.pitch[d] = bytes + ((operand.strides[d] - bytes) & (phase - 1));
         if (is_padded && placed.pitch[d] % chunk_bytes == 0) placed.pitch[d] = padded(placed.pitch[d]);
         bytes += placed.pitch[d] * (extent - 1);
@@ -195,6 +211,7 @@ class SharedLayout {
     cost += cost_of(operand, segments, tuning::segment_cost);
   }
 
+  /// Places a view inside the tile that its load's owner brings in.
   void place_shifted_view(int o) {
     const OperandGeometry& operand = geometry_.operands[o];
     OperandLayout& placed = operands[o] = operands[operand.load_owner];
@@ -208,7 +225,8 @@ class SharedLayout {
     const std::int64_t results = product_over(tile_, geometry_.kept_by(step));
     const std::int64_t size = step.info->state_size;
     placed.spans_tiles = product_over(tile_, reduced) < product_over(geometry_.extents, reduced);
-    // A thread runs along one reduced dimension and sweeps another. Each place along any more has its own state.
+    // A thread's two loops can cover the two longest reduced dimensions, or only one if the reducer must see its values
+    // in order. Each index along any other reduced dimension needs its own partial.
     for (int loops = step.info->needs_order ? 1 : 2; loops > 0 && reduced != 0; --loops) {
       int longest = std::countr_zero(reduced);
       for (int d = longest; d < tile_.size(); ++d)

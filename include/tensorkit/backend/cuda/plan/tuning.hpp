@@ -1,29 +1,35 @@
 #pragma once
 
-// Every number that shapes a launch.
+// The limits of a device, and every tuning constant of the CUDA back end.
+//
+// Planning makes two choices by cost models, whose weights are here. The tile is chosen by memory traffic, in bytes
+// (schedule.hpp). The way that threads share the tile is chosen by instruction counts (thread_layout.hpp). A segment is
+// a contiguous range of global memory that a tile loads or stores, and a partial is the state of a reduction over part
+// of its values.
 
 #include <cstdint>
 
 namespace tensorkit::detail::cuda {
 
-/// What planning knows of a card. The defaults are an H100's.
+/// The properties of a device that planning uses. The defaults are an H100's.
 struct DeviceProfile {
   int multiprocessors = 132;
-  /// Shared memory: the most for one block, and all of a multiprocessor's.
+  /// The most shared memory that one block may have, and the total of a multiprocessor.
   int block_bytes = 227 << 10;
   int multiprocessor_bytes = 228 << 10;
-  /// 1 where there are no clusters.
+  /// The most blocks in a cluster, which is 1 on a device without clusters.
   int max_cluster = 8;
   bool has_bulk_copies = true;
 
-  /// A block loads a tile, waits, and then computes, so memory is kept busy by the other blocks of its multiprocessor.
+  /// Tiles are sized so that this many blocks share a multiprocessor. A block loads, waits and then computes, so it
+  /// takes the other blocks to keep memory busy.
   int resident_blocks = 6;
-  /// A row is shared among a cluster until this many blocks, each with its part, can be resident.
+  /// A long row is divided among a cluster until this many blocks, each with its part, fit on a multiprocessor.
   int resident_rows = 2;
 
   std::int64_t bytes_for_each_of(int blocks) const { return multiprocessor_bytes / blocks - reserved_bytes; }
 
-  /// What the driver takes for each block.
+  /// The shared memory that the driver reserves for each block.
   static constexpr int reserved_bytes = 1024;
 };
 
@@ -38,81 +44,88 @@ inline DeviceProfile profile_for(int multiprocessors, int block_bytes, int multi
 namespace tuning {
 
 inline constexpr int min_threads = 128;
-/// Together these leave a thread 80 registers.
+/// These two are the tile kernel's launch bounds, which leave each thread 80 registers.
 inline constexpr int max_threads = 256;
 inline constexpr int blocks_of_max_threads = 3;
-/// A formula of more slots than this would spill with so few, and gets the registers of one block more.
+/// A formula with more slots than this would spill registers, so its kernel is bounded to one resident block fewer.
 inline constexpr int max_lean_slots = 7;
-/// A block gets a warp or two more than the fewest if that cuts its estimated time to this fraction.
+/// A block gets an extra warp or two if that cuts its estimated time to this fraction.
 inline constexpr double gain_for_more_threads = 0.95;
-/// Blocks get the most threads if shared memory lets no more than this many be resident.
+/// Blocks get `max_threads` if shared memory allows no more than this many of them on a multiprocessor.
 inline constexpr int few_blocks = 4;
 
-/// Powers of two suit threads best. A tile that fills less than this percentage of its room with them takes the room of
-/// one block fewer, or else other extents.
+/// Tile extents are powers of two if possible. If such a tile fills less than this percentage of its share of shared
+/// memory, it may take the share of one resident block fewer, or else grow by smaller factors.
 inline constexpr int enough_filled = 70;
 
+/// The limit on a tile's elements follows the size of the pass, but is never below this.
 inline constexpr std::int64_t min_tile_elements = 256;
+/// A reduction of at most this many elements may be one tile, since a second launch would cost more than it saves.
 inline constexpr std::int64_t unsplit_elements = 4096;
 inline constexpr std::int64_t max_tile_elements = 32768;
-/// The most that a block may have without asking, and for a reduction that is held whole but not broadcast back.
+/// The shared memory that a block may have without opting in. It is also the limit for holding a row whose reduction is
+/// not broadcast back along the row.
 inline constexpr std::int64_t ordinary_bytes = 48 << 10;
 
-/// The contiguous bytes that a tile takes from neighbouring rows, to hold them on chip.
+/// A choice for a pass that must hold whole rows on chip when those rows are strided, as the columns of a matrix are.
+/// The tile then takes enough neighbouring rows to load segments of `bytes` contiguous bytes.
 struct SegmentWidth {
   std::int64_t bytes;
-  /// If not, the next narrower ones, or reading again, are quicker than waiting for a cluster.
+  /// Whether this width is worth the barriers of a cluster. If not, a narrower width or a second read is quicker.
   bool may_take_cluster;
-  /// A smaller pass would be left with too few tiles to fill the card.
+  /// Whether this width would leave a small pass with too few tiles to fill the device.
   bool needs_large_pass;
 };
 
-/// From the quickest, to the last that beat a second read.
+/// The widths in order of preference. The last is the narrowest that still beats reading the input twice.
 inline constexpr SegmentWidth segment_widths[] = {
     {256, false, true}, {128, true, true}, {64, true, false}, {32, false, false}};
-inline constexpr std::int64_t large_pass_elements_each = 65536;  // for each multiprocessor
+/// A pass is large if it has this many elements for each multiprocessor.
+inline constexpr std::int64_t large_pass_elements_each = 65536;
 
-/// A line goes on over gaps as wide as this, since memory is read in sectors anyway.
+/// A loaded segment continues over gaps of up to this size, since memory is read in 32-byte sectors anyway.
 inline constexpr std::int64_t max_gap_bytes = 32;
-/// Views of one tensor share a load if they are no further apart than this along a line, and across lines.
+/// Views of one tensor share a load if they are shifted by at most this many bytes and this many segments.
 inline constexpr std::int64_t max_halo_bytes = 64;
 inline constexpr std::int64_t max_halo_segments = 2;
 
-/// Lines at least this long go to the copy engine, where there is one.
+/// Segments of at least this size are copied by the Tensor Memory Accelerator, if the device has one.
 inline constexpr std::int64_t min_bulk_bytes = 512;
-/// Chunks that a thread copies to make up for finding them.
+/// A load uses few enough threads that each copies this many 16-byte chunks, to amortise its address arithmetic.
 inline constexpr std::int64_t chunks_per_thread = 8;
 
-/// What a tile is chosen by: the cost of each of these, as so many bytes moved.
+/// The weights of the tile's cost model: the overhead of each of these things, as an equivalent number of bytes moved.
 inline constexpr double segment_cost = 96;
 inline constexpr double written_segment_cost = 224;
-/// Lines that share their first and last sectors with other tiles cost this many times as much.
+/// A segment that shares its first and last sectors with other tiles has this many times the overhead.
 inline constexpr double ragged_segment_factor = 3;
 inline constexpr double state_byte_cost = 8;
 inline constexpr double tile_cost = 2048;
 
-/// A reduction is split until there are this many blocks for each resident one, so that the last wave is short.
+/// A reduction is split until the grid has this many waves of blocks, so that the last, partly filled wave matters
+/// little.
 inline constexpr int waves = 48;
-/// The same where the states are larger than a number, and so take long to join.
+/// The number of waves if the reducers' states exceed 8 bytes, which makes each block's final reduce slow.
 inline constexpr int waves_of_large_states = 8;
-/// Small tiles that a block gets through in the time that it takes to allocate and merge partial results.
+/// The number of small tiles that a block gets through in the time that it takes to allocate and merge partials.
 inline constexpr std::int64_t tiles_for_a_launch = 2;
-/// Tiles that are combined in sequence before a tree takes over, which bounds the rounding error.
+/// The number of tiles that a block should add in sequence before a tree takes over. This bounds the rounding error.
 inline constexpr std::int64_t max_serial_tiles = 256;
-/// Bytes of input for each byte of partial results, at least, unless those are few.
+/// A split reduction reads at least this many bytes for each byte of partials, unless it has at most `few_partials`.
 inline constexpr std::int64_t input_per_partial = 128;
 inline constexpr std::int64_t few_partials = 1024;
 
 inline constexpr int merge_threads = 1024;
-/// Partial results that one lane merges before more lanes are worth their shuffles.
+/// The number of partials that one thread of the merge kernel combines before more threads are worth their shuffles.
 inline constexpr int serial_partials = 8;
 
-/// What a walk is chosen by: the cost of each of these in instructions.
+/// The weights of the thread layout's cost model, in instructions. Setup is paid once by each logical thread, and a row
+/// is one execution of the inner loop.
 inline constexpr double setup_cost = 200;
 inline constexpr double block_reduce_cost = 200;
 inline constexpr double row_cost = 25;
 inline constexpr double vectorized_row_cost = 50;
-/// A single element's instructions wait for each other, and so take this many times as long as a batch's.
+/// The instructions for a lone element depend on each other, so they take this many times as long as in a fragment.
 inline constexpr double scalar_latency = 2;
 inline constexpr double loop_cost = 5;
 inline constexpr double formula_cost = 4;
@@ -120,46 +133,49 @@ inline constexpr double scalar_access_cost = 3;
 inline constexpr double bank_conflict_cost = 2;
 inline constexpr double sector_cost = 6;
 inline constexpr double cache_line_cost = 6;
-/// The pieces of a store that is not aligned end in the middle of sectors, and cost this many times as much.
+/// Stores that are not aligned end in the middle of sectors, and cost this many times as much for each cache line.
 inline constexpr double ragged_store_factor = 2;
-/// The share of an idle warp's time that is lost, rather than used by other blocks.
+/// The fraction of an idle warp's time that is lost, and not used by other blocks.
 inline constexpr double idle_cost = 0.5;
 
-/// Up to this many elements, a contiguous map skips planning, and has a thread for each.
+/// A contiguous map of up to this many elements skips planning, and runs with one thread for each element.
 inline constexpr std::int64_t max_flat_elements = 1 << 20;
 inline constexpr int flat_threads = 256;
 
-/// Launches whose plan is remembered.
+/// The number of entries in the cache of launch plans.
 inline constexpr int cached_launches = 1024;
 
-/// For the kernels of sort.hpp.
+/// The block size of the sort, select and scatter kernels.
 inline constexpr int plain_threads = 256;
 inline constexpr int scan_threads = 256;
 inline constexpr int scan_thread_bytes = 96;
-/// Blocks on a multiprocessor, which caps the registers that the rare path of a product would take.
+/// The scan kernel's launch bound in blocks, which caps the registers that the rare path of a product would take.
 inline constexpr int min_scan_blocks = 4;
 inline constexpr unsigned scan_poll_nanoseconds = 200;
-/// One thread scans a line if it is this short, or if there are this many side by side.
+/// One thread scans a whole column if columns are at most this long, or if there are at least `min_scan_columns`.
 inline constexpr std::int64_t max_serial_scan = 32;
 inline constexpr std::int64_t min_scan_columns = 16384;
-/// Ranking by counting takes quadratic time: the longest row for it, and the most elements that a selection leaves it.
+/// Ranking by counting takes quadratic time. It is used for rows of up to `max_counted_row` elements, and to order up
+/// to `max_selected` elements that radix select has found.
 inline constexpr std::int64_t max_counted_row = 256;
 inline constexpr std::int64_t max_selected = 2048;
 inline constexpr int select_digit_bits = 11;
-/// Few rows are shared until each multiprocessor has this many blocks, as long as each gets this many elements.
+/// Radix select divides rows until each multiprocessor has this many blocks, but into parts of at least
+/// `min_select_part` elements.
 inline constexpr int select_blocks_each = 12;
 inline constexpr std::int64_t min_select_part = 8192;
-/// Rows are sorted together unless they are longer than this times their number; in batches, which bound the scratch.
+/// Rows go to one segmented sort unless their length exceeds this times their number.
 inline constexpr std::int64_t sort_length_for_each_row = 16384;
+/// The segmented sort takes about this many elements at a time, which bounds its scratch memory.
 inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 28;
 inline constexpr int sort_piece_elements = 4 * plain_threads;
 
-/// An upload of at most this many bytes goes through the stack.
+/// An upload of at most this many bytes is staged on the stack.
 inline constexpr int small_upload_bytes = 4096;
-/// Idle pinned memory beyond this goes back to the system when a request finds no block of its size.
+/// If a request finds no cached pinned block of its size and more than this is idle, the idle blocks are freed.
 inline constexpr std::int64_t max_idle_pinned_bytes = std::int64_t{256} << 20;
 
-/// What cuBLAS's manual recommends for Hopper.
+/// The workspace that cuBLAS's manual recommends for Hopper.
 inline constexpr std::int64_t blas_workspace_bytes = std::int64_t{32} << 20;
 
 }  // namespace tuning

@@ -1,7 +1,11 @@
 #pragma once
 
-// A block of memory that a GPU uses, and when it may be freed: after the work of every stream that used it, and once no
-// graph that holds its address can run.
+// Decides when a block of memory may be freed: after the work of every stream that used it, and once no graph that
+// holds its address can run.
+//
+// Each block records the streams and graphs that use it. Usually there is one stream, and the block is freed in that
+// stream's order at no cost. If there are several, a separate stream waits for them all and frees it, so that none of
+// the user's streams waits for another. A block that cannot be freed yet goes to a backlog, which is retried later.
 
 #include <algorithm>
 #include <cstddef>
@@ -38,9 +42,9 @@ struct DeviceBlock {
   void* data = nullptr;
   std::size_t bytes = 0;
   int device = 0;
-  /// Null for memory from the device's pool.
+  /// The allocator that the block came from, or null for the device's pool.
   std::shared_ptr<const CudaAllocator> lender;
-  /// Set for pinned memory and that from `from_blob`. Letting go of this frees them.
+  /// The owner of pinned memory or of memory from `from_blob`. Releasing the owner frees the memory.
   std::shared_ptr<Storage> owner;
   /// The stream in whose order the block was allocated. Null if it was ready for every stream from the start.
   std::shared_ptr<StreamUse> first_use;
@@ -79,13 +83,13 @@ struct DeviceBlock {
     graphs.push_back(graph);
   }
 
-  /// Whether it is no use trying to free the block before `has_frees_to_retry` is next raised.
+  /// Returns whether a graph or a stranded use holds the block, so that freeing it must wait for `has_frees_to_retry`.
   bool is_held() const {
     return std::any_of(graphs.begin(), graphs.end(), std::mem_fn(&CapturedGraph::can_run)) ||
            any_use(&StreamUse::is_stranded);
   }
 
-  /// False if that has to be put off. The caller lets go of `owner`.
+  /// Frees the block, or returns false if that must be put off. After success the caller releases `owner`.
   bool try_to_free() const {
     if (owner && other_uses.empty() && graphs.empty()) return true;
     const DeviceScope scope(device);
@@ -112,7 +116,7 @@ struct DeviceBlock {
            std::any_of(other_uses.begin(), other_uses.end(), std::mem_fn(test));
   }
 
-  /// A live stream whose later work follows all uses that the host has not waited for.
+  /// Returns a live stream whose later work follows all the uses that the host has not waited for.
   cudaStream_t stream_after_uses() const {
     if (!first_use && lender) return device_state(device).side_stream;
     if (first_use && (lender || other_uses.empty()) && is_at_hand(first_use)) return first_use->stream();
@@ -125,7 +129,7 @@ struct DeviceBlock {
   }
 };
 
-/// The blocks that no tensor has any longer, and that could not be freed yet.
+/// Holds the blocks that no tensor refers to any longer, but that could not be freed yet.
 class Backlog {
  public:
   static Backlog& instance() {
@@ -156,8 +160,8 @@ class Backlog {
     for (DeviceBlock& block : ready) release(block);
   }
 
-  /// The smallest block that can stand in for `wanted` and is at most twice its size, of those that earlier work in the
-  /// same capture of the same stream is done with.
+  /// Returns a block that earlier work in the same capture of the same stream has finished with, so that a graph reuses
+  /// its temporaries. It is the smallest that can stand in for `wanted`, and at most twice its size.
   std::optional<DeviceBlock> take_spare(const DeviceBlock& wanted) {
     const std::lock_guard lock(mutex_);
     auto best = blocks_.end();
@@ -199,7 +203,7 @@ class TrackedStorage : public Storage {
   }
 
  protected:
-  /// Work that uses the memory is about to go to the current stream of `device`.
+  /// Records that work which uses the memory is about to be queued on the current stream of `device`.
   void note_use_on(int device) const {
     if (!block_.data) return;
     require_device(device);
@@ -220,7 +224,7 @@ class TrackedStorage : public Storage {
   mutable Suspects suspects_;
 };
 
-/// A block for memory that `owner` frees on the host.
+/// Returns a block for memory that `owner` frees on the host.
 inline DeviceBlock block_owned_by(std::shared_ptr<Storage> owner, int device) {
   DeviceBlock block;
   block.data = owner->data();

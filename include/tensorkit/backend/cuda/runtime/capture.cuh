@@ -1,6 +1,8 @@
 #pragma once
 
-// The CUDA graphs that tensorkit's work is captured into, and how long they live.
+// Tracks the CUDA graphs that tensorkit's work is captured into. A graph holds raw addresses and may be replayed at any
+// time, so memory that it uses must outlive it. A CUDA user object that is attached to each graph tells when the graph
+// and all its copies are gone.
 
 #include <atomic>
 #include <map>
@@ -15,7 +17,8 @@
 
 namespace tensorkit::detail::cuda {
 
-/// Every use of a tensor asks this, so the usual answer takes one call to the driver at most.
+/// Returns whether the current stream is capturing. Every use of a tensor asks this, so the usual answer takes at most
+/// one call to the driver.
 inline bool is_current_stream_capturing(int device) {
   cudaStream_t stream = current_stream();
   if (stream == cudaStreamLegacy) return false;
@@ -35,7 +38,7 @@ inline void refuse_capture(int device, const char* action, const char* remedy = 
 /// Stands for a captured graph, its clones and the executables made from them.
 class CapturedGraph {
  public:
-  /// The graph that the current stream, which must be capturing, is captured into.
+  /// Returns the graph that the current stream, which must be capturing, is captured into.
   static std::shared_ptr<CapturedGraph> current(int device) {
     const DeviceScope scope(device);
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
@@ -51,10 +54,11 @@ class CapturedGraph {
     return known->graphs[id] = attached_to(graph, id);
   }
 
-  /// The capture's id, which no other has.
+  /// Returns the id of the capture, which is unique in the process.
   unsigned long long id() const { return id_; }
 
-  /// False once all of them have been destroyed and their last launch has finished.
+  /// Returns false once the graph, its clones and its executables have been destroyed and their last launch has
+  /// finished.
   bool can_run() const { return can_run_; }
 
  private:
@@ -63,7 +67,8 @@ class CapturedGraph {
     std::map<unsigned long long, std::shared_ptr<CapturedGraph>> graphs;
   };
 
-  /// CUDA counts the references to a user object, and reports the last one's end on a thread that may not call CUDA.
+  /// Attaches a user object to `graph`. CUDA calls its destructor on a thread that must not call CUDA, so the
+  /// destructor only sets flags, and the memory is freed later.
   static std::shared_ptr<CapturedGraph> attached_to(cudaGraph_t graph, unsigned long long id) {
     using Reference = std::shared_ptr<CapturedGraph>;
     const auto release = [](void* erased) {

@@ -20,12 +20,12 @@ namespace tensorkit::detail::cuda {
 inline constexpr const char* how_to_capture_a_copy =
     ": copy outside the capture, or call tk::copy with a contiguous pinned tensor of the same type and shape";
 
-/// `from` may be changed or freed on return.
+/// Copies host memory to the device. The caller may change or free `from` as soon as this returns.
 inline void upload_to_device(int device, void* to, const void* from, std::size_t bytes) {
   const DeviceScope scope(device);
   refuse_capture(device, "this copy from the host", how_to_capture_a_copy);
-  // The driver stages pageable memory before it returns, and reads any other kind when the stream gets to the copy.
-  // A few bytes are moved to the stack sooner than the driver says which kind they are in.
+  // The driver stages pageable memory before it returns, but reads any other kind only when the stream reaches the
+  // copy. Copying a few bytes to the stack, which is pageable, is quicker than asking which kind they are in.
   std::byte few[tuning::small_upload_bytes];
   cudaPointerAttributes source{};
   if (bytes <= sizeof(few)) {
@@ -39,14 +39,15 @@ inline void upload_to_device(int device, void* to, const void* from, std::size_t
   check(cudaStreamSynchronize(current_stream()), "copying to the device");
 }
 
-/// The caller must wait for the stream.
+/// Queues a copy to the host. The caller must wait for the stream before it reads `to`.
 inline void download_from_device(int device, void* to, const void* from, std::size_t bytes) {
   const DeviceScope scope(device);
   refuse_capture(device, "this copy to the host", how_to_capture_a_copy);
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, current_stream()), "copying to the host");
 }
 
-/// In either direction; `host` holds the pinned end. Waits only if tensorkit cannot keep that alive under the copy.
+/// Queues a copy in either direction, where `host` holds the pinned memory. It waits for the copy only if tensorkit
+/// does not manage that memory, and so cannot keep it alive.
 inline void copy_pinned(int device, void* to, const void* from, std::size_t bytes, const Storage& host) {
   const DeviceScope scope(device);
   const auto* const kept = dynamic_cast<const PinnedStorage*>(&host);

@@ -1,7 +1,8 @@
 #pragma once
 
-// The few functions of the CUDA driver that the runtime has no equal of. They are looked up, so that a program needs
-// no libcuda to link or to start. Unlike the runtime's functions, they never create a context unasked.
+// The few functions of the CUDA driver API that have no equivalent in the runtime API. They are looked up at run time,
+// so that a program needs no libcuda to link or to start. Unlike the runtime's functions, they never create a context
+// as a side effect.
 
 #include <cuda.h>
 #include <cuda_runtime.h>
@@ -50,13 +51,13 @@ inline void check(CUresult status, const char* action) {
   fail<DeviceError>("cuda", action, " failed: ", reason ? reason : "unknown error");
 }
 
-/// The device of this thread's context, or -1 if the thread has none.
+/// Returns the device of this thread's context, or -1 if the thread has none.
 inline int bound_device() {
   CUdevice device = 0;
   return driver().get_context_device(&device) == CUDA_SUCCESS ? device : -1;
 }
 
-/// The thread must have a context, which is the one that a default stream belongs to.
+/// Returns the device of a stream. The thread must have a context, because a default stream belongs to the current one.
 inline int device_of(cudaStream_t stream) {
   CUcontext current = nullptr;
   CUcontext context = nullptr;

@@ -1,7 +1,11 @@
 #pragma once
 
-// The bad indices and values that kernels report. A report is thrown by the next wait on the stream that made it, and
-// by a wait on any other stream that has since used a tensor which the failed work may have reached.
+// Turns the bad indices and values that kernels find into exceptions on the host.
+//
+// A kernel cannot throw, and a trap would destroy the context. So it writes a report to mapped host memory, and the
+// next wait on its stream throws that report. Another stream may meanwhile read the wrong result. Each tensor therefore
+// carries a list of the unsettled checks that its values depend on (its suspects), and a stream that uses the tensor
+// inherits them, so that a wait on that stream throws too.
 
 #include <algorithm>
 #include <atomic>
@@ -35,11 +39,12 @@ struct Suspect {
   bool operator==(const Suspect&) const = default;
 };
 
-/// A stream, or the part of a graph that was captured on one stream.
+/// The origin of a report: a stream, or the part of a graph that was captured on one stream.
 struct FaultSource {
-  /// In host memory that kernels write to directly, so looking at it waits for nothing. Null before the first check.
+  /// The record that kernels write to, or null before the first check. It is in host memory, so reading it needs no
+  /// wait.
   Fault* record = nullptr;
-  /// A report that has been taken from the slot, for the stream itself and for other streams.
+  /// Two copies of a report that was taken from the record: one for the stream itself, and one for other streams.
   Fault for_owner;
   Fault for_readers;
   std::thread::id launcher;
@@ -70,7 +75,8 @@ struct FaultSource {
     return std::exchange(for_owner, {});
   }
 
-  /// Leaves the report for the thread that queued the work, or it would go on to read a wrong result.
+  /// Takes the report for another stream. If a different thread queued the failed work, that thread keeps its own copy,
+  /// or it would go on to read a wrong result.
   Fault take_as_reader() {
     has_report();
     return launcher == std::this_thread::get_id() ? take_as_owner() : std::exchange(for_readers, {});
@@ -90,7 +96,7 @@ class FaultTable {
     return *table;
   }
 
-  /// Where a kernel that is about to go to the current stream is to report.
+  /// Returns the record for a kernel that is about to be launched on the current stream.
   Fault* for_current_stream(int device) {
     const Key key = current_key(device);
     const std::lock_guard lock(mutex_);
@@ -102,7 +108,7 @@ class FaultTable {
     return source.record;
   }
 
-  /// The current stream is about to use a tensor.
+  /// Makes the current stream, which is about to use a tensor, inherit that tensor's suspects.
   void inherit(int device, Suspects& of_tensor) {
     if (of_tensor.is_empty.load(std::memory_order_relaxed)) return;
     const Key key = current_key(device);
@@ -117,7 +123,8 @@ class FaultTable {
     drop_settled(current.inherited);
   }
 
-  /// The current stream writes a tensor, whose values may depend on all that the stream has done since its last wait.
+  /// Adds the current stream's suspects to a tensor that it writes, since the values may depend on anything that the
+  /// stream has done since its last wait.
   void pass_on(int device, Suspects& of_tensor) {
     if (!is_used_.load(std::memory_order_relaxed)) return;
     const Key key = current_key(device);
@@ -206,7 +213,7 @@ class FaultTable {
     return *(sources_[key] = source);
   }
 
-  /// None is reused, since a destroyed stream's kernels may yet run.
+  /// Returns a new record. Records are never reused, because the kernels of a destroyed stream may still run.
   Fault* new_record() {
     constexpr std::size_t per_page = 256;
     if (records_ % per_page == 0) {
@@ -217,7 +224,7 @@ class FaultTable {
     return new (page_ + records_++ % per_page) Fault;
   }
 
-  /// A program that checks nothing pays only for reading this.
+  /// Whether any kernel has made a check. A program that makes none pays only for reading this flag.
   std::atomic<bool> is_used_ = false;
   std::mutex mutex_;
   std::map<Key, std::shared_ptr<FaultSource>> sources_;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Launches a kernel on the current stream, with what its architecture allows.
+// Launches the tile, merge and flat kernels on the current stream. Kernels that were compiled for sm_90 or later get
+// programmatic dependent launch, which overlaps their start with the previous kernel, and may get clusters.
 
 #include <cstddef>
 #include <cstdint>
@@ -21,10 +22,11 @@ struct LaunchShape {
   int cluster = 1;
 };
 
-/// A kernel, and whether it was compiled with what hopper.cuh uses, which is asked once for each device.
+/// A kernel, with the functions of the CUDA runtime that it is registered in.
 class KernelHandle {
  public:
-  /// Hidden, so that it names the runtime of the library that has the kernel, whichever library's code launches it.
+  /// Each shared library may have its own runtime. The constructor is hidden, so that it takes the functions of the
+  /// library that has the kernel, whichever library's code launches it later.
   [[gnu::visibility("hidden")]] explicit constexpr KernelHandle(const void* kernel)
       : kernel_(kernel),
         set_attribute_(&cudaFuncSetAttribute),
@@ -37,7 +39,7 @@ class KernelHandle {
       fail<DeviceError>("cuda", "some files of the program were compiled for sm_90 or later and others were not");
     }
     if (shape.shared_bytes > tuning::ordinary_bytes) {
-      // Always the same amount, because other threads may be launching the same kernel.
+      // The limit is always set to the maximum, because other threads may be launching the same kernel.
       check(set_attribute_(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
                            device_state(device).profile.block_bytes),
             "reserving shared memory");
@@ -58,6 +60,7 @@ class KernelHandle {
     check(launch_kernel_(&config, kernel_, &parameter), "launching a kernel");
   }
 
+  /// Returns whether the kernel's code for `device` was compiled for sm_90 or later.
   bool is_modern(int device) {
     int known = __atomic_load_n(&known_, __ATOMIC_RELAXED);
     if (known >> 1 != device) {
@@ -72,7 +75,8 @@ class KernelHandle {
   cudaError_t (*set_attribute_)(const void*, cudaFuncAttribute, int);
   cudaError_t (*launch_kernel_)(const cudaLaunchConfig_t*, const void*, void**);
   bool (*has_cluster_code_)(const void*);
-  int known_ = -2;  // the latest device, and its answer in the lowest bit
+  /// Caches `is_modern` for the latest device, as twice the device plus the answer.
+  int known_ = -2;
 };
 
 template <auto Kernel>

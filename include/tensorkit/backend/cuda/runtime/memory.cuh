@@ -1,6 +1,9 @@
 #pragma once
 
-// Allocates device memory in the order of the current stream, and shares it with other libraries.
+// Allocates device memory, and lends it to other libraries.
+//
+// Memory comes from a stream-ordered pool for each device (cudaMallocFromPoolAsync), so neither allocating nor freeing
+// waits for the GPU. An AllocatorGuard substitutes the user's allocator. block.cuh decides when memory may be freed.
 
 #include <cstddef>
 #include <cstdint>
@@ -20,20 +23,21 @@
 namespace tensorkit {
 namespace detail::cuda {
 
-/// Exported, like `current_guard`.
+/// Returns this thread's allocator, or null for the pool. It is exported, or a shared library that hides its symbols
+/// would not see its caller's AllocatorGuard.
 [[gnu::visibility("default"), gnu::abi_tag("v2")]] inline const std::shared_ptr<const CudaAllocator>*&
 current_allocator() {
   thread_local const std::shared_ptr<const CudaAllocator>* allocator = nullptr;
   return allocator;
 }
 
-/// Null if the device is out of memory.
+/// Returns `data`, or null if `status` says that the device is out of memory. Throws for any other error.
 inline void* memory_or_null(cudaError_t status, void* data) {
   if (status != cudaErrorMemoryAllocation) check(status, "allocating memory");
   return succeeded(status) ? data : nullptr;
 }
 
-/// For a device without memory pools.
+/// Returns an allocator that calls cudaMalloc and cudaFree, for a device without memory pools.
 inline const std::shared_ptr<const CudaAllocator>& synchronous_allocator() {
   static const auto* const allocator = new std::shared_ptr<const CudaAllocator>(
       new CudaAllocator{.allocate =
@@ -67,7 +71,7 @@ inline void* allocate_from_pool(const DeviceState& state, std::size_t bytes, cud
   return memory_or_null(status, data);
 }
 
-/// Memory for `block` that `stream` may use from now on, or null.
+/// Returns memory for `block` that `stream` may use from now on, or null if there is none.
 inline void* try_to_allocate(const DeviceState& state, const DeviceBlock& block, cudaStream_t stream) {
   if (!block.lender) return allocate_from_pool(state, block.bytes, stream);
   void* const data = block.lender->allocate(block.bytes, block.device, stream);
@@ -88,8 +92,8 @@ inline void allocate_in_stream_order(const DeviceState& state, DeviceBlock& bloc
   }
 }
 
-/// A captured allocation would be repeated by each replay, and fail if a tensor still had the last one. So the memory
-/// is allocated for good, now, and the graph holds it.
+/// Allocates during a capture. A captured allocation would be repeated by each replay, and would fail if a tensor still
+/// held the previous one. So the memory is allocated at once, outside the capture, and the graph keeps it alive.
 inline void allocate_for_graph(const DeviceState& state, DeviceBlock& block) {
   block.graphs = {CapturedGraph::current(block.device)};
   block.captured_stream = current_stream();
@@ -126,8 +130,8 @@ inline std::shared_ptr<Storage> borrow_on_device(int device, std::shared_ptr<Sto
   return std::make_shared<TrackedStorage>(block_owned_by(std::move(owner), device));
 }
 
-/// A share in device memory that another library uses on the stream `consumer`, out of tensorkit's sight. It counts as
-/// a guard of that stream, under which the memory is used from first to last.
+/// Keeps device memory alive while another library uses it on the stream `consumer`. tensorkit cannot see that work, so
+/// it treats the memory as used on that stream from the loan's start to its end.
 class Loan {
  public:
   Loan(std::shared_ptr<const Storage> storage, int device, cudaStream_t consumer)

@@ -1,6 +1,7 @@
 #pragma once
 
-// Page-locked host memory, which is kept until the copies that use it are done.
+// Page-locked host memory. Copies to and from it are asynchronous, so a block is kept until the copies that use it have
+// finished, even if its tensor is destroyed sooner.
 
 #include <cstddef>
 #include <map>
@@ -20,7 +21,7 @@ namespace tensorkit::detail::cuda {
 /// Keeps freed blocks for reuse, because cudaFreeHost waits for every stream of the device.
 class PinnedCache {
  public:
-  /// By size.
+  /// Maps the size of each block to its address.
   using Blocks = std::multimap<std::size_t, void*>;
 
   static PinnedCache& instance() {
@@ -28,7 +29,7 @@ class PinnedCache {
     return *cache;
   }
 
-  /// A block of `bytes` to twice as many.
+  /// Returns a block of at least `bytes` and at most about twice as many, from the cache if possible.
   Blocks::node_type take(std::size_t bytes) {
     {
       const std::lock_guard lock(mutex_);
@@ -77,16 +78,16 @@ class PinnedMemory : public Storage {
   PinnedCache::Blocks::node_type block_;
 };
 
-/// Lets go of `owner` only after the copies that use it.
+/// Pinned memory that releases its `owner` only after the copies that use it have finished.
 class PinnedStorage : public TrackedStorage {
  public:
   explicit PinnedStorage(std::shared_ptr<Storage> owner) : TrackedStorage(block_owned_by(std::move(owner), 0)) {}
 
-  /// Work on the CPU is done when its call returns.
+  /// These record nothing, because work on the CPU has finished when its call returns.
   void note_use() const override {}
   void note_result() const override {}
 
-  /// A copy to or from `device` is about to be queued.
+  /// Records that a copy to or from `device` is about to be queued.
   void note_copy(int device) const {
     note_use_on(device);
     const std::lock_guard lock(mutex_);

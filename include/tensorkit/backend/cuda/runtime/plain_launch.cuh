@@ -1,6 +1,7 @@
 #pragma once
 
-// For the kernels of the opt-in headers, which take ordinary parameters, and for calls to CUB's device-wide algorithms.
+// Helpers for the kernels of scans, sorts and scatters, which take ordinary parameters and not a program, and for calls
+// to CUB's device-wide algorithms.
 
 #include <cstddef>
 #include <cstdint>
@@ -34,7 +35,8 @@ class DeviceArray {
   std::shared_ptr<Storage> storage_;
 };
 
-/// Hidden, as runtime.cuh explains. Call it from the function that names the kernel.
+/// Launches a kernel on the current stream. Each shared library may have its own CUDA runtime, which knows only that
+/// library's kernels, so this function is hidden, and must be called from the function that names the kernel.
 template <class... Parameters, class... Arguments>
 [[gnu::visibility("hidden")]] void launch_blocks(void (*kernel)(Parameters...), std::int64_t blocks, int threads,
                                                  const Arguments&... arguments) {
@@ -45,7 +47,7 @@ template <class... Parameters, class... Arguments>
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
-/// At least `count` threads, which tell themselves apart by `thread_number()`.
+/// Launches at least `count` threads, which tell themselves apart by `thread_number()`.
 template <class... Parameters, class... Arguments>
 [[gnu::visibility("hidden")]] void launch_threads(void (*kernel)(Parameters...), std::int64_t count,
                                                   const Arguments&... arguments) {

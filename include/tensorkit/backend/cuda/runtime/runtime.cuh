@@ -31,7 +31,8 @@ namespace tensorkit::detail::cuda {
                     status == cudaErrorInvalidResourceHandle ? "; is the current stream another device's?" : "");
 }
 
-/// For destructors, which cannot throw, and may run after the runtime has shut down.
+/// Returns whether a call succeeded, and clears its error. Destructors use it, because they cannot throw and may run
+/// after the runtime has shut down.
 [[gnu::visibility("hidden")]] inline bool succeeded(cudaError_t status) {
   if (status != cudaSuccess) clear_last_error();
   return status == cudaSuccess;
@@ -52,8 +53,9 @@ inline void require_device(int device) {
   }
 }
 
-/// Makes a device current, and then restores the caller's. Doing that with cudaSetDevice would create a context on
-/// device 0 for a thread that had none. So would most other calls to the runtime, which therefore need a scope.
+/// Makes a device current, and then restores the caller's. It pushes a context, because restoring with cudaSetDevice
+/// would create a context on device 0 for a thread that had none. Most other runtime calls would do that too, so they
+/// must be made inside a scope.
 class DeviceScope {
  public:
   explicit DeviceScope(int device) {
@@ -104,7 +106,7 @@ inline bool is_capturing(cudaStream_t stream) {
   return !succeeded(cudaStreamIsCapturing(stream, &status)) || status != cudaStreamCaptureStatusNone;
 }
 
-/// Only there to be asked which architecture the program's kernels were compiled for.
+/// An empty kernel, whose attributes tell which architecture the program's kernels were compiled for.
 template <int = 0>
 __global__ void probe_kernel() {}
 
@@ -114,7 +116,8 @@ __global__ void probe_kernel() {}
   return attributes.ptxVersion >= 90;
 }
 
-/// The most blocks in a cluster if each takes a whole multiprocessor. A MIG slice may allow fewer than the portable 8.
+/// Returns the most blocks that a cluster can have if each takes a whole multiprocessor. A MIG slice may allow fewer
+/// than the portable 8.
 [[gnu::visibility("hidden")]] inline int largest_cluster(const void* kernel, const DeviceProfile& gpu) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, gpu.block_bytes),
         "reserving shared memory");
@@ -146,7 +149,7 @@ class UsedDevices {
     entries_.push_back({device, pool});
   }
 
-  /// Device 0 if none has been used.
+  /// Returns the first device that was used, or 0 if none has been.
   int first() {
     const std::lock_guard lock(mutex_);
     return entries_.empty() ? 0 : entries_.front().device;
@@ -178,7 +181,7 @@ struct DeviceState {
   DeviceProfile profile;
   /// Whether the device reads pageable host memory in place, as on Grace Hopper, so that a copy need not stage it.
   bool reads_pageable_memory = false;
-  /// Null on a device without memory pools, as some virtual GPUs are.
+  /// The device's memory pool. It is null if the device has none, as on some virtual GPUs.
   cudaMemPool_t pool = nullptr;
   /// Frees memory that other streams have used, so that no stream of the caller's has to wait for another.
   cudaStream_t reclaimer = nullptr;
@@ -217,11 +220,13 @@ struct DeviceState {
   }
 };
 
-/// Never destroyed, since static tensors may outlive any other object.
+/// Returns a device's state, which is set up on first use. It is never destroyed, since static tensors may outlive any
+/// other object.
 inline DeviceState& device_state(int device) {
   static DeviceState* const states = new DeviceState[static_cast<std::size_t>(count_devices()) + 1];
   require_device(device);
-  // Not a lambda: std::call_once is always exported, so another library's copy of it would name that one's `states`.
+  // This must not be a lambda: std::call_once is always exported, so another library's copy of it would name that
+  // library's `states`.
   std::call_once(states[device].once, &DeviceState::set_up, &states[device], device);
   return states[device];
 }

@@ -1,6 +1,10 @@
 #pragma once
 
-// Each thread's current stream, and the work that has been queued on it.
+// Each thread's current stream, and the tracking of work that has been queued on it.
+//
+// The user owns the streams, and may destroy one as soon as its StreamGuard ends, while tensors that it used live on.
+// So tensors refer to a StreamUse and not to the stream. When a guard ends, it records one event that stands for all
+// its work, which is far cheaper than an event for each kernel.
 
 #include <algorithm>
 #include <atomic>
@@ -19,13 +23,13 @@
 namespace tensorkit {
 namespace detail::cuda {
 
-/// Raised when memory that could not be freed earlier may have become free to go.
+/// Set when memory that could not be freed earlier may have become freeable.
 inline std::atomic<bool> has_frees_to_retry = false;
 
 /// The work queued on a stream under one guard. It can be waited for even after the stream has been destroyed.
 class StreamUse {
  public:
-  /// The legacy default stream of `device`.
+  /// Stands for the legacy default stream of `device`.
   explicit StreamUse(int device) : stream_(cudaStreamLegacy), device_(device) {}
 
   /// `stream` must not be capturing. Unless it is cudaStreamPerThread, it may be another device's than `device`.
@@ -47,13 +51,13 @@ class StreamUse {
     }
   }
 
-  /// cudaStreamPerThread names another stream on each thread. Others reach this one's work through the legacy stream,
-  /// which synchronises with it.
+  /// Returns the stream. cudaStreamPerThread means a different stream on each thread, so other threads get the legacy
+  /// stream, which synchronises with it.
   cudaStream_t stream() const {
     return stream_ == cudaStreamPerThread && thread_ != std::this_thread::get_id() ? cudaStreamLegacy : stream_;
   }
   int device() const { return device_; }
-  /// 0 for the legacy default stream.
+  /// Returns the stream's unique id, or 0 for the legacy default stream.
   unsigned long long id() const { return id_; }
 
   /// A new stream may get a destroyed one's handle, but never its id.
@@ -132,8 +136,9 @@ class StreamUse {
   std::mutex mutex_;
 };
 
-/// The uses whose guard ended during a capture. Their streams may have been destroyed since, and waiting for the whole
-/// device would break any capture on it, so their memory is held until one of two chances comes.
+/// Holds the uses whose guard ended during a capture, and so could record no event. Their streams may have been
+/// destroyed since, and waiting for the whole device would break any capture on it. Their memory is therefore held
+/// until the stream is seen again or the device runs out of memory.
 class StrandedUses {
  public:
   static StrandedUses& instance() {
@@ -146,7 +151,7 @@ class StrandedUses {
     uses_.push_back(use);
   }
 
-  /// The first chance: `live` shows that their stream still exists.
+  /// Closes the uses of the same stream as `live`, which proves that the stream still exists.
   void close_those_on(const StreamUse& live) {
     const std::lock_guard lock(mutex_);
     for (const auto& use : uses_) {
@@ -155,7 +160,8 @@ class StrandedUses {
     drop_closed();
   }
 
-  /// The second: the current device, `device`, is out of memory. Returns whether it had any.
+  /// Waits for the whole of `device`, which is current and out of memory, if it has stranded uses. Returns whether it
+  /// had any.
   bool wait_for_those_on(int device) {
     const std::lock_guard lock(mutex_);
     bool has_waited = false;
@@ -177,8 +183,8 @@ class StrandedUses {
   std::vector<std::shared_ptr<StreamUse>> uses_;
 };
 
-/// Tells the stream of a capture from later ones with its handle. Asking for its id would break the capture, so that is
-/// left to the end of the guard.
+/// Distinguishes a captured stream from later streams that get the same handle. Asking for the stream's id would break
+/// the capture, so that is put off until the guard ends.
 struct StreamIdentity {
   int device = 0;
   std::atomic<unsigned long long> id = 0;
@@ -215,12 +221,13 @@ struct GuardState {
 
   cudaStream_t stream;
   std::shared_ptr<StreamIdentity> identity;
-  /// By device, and made on first use outside a capture.
+  /// The guard's use of each device, which is created on first use outside a capture.
   std::vector<std::shared_ptr<StreamUse>> uses;
 };
 
-/// Exported, or a shared library that hides its symbols would not see its caller's guard. The tag keeps apart
-/// libraries whose tensorkits disagree on the state: change it, here and on the other exports, with the layout.
+/// Returns this thread's innermost guard. It is exported, or a shared library that hides its symbols would not see its
+/// caller's guard. The ABI tag separates libraries that were built with different layouts of this state, so change it,
+/// here and on the other exports, whenever the layout changes.
 [[gnu::visibility("default"), gnu::abi_tag("v2")]] inline GuardState*& current_guard() {
   thread_local GuardState* guard = nullptr;
   return guard;
@@ -247,7 +254,7 @@ inline cudaStream_t current_stream() {
 
 namespace detail::cuda {
 
-/// The current stream must not be capturing.
+/// Returns the use that new work on `device` belongs to. The current stream must not be capturing.
 inline const std::shared_ptr<StreamUse>& current_use(int device) {
   if (current_stream() != cudaStreamLegacy) {
     GuardState& guard = *current_guard();
