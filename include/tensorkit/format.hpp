@@ -46,7 +46,7 @@ struct fmt::formatter<tensorkit::Shape> : fmt::formatter<fmt::string_view> {
 };
 
 /// The 16-bit floats take the formats of `float`.
-template <tensorkit::detail::Float16 T>
+template <tensorkit::detail::NarrowFloat T>
 struct fmt::formatter<T, char> : fmt::formatter<float> {
   auto format(T value, fmt::format_context& context) const {
     return fmt::formatter<float>::format(static_cast<float>(value), context);

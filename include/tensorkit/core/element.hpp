@@ -111,7 +111,7 @@ namespace detail {
 
 /// A floating type that is only for storage, such as `half`. It is widened when it is read.
 template <class T>
-concept Float16 = Floating<T> && !std::is_same_v<T, typename ElementTraits<T>::Compute>;
+concept NarrowFloat = Floating<T> && !std::is_same_v<T, typename ElementTraits<T>::Compute>;
 
 template <class T>
 struct ComputeOf : std::type_identity<T> {};
@@ -147,7 +147,7 @@ template <class A, class B>
 constexpr auto promoted() {
   if constexpr (kind_of<A> != kind_of<B>) {
     return std::conditional_t<(kind_of<A> > kind_of<B>), A, B>{};
-  } else if constexpr (Float16<A> && Float16<B> && !std::is_same_v<A, B>) {
+  } else if constexpr (NarrowFloat<A> && NarrowFloat<B> && !std::is_same_v<A, B>) {
     return float{};
   } else if constexpr (kind_of<A> == Kind::integer && std::is_signed_v<A> != std::is_signed_v<B>) {
     constexpr std::size_t for_a = sizeof(A) * (std::is_signed_v<A> ? 1 : 2);

@@ -38,7 +38,7 @@ class InlineVector {
   /// Returns the new value's index.
   int push_back(T value) {
     if (size_ == capacity_) grow();
-    new (data_ + size_) T(value);
+    new (static_cast<void*>(data_ + size_)) T(value);
     return size_++;
   }
 
@@ -52,14 +52,14 @@ class InlineVector {
   [[gnu::noinline]] void grow() {
     const std::size_t bytes = sizeof(T) * static_cast<std::size_t>(capacity_);
     void* larger = ::operator new(2 * bytes);
-    std::memcpy(larger, data_, bytes);
+    std::memcpy(larger, static_cast<const void*>(data_), bytes);
     release();
     data_ = static_cast<T*>(larger);
     capacity_ *= 2;
   }
 
   void release() {
-    if (capacity_ > N) ::operator delete(data_);
+    if (capacity_ > N) ::operator delete(static_cast<void*>(data_));
   }
 
   alignas(T) std::byte storage_[sizeof(T) * N];

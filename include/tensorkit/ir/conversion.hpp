@@ -54,7 +54,7 @@ inline constexpr bool is_rounded_to<T, F> = is_rounded_to<T, typename F::SourceN
 
 /// Whether storing a formula's values may change them.
 template <class F>
-inline constexpr bool is_unrounded = Float16<typename F::value_type> && !is_rounded_to<typename F::value_type, F>;
+inline constexpr bool is_unrounded = NarrowFloat<typename F::value_type> && !is_rounded_to<typename F::value_type, F>;
 
 /// Converts to an integer or bool what storing as the 16-bit type From would give.
 template <class From, class To>
@@ -102,7 +102,7 @@ constexpr auto conversion() {
   using To = typename Plain<Compute<T>>::type;
   if constexpr (is_unrounded<F> && !Floating<T>) {
     return ConvertRounded<From, To>{};
-  } else if constexpr (Float16<T> &&
+  } else if constexpr (NarrowFloat<T> &&
                        (std::is_same_v<From, double> || (sizeof(From) >= 4 && !std::is_same_v<T, half>))) {
     return ConvertToOdd{};  // An integer that a float does not hold overflows half in any case.
   } else {

@@ -169,7 +169,7 @@ struct Sigmoid : FloatingOp {
 
 template <Expression E>
 auto exp(const E& x) {
-  if constexpr (detail::Float16<typename E::value_type>) {
+  if constexpr (detail::NarrowFloat<typename E::value_type>) {
     return detail::pointwise("exp", detail::ExpOfFloat16{}, x);
   } else {
     return detail::pointwise("exp", detail::Exp{}, x);

@@ -46,7 +46,7 @@ decltype(auto) as_stored([[maybe_unused]] const char* op, const X& x) {
 /// An operand of a comparison in T. As in PyTorch a scalar is rounded to T first, so `half(0.1) == 0.1`.
 template <class T, class X>
 decltype(auto) compared_as([[maybe_unused]] const char* op, const X& x) {
-  if constexpr (Scalar<X> && Float16<T>) {
+  if constexpr (Scalar<X> && NarrowFloat<T>) {
     return T(x);
   } else {
     return as_stored(op, x);
@@ -56,7 +56,7 @@ decltype(auto) compared_as([[maybe_unused]] const char* op, const X& x) {
 /// An operand that an op may pass on as a result of type T. A scalar takes a form that storing then rounds only once.
 template <class T, class X>
 decltype(auto) passed_as(const X& x) {
-  if constexpr (Scalar<X> && Float16<T>) {
+  if constexpr (Scalar<X> && NarrowFloat<T>) {
     return round_to_odd_float(x);
   } else {
     return x;
@@ -141,7 +141,7 @@ constexpr unsigned operands_not_stored_as() {
 template <class T, class Op, unsigned Compared = ~0U, class... Xs>
 auto piecewise(const char* op, const Xs&... xs) {
   constexpr unsigned rounded = Compared & operands_not_stored_as<T, Xs...>();
-  if constexpr (!Float16<T>) {
+  if constexpr (!NarrowFloat<T>) {
     return pointwise_in<T>(op, Op{}, as_stored(op, xs)...);
   } else if constexpr (rounded == 0) {
     return pointwise_in<T>(op, Op{}, xs...);

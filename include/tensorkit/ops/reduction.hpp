@@ -170,7 +170,7 @@ auto centring_offset(const char* op, const E& x, Over row) {
 template <class E, class Offset, class Mean>
 auto half_deviations(const char* op, const E& x, const Offset& offset, [[maybe_unused]] const Mean& mean_of) {
   const auto rough = pointwise(op, HalfDeviation{}, detached(x), offset);
-  if constexpr (Float16<typename E::value_type>) {
+  if constexpr (NarrowFloat<typename E::value_type>) {
     return rough;
   } else {
     // The mean has no more digits than the values, so in a nearly constant row its rounding would rival the deviations.

@@ -223,7 +223,7 @@ struct Pack {
       simd::Vector<std::conditional_t<std::is_integral_v<T>, simd::Unsigned<sizeof(T)>, T>, sizeof(Register)>;
 
   template <class S>
-  static constexpr bool is_storage = Float16<S> && std::is_same_v<T, Compute<S>>;
+  static constexpr bool is_storage = NarrowFloat<S> && std::is_same_v<T, Compute<S>>;
 
   static constexpr simd::Counting<T> counting{};
 

@@ -399,7 +399,7 @@ T stored_scalar(const char* op, S value) {
   if constexpr (Integer<T>) {
     if (!in_range<T>(value)) fail<ValueError>(op, +value, " does not fit in ", type_name<T>());
   }
-  if constexpr (Float16<T>) {
+  if constexpr (NarrowFloat<T>) {
     return T(value);
   } else {
     return math::convert<T>(value);

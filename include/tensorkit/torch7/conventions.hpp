@@ -16,7 +16,7 @@ namespace tensorkit::detail {
 template <Expression E, Scalar S>
 auto element_like(S value) {
   using T = typename E::value_type;
-  if constexpr (Float16<T>) {
+  if constexpr (NarrowFloat<T>) {
     return T(value);
   } else {
     return math::convert<T>(value);

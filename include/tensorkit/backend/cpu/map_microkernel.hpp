@@ -44,7 +44,7 @@ constexpr std::int64_t slot_size(const Outline& outline, int slot) {
 
 /// The type through which packs load a stored element.
 template <class Stored>
-using InMemory = std::conditional_t<Float16<Stored>, Stored, Compute<Stored>>;
+using InMemory = std::conditional_t<NarrowFloat<Stored>, Stored, Compute<Stored>>;
 
 /// A functor that accepts packs. Any other is called once for each lane.
 template <class Op, class... Vs>
@@ -92,7 +92,7 @@ struct PackLanes {
     alignas(8) static constexpr std::byte zero[8] = {};
     std::int64_t addresses[A::lanes];
     active.select(address, splat(address_of(zero) / std::int64_t{sizeof(Stored)})).store(addresses);
-    if constexpr (Float16<Stored>) {
+    if constexpr (NarrowFloat<Stored>) {
       using Bits = SignedOf<sizeof(Stored)>;
       const auto bits = [&](int lane) { return Fetch<Bits>{}(addresses[lane], true); };
       Stored narrow[A::lanes];
@@ -205,7 +205,7 @@ struct MapMicrokernel {
     // The stores cannot alias a local copy of the parameters, so it stays in registers.
     const Param params[] = {args.params[W]..., {}};
     const std::int64_t last = args.length - N;
-    const bool narrow = Float16<T> && args.narrow;
+    const bool narrow = NarrowFloat<T> && args.narrow;
     const int out_log_size = __builtin_ctz(narrow ? sizeof(T) : sizeof(Compute<T>));
     // A pack is stored non-temporally if its address has none of these bits. A mask of all ones turns that off.
     const std::int64_t alignment_mask = args.non_temporal ? (N << out_log_size) - 1 : -1;
@@ -223,7 +223,7 @@ struct MapMicrokernel {
         if constexpr (N == 1) {
           reinterpret_cast<T*>(out)[i] = value;
         } else if (narrow) {
-          if constexpr (Float16<T>) store(value, reinterpret_cast<T*>(out) + i, alignment_mask);
+          if constexpr (NarrowFloat<T>) store(value, reinterpret_cast<T*>(out) + i, alignment_mask);
         } else {
           store(value, reinterpret_cast<Compute<T>*>(out) + i, alignment_mask);
         }

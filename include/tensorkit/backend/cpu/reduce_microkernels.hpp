@@ -384,7 +384,7 @@ ReduceMicrokernels reduce_microkernels() {
     } else {
       microkernels.finish = &Scalars::template finish_all<Compute<T>>;
     }
-    if constexpr (Float16<T>) microkernels.narrow = compiled_microkernel<MapMicrokernel<Slot<float, T>>>();
+    if constexpr (NarrowFloat<T>) microkernels.narrow = compiled_microkernel<MapMicrokernel<Slot<float, T>>>();
   }
 #endif
   return microkernels;

@@ -27,7 +27,7 @@ namespace tensorkit::detail::cuda {
 /// float.
 template <class T>
 __device__ __forceinline__ void store_result(std::byte* at, Compute<T> value, bool narrow) {
-  if (Float16<T> && narrow) {
+  if (NarrowFloat<T> && narrow) {
     *reinterpret_cast<T*>(at) = static_cast<T>(value);
   } else {
     *reinterpret_cast<Compute<T>*>(at) = value;
@@ -53,7 +53,7 @@ __device__ __forceinline__ void run_command(const CommandScope& scope, MapStage<
   using V = Compute<T>;
   if (!scope.coord.in_tile) return;
   const Command& command = scope.command;
-  const bool narrow = Float16<T> && command.size == sizeof(T);
+  const bool narrow = NarrowFloat<T> && command.size == sizeof(T);
   const std::int64_t stride = command.out_inner_stride;
   std::byte* out = scope.out;
   InnerLoop<F, width_of<F, sizeof(T)>> loop(scope);

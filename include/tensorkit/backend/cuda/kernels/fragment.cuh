@@ -104,10 +104,10 @@ struct alignas(alignment_of<sizeof(T), N>) Packed {
     Packed result{};
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if constexpr (Float16<T>) {
+      if constexpr (OneOf<T, half, bfloat16>) {
         if (i % 2 == 0) result.words[i / 2] = round_pair(values.element[i], values.element[i | 1]);
       } else {
-        const auto bits = math::bit_cast<std::make_unsigned_t<SignedOf<sizeof(T)>>>(values.element[i]);
+        const auto bits = math::bit_cast<std::make_unsigned_t<SignedOf<sizeof(T)>>>(static_cast<T>(values.element[i]));
         result.words[i * sizeof(T) / 4] |= static_cast<std::uint32_t>(bits) << (i * sizeof(T) % 4 * 8);
         if constexpr (sizeof(T) == 8) result.words[2 * i + 1] = static_cast<std::uint32_t>(bits >> 32);
       }

@@ -7,13 +7,10 @@
 // stream's order at no cost. If there are several, a separate stream waits for them all and frees it, so that none of
 // the user's streams waits for another. A block that cannot be freed yet goes to a backlog, which is retried later.
 
-#include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <iterator>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -24,6 +21,7 @@
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 #include <tensorkit/backend/cuda/runtime/stream.cuh>
 #include <tensorkit/core/backend.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 
 namespace tensorkit {
 
@@ -53,9 +51,11 @@ struct DeviceBlock {
   /// Set if the block was allocated during a capture of this stream, and has been used nowhere else.
   cudaStream_t captured_stream = nullptr;
 
-  void add_use(const std::shared_ptr<StreamUse>& use) {
+  [[gnu::noinline]] ~DeviceBlock() = default;
+
+  [[gnu::cold, gnu::noinline]] void add_use(const std::shared_ptr<StreamUse>& use) {
     captured_stream = nullptr;
-    if (std::find(other_uses.begin(), other_uses.end(), use) != other_uses.end()) return;
+    if (is_among(use, other_uses)) return;
     bool is_ordered = !first_use || first_use->shares_stream_with(*use);
     for (auto& known : other_uses) {
       if (!known->shares_stream_with(*use)) continue;
@@ -69,31 +69,33 @@ struct DeviceBlock {
       const DeviceScope scope(use->device());
       first_use->precede(use->stream());
     }
-    if (other_uses.size() >= 8) std::erase_if(other_uses, [](const auto& known) { return known->is_finished(); });
+    if (other_uses.size() >= 8) drop_if(other_uses, [](const auto& known) { return known->is_finished(); });
     other_uses.push_back(use);
   }
 
-  void add_graph(const std::shared_ptr<CapturedGraph>& graph) {
-    const bool is_known = std::find(graphs.begin(), graphs.end(), graph) != graphs.end();
+  [[gnu::cold, gnu::noinline]] void add_graph(const std::shared_ptr<CapturedGraph>& graph) {
+    const bool is_known = is_among(graph, graphs);
     if (!is_known || captured_stream != current_stream()) captured_stream = nullptr;
     if (is_known) return;
     // A graph cannot be ordered after the stream that the block was allocated for, so the host waits in its place.
     if (first_use && first_use->stream() != current_stream()) first_use->wait();
-    std::erase_if(graphs, [](const auto& known) { return !known->can_run(); });
+    drop_if(graphs, [](const auto& known) { return !known->can_run(); });
     graphs.push_back(graph);
   }
 
   /// Returns whether a graph or a stranded use holds the block, so that freeing it must wait for `has_frees_to_retry`.
-  bool is_held() const {
-    return std::any_of(graphs.begin(), graphs.end(), std::mem_fn(&CapturedGraph::can_run)) ||
-           any_use(&StreamUse::is_stranded);
+  [[gnu::noinline]] bool is_held() const {
+    for (const auto& graph : graphs) {
+      if (graph->can_run()) return true;
+    }
+    return any_use([](const StreamUse& use) { return use.is_stranded(); });
   }
 
   /// Frees the block, or returns false if that must be put off. After success the caller releases `owner`.
   bool try_to_free() const {
     if (owner && other_uses.empty() && graphs.empty()) return true;
     const DeviceScope scope(device);
-    if (is_held() || any_use(&StreamUse::is_being_captured)) return false;
+    if (is_held() || any_use([](StreamUse& use) { return use.is_being_captured(); })) return false;
     if (owner || lender) {
       if (is_current_stream_capturing(device)) return false;  // a deleter that calls cudaFree would break the capture
       // Other owners than the pool may reuse the memory on any stream, so the only sure order is the host's.
@@ -112,8 +114,10 @@ struct DeviceBlock {
  private:
   template <class Test>
   bool any_use(Test test) const {
-    return (first_use && std::invoke(test, first_use)) ||
-           std::any_of(other_uses.begin(), other_uses.end(), std::mem_fn(test));
+    for (const auto& use : other_uses) {
+      if (test(*use)) return true;
+    }
+    return first_use && test(*first_use);
   }
 
   /// Returns a live stream whose later work follows all the uses that the host has not waited for.
@@ -138,86 +142,98 @@ class Backlog {
   }
 
   /// Frees `block`, or keeps it for `retry`.
-  void release(DeviceBlock& block) noexcept {
+  [[gnu::noinline]] void release(std::unique_ptr<DeviceBlock> block) noexcept {
     try {
-      if (block.try_to_free()) return;
+      if (block->try_to_free()) return;
       const std::lock_guard lock(mutex_);
-      if (!block.is_held()) has_frees_to_retry = true;
-      blocks_.push_back(std::move(block));
+      if (!block->is_held()) has_frees_to_retry = true;
+      blocks_.push_back(block.get());
+      static_cast<void>(block.release());
     } catch (...) {  // NOLINT(bugprone-empty-catch): the context has failed or shut down, so nothing more will run
     }
   }
 
   void retry() {
-    if (!has_frees_to_retry || !has_frees_to_retry.exchange(false)) return;
-    std::vector<DeviceBlock> ready;  // freed after the lock, since a deleter may free other tensors
-    {
-      const std::lock_guard lock(mutex_);
-      const auto first = std::partition(blocks_.begin(), blocks_.end(), std::mem_fn(&DeviceBlock::is_held));
-      ready.assign(std::make_move_iterator(first), std::make_move_iterator(blocks_.end()));
-      blocks_.erase(first, blocks_.end());
-    }
-    for (DeviceBlock& block : ready) release(block);
+    if (has_frees_to_retry && has_frees_to_retry.exchange(false)) release_those_not_held();
   }
 
   /// Returns a block that earlier work in the same capture of the same stream has finished with, so that a graph reuses
-  /// its temporaries. It is the smallest that can stand in for `wanted`, and at most twice its size.
-  std::optional<DeviceBlock> take_spare(const DeviceBlock& wanted) {
+  /// its temporaries. It is the smallest that can stand in for `wanted`, and at most twice its size. Null if none fits.
+  [[gnu::cold]] std::unique_ptr<DeviceBlock> take_spare(const DeviceBlock& wanted) {
     const std::lock_guard lock(mutex_);
-    auto best = blocks_.end();
-    for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
+    DeviceBlock** best = nullptr;
+    for (DeviceBlock*& block : blocks_) {
       const bool fits = block->captured_stream == wanted.captured_stream && block->graphs == wanted.graphs &&
                         block->device == wanted.device && block->lender == wanted.lender &&
                         block->bytes >= wanted.bytes && block->bytes / 2 <= wanted.bytes;
-      if (fits && (best == blocks_.end() || block->bytes < best->bytes)) best = block;
+      if (fits && (!best || block->bytes < (*best)->bytes)) best = &block;
     }
-    if (best == blocks_.end()) return std::nullopt;
-    DeviceBlock spare = std::move(*best);
-    blocks_.erase(best);
+    if (!best) return nullptr;
+    std::unique_ptr<DeviceBlock> spare(std::exchange(*best, blocks_.back()));
+    blocks_.truncate(blocks_.size() - 1);
     return spare;
   }
 
  private:
+  using Blocks = InlineVector<DeviceBlock*, 8>;
+
+  [[gnu::cold, gnu::noinline]] void release_those_not_held() {
+    Blocks ready;  // freed after the lock, since a deleter may free other tensors
+    {
+      const std::lock_guard lock(mutex_);
+      int kept = 0;
+      for (DeviceBlock* const block : blocks_) {
+        if (block->is_held()) {
+          blocks_[kept++] = block;
+        } else {
+          ready.push_back(block);
+        }
+      }
+      blocks_.truncate(kept);
+    }
+    for (DeviceBlock* const block : ready) release(std::unique_ptr<DeviceBlock>(block));
+  }
+
   std::mutex mutex_;
-  std::vector<DeviceBlock> blocks_;
+  Blocks blocks_;  // It owns them.
 };
 
 /// Storage that notes the streams and graphs which use its block, and the checks that its values depend on.
 class TrackedStorage : public Storage {
  public:
-  explicit TrackedStorage(DeviceBlock block) : Storage(block.data), block_(std::move(block)) {}
+  explicit TrackedStorage(std::unique_ptr<DeviceBlock> block) : Storage(block->data), block_(std::move(block)) {}
 
   ~TrackedStorage() override {
-    if (!block_.data) return;
-    Backlog::instance().release(block_);
+    if (!block_->data) return;
+    Backlog::instance().release(std::move(block_));
     Backlog::instance().retry();
   }
 
   void note_use() const override {
-    note_use_on(block_.device);
-    FaultTable::instance().inherit(block_.device, suspects_);
+    note_use_on(block_->device);
+    FaultTable::instance().inherit(block_->device, suspects_);
   }
 
   void note_result() const override {
-    if (block_.data) FaultTable::instance().pass_on(block_.device, suspects_);
+    if (block_->data) FaultTable::instance().pass_on(block_->device, suspects_);
   }
 
  protected:
   /// Records that work which uses the memory is about to be queued on the current stream of `device`.
   void note_use_on(int device) const {
-    if (!block_.data) return;
+    if (!block_->data) return;
     require_device(device);
     if (is_current_stream_capturing(device)) {
       const std::shared_ptr<CapturedGraph> graph = CapturedGraph::current(device);
       const std::lock_guard lock(mutex_);
-      block_.add_graph(graph);
-    } else if (const std::shared_ptr<StreamUse>& use = current_use(device); use != block_.first_use) {
+      block_->add_graph(graph);
+    } else if (const std::shared_ptr<StreamUse>& use = current_use(device); use != block_->first_use) {
       const std::lock_guard lock(mutex_);
-      block_.add_use(use);
+      block_->add_use(use);
     }
   }
 
-  mutable DeviceBlock block_;
+  std::unique_ptr<DeviceBlock> block_;
   mutable std::mutex mutex_;
 
  private:
@@ -225,11 +241,11 @@ class TrackedStorage : public Storage {
 };
 
 /// Returns a block for memory that `owner` frees on the host.
-inline DeviceBlock block_owned_by(std::shared_ptr<Storage> owner, int device) {
-  DeviceBlock block;
-  block.data = owner->data();
-  block.device = device;
-  block.owner = std::move(owner);
+inline std::unique_ptr<DeviceBlock> block_owned_by(std::shared_ptr<Storage> owner, int device) {
+  auto block = std::make_unique<DeviceBlock>();
+  block->data = owner->data();
+  block->device = device;
+  block->owner = std::move(owner);
   return block;
 }
 

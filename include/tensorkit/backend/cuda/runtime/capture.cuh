@@ -19,7 +19,7 @@ namespace tensorkit::detail::cuda {
 
 /// Returns whether the current stream is capturing. Every use of a tensor asks this, so the usual answer takes at most
 /// one call to the driver.
-inline bool is_current_stream_capturing(int device) {
+[[gnu::noinline]] inline bool is_current_stream_capturing(int device) {
   cudaStream_t stream = current_stream();
   if (stream == cudaStreamLegacy) return false;
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -39,7 +39,7 @@ inline void refuse_capture(int device, const char* action, const char* remedy = 
 class CapturedGraph {
  public:
   /// Returns the graph that the current stream, which must be capturing, is captured into.
-  static std::shared_ptr<CapturedGraph> current(int device) {
+  [[gnu::cold, gnu::noinline]] static std::shared_ptr<CapturedGraph> current(int device) {
     const DeviceScope scope(device);
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     unsigned long long id = 0;

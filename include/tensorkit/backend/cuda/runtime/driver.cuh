@@ -39,12 +39,12 @@ struct Driver {
   CUresult (*get_error_string)(CUresult, const char**) = DriverSymbol{"cuGetErrorString"};
 };
 
-inline const Driver& driver() {
+[[gnu::noinline]] inline const Driver& driver() {
   static const Driver functions;
   return functions;
 }
 
-inline void check(CUresult status, const char* action) {
+[[gnu::noinline]] inline void check(CUresult status, const char* action) {
   if (status == CUDA_SUCCESS) return;
   const char* reason = nullptr;
   driver().get_error_string(status, &reason);

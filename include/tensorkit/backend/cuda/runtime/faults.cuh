@@ -7,7 +7,6 @@
 // carries a list of the unsettled checks that its values depend on (its suspects), and a stream that uses the tensor
 // inherits them, so that a wait on that stream throws too.
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -15,12 +14,12 @@
 #include <memory>
 #include <mutex>
 #include <new>
-#include <thread>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include <cuda_runtime.h>
+#include <pthread.h>
 
 #include <tensorkit/backend/cuda/runtime/capture.cuh>
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
@@ -47,7 +46,7 @@ struct FaultSource {
   /// Two copies of a report that was taken from the record: one for the stream itself, and one for other streams.
   Fault for_owner;
   Fault for_readers;
-  std::thread::id launcher;
+  pthread_t launcher{};
   /// A wait on the stream settles all its checks so far. Those of a graph run again with each replay.
   std::uint64_t waits = 0;
   bool has_unsettled_checks = false;
@@ -79,7 +78,7 @@ struct FaultSource {
   /// or it would go on to read a wrong result.
   Fault take_as_reader() {
     has_report();
-    return launcher == std::this_thread::get_id() ? take_as_owner() : std::exchange(for_readers, {});
+    return launcher == pthread_self() ? take_as_owner() : std::exchange(for_readers, {});
   }
 };
 
@@ -102,7 +101,7 @@ class FaultTable {
     const std::lock_guard lock(mutex_);
     FaultSource& source = find_or_add(key);
     if (!source.record) source.record = new_record();
-    source.launcher = std::this_thread::get_id();
+    source.launcher = pthread_self();
     source.has_unsettled_checks = true;
     is_used_.store(true, std::memory_order_relaxed);
     return source.record;
@@ -179,26 +178,26 @@ class FaultTable {
     }
   };
 
-  static Key current_key(int device) {
+  [[gnu::noinline]] static Key current_key(int device) {
     const bool is_graph = is_current_stream_capturing(device);
     return {device, reinterpret_cast<std::uintptr_t>(current_stream()), is_graph,
             is_graph ? CapturedGraph::current(device)->id() : current_use(device)->id()};
   }
 
-  static void add(std::vector<Suspect>& suspects, const Suspect& suspect) {
-    if (std::find(suspects.begin(), suspects.end(), suspect) == suspects.end()) suspects.push_back(suspect);
+  [[gnu::noinline]] static void add(std::vector<Suspect>& suspects, const Suspect& suspect) {
+    if (!is_among(suspect, suspects)) suspects.push_back(suspect);
   }
 
-  static void drop_settled(std::vector<Suspect>& suspects) {
+  [[gnu::noinline]] static void drop_settled(std::vector<Suspect>& suspects) {
     const bool is_long = suspects.size() >= 8;  // only then is it worth asking whether their work has finished
-    std::erase_if(suspects, [&](const Suspect& suspect) {
+    drop_if(suspects, [&](const Suspect& suspect) {
       FaultSource& source = *suspect.source;
       return suspect.waits != source.waits || source.is_spent_graph() ||
              (is_long && source.last_use && source.last_use->is_finished() && !source.has_report());
     });
   }
 
-  FaultSource& find_or_add(const Key& key) {
+  [[gnu::noinline]] FaultSource& find_or_add(const Key& key) {
     if (const auto found = sources_.find(key); found != sources_.end()) return *found->second;
     const auto source = std::make_shared<FaultSource>();
     if (key.is_graph) {

@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include <cuda_runtime.h>
@@ -94,32 +93,32 @@ inline void allocate_in_stream_order(const DeviceState& state, DeviceBlock& bloc
 
 /// Allocates during a capture. A captured allocation would be repeated by each replay, and would fail if a tensor still
 /// held the previous one. So the memory is allocated at once, outside the capture, and the graph keeps it alive.
-inline void allocate_for_graph(const DeviceState& state, DeviceBlock& block) {
-  block.graphs = {CapturedGraph::current(block.device)};
-  block.captured_stream = current_stream();
-  if (std::optional<DeviceBlock> spare = Backlog::instance().take_spare(block)) {
-    block = std::move(*spare);
+[[gnu::cold]] inline void allocate_for_graph(const DeviceState& state, std::unique_ptr<DeviceBlock>& block) {
+  block->graphs.push_back(CapturedGraph::current(block->device));
+  block->captured_stream = current_stream();
+  if (std::unique_ptr<DeviceBlock> spare = Backlog::instance().take_spare(*block)) {
+    block = std::move(spare);
     return;
   }
   const OutsideCapture outside;
-  block.data = try_to_allocate(state, block, state.side_stream);
+  block->data = try_to_allocate(state, *block, state.side_stream);
   check(cudaStreamSynchronize(state.side_stream), "allocating memory");
 }
 
 inline std::shared_ptr<Storage> allocate_on_device(int device, std::size_t bytes) {
   const DeviceScope scope(device);
-  DeviceBlock block;
-  block.bytes = bytes;
-  block.device = device;
+  auto block = std::make_unique<DeviceBlock>();
+  block->bytes = bytes;
+  block->device = device;
   if (bytes > 0) {
     const DeviceState& state = device_state(device);
     if (current_allocator()) {
-      block.lender = *current_allocator();
+      block->lender = *current_allocator();
     } else if (!state.pool) {
-      block.lender = synchronous_allocator();
+      block->lender = synchronous_allocator();
     }
-    is_current_stream_capturing(device) ? allocate_for_graph(state, block) : allocate_in_stream_order(state, block);
-    if (!block.data) {
+    is_current_stream_capturing(device) ? allocate_for_graph(state, block) : allocate_in_stream_order(state, *block);
+    if (!block->data) {
       fail<DeviceError>("cuda", "device ", device, " is out of memory while allocating ", bytes, " bytes");
     }
   }

@@ -30,7 +30,7 @@ class PinnedCache {
   }
 
   /// Returns a block of at least `bytes` and at most about twice as many, from the cache if possible.
-  Blocks::node_type take(std::size_t bytes) {
+  [[gnu::cold]] Blocks::node_type take(std::size_t bytes) {
     {
       const std::lock_guard lock(mutex_);
       const auto found = idle_.lower_bound(bytes);
@@ -91,7 +91,7 @@ class PinnedStorage : public TrackedStorage {
   void note_copy(int device) const {
     note_use_on(device);
     const std::lock_guard lock(mutex_);
-    block_.device = device;
+    block_->device = device;
   }
 };
 

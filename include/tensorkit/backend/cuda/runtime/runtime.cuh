@@ -24,7 +24,7 @@ namespace tensorkit::detail::cuda {
 /// The runtime keeps each thread's last error until it is read, and CUB would take it for a failure of its own.
 [[gnu::visibility("hidden")]] inline void clear_last_error() { cudaGetLastError(); }
 
-[[gnu::visibility("hidden")]] inline void check(cudaError_t status, const char* action) {
+[[gnu::noinline, gnu::visibility("hidden")]] inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   clear_last_error();
   fail<DeviceError>("cuda", action, " failed: ", cudaGetErrorString(status),
@@ -38,7 +38,7 @@ namespace tensorkit::detail::cuda {
   return status == cudaSuccess;
 }
 
-inline int count_devices() {
+[[gnu::noinline]] inline int count_devices() {
   static const int count = [] {
     int found = 0;
     return succeeded(cudaGetDeviceCount(&found)) ? found : 0;
@@ -46,7 +46,7 @@ inline int count_devices() {
   return count;
 }
 
-inline void require_device(int device) {
+[[gnu::noinline]] inline void require_device(int device) {
   if (device < 0 || device >= count_devices()) {
     fail<DeviceError>("cuda", "there is no device ", device, ": the driver, if there is one, reports ",
                       count_devices());
@@ -58,7 +58,7 @@ inline void require_device(int device) {
 /// must be made inside a scope.
 class DeviceScope {
  public:
-  explicit DeviceScope(int device) {
+  [[gnu::noinline]] explicit DeviceScope(int device) {
     require_device(device);
     const int bound = bound_device();
     if (bound == device) return;
@@ -69,7 +69,7 @@ class DeviceScope {
   }
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
-  ~DeviceScope() {
+  [[gnu::noinline]] ~DeviceScope() {
     CUcontext popped = nullptr;
     if (pushed_) driver().pop_context(&popped);
   }
@@ -91,10 +91,10 @@ class DeviceScope {
 /// Allows this thread's housekeeping calls while a graph is being captured. They touch no captured stream.
 class OutsideCapture {
  public:
-  OutsideCapture() { succeeded(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  [[gnu::noinline]] OutsideCapture() { succeeded(cudaThreadExchangeStreamCaptureMode(&mode_)); }
   OutsideCapture(const OutsideCapture&) = delete;
   OutsideCapture& operator=(const OutsideCapture&) = delete;
-  ~OutsideCapture() { succeeded(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  [[gnu::noinline]] ~OutsideCapture() { succeeded(cudaThreadExchangeStreamCaptureMode(&mode_)); }
 
  private:
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
@@ -189,7 +189,7 @@ struct DeviceState {
   cudaStream_t side_stream = nullptr;
   std::once_flag once;
 
-  void set_up(int device) {
+  [[gnu::cold]] void set_up(int device) {
     const DeviceScope scope(device);
     const OutsideCapture outside;
     const auto attribute = [&](cudaDeviceAttr which) {
@@ -222,7 +222,7 @@ struct DeviceState {
 
 /// Returns a device's state, which is set up on first use. It is never destroyed, since static tensors may outlive any
 /// other object.
-inline DeviceState& device_state(int device) {
+[[gnu::noinline]] inline DeviceState& device_state(int device) {
   static DeviceState* const states = new DeviceState[static_cast<std::size_t>(count_devices()) + 1];
   require_device(device);
   // This must not be a lambda: std::call_once is always exported, so another library's copy of it would name that

@@ -6,17 +6,16 @@
 // So tensors refer to a StreamUse and not to the stream. When a guard ends, it records one event that stands for all
 // its work, which is far cheaper than an event for each kernel.
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include <cuda_runtime.h>
+#include <pthread.h>
 
 #include <tensorkit/backend/cuda/runtime/runtime.cuh>
 
@@ -25,6 +24,27 @@ namespace detail::cuda {
 
 /// Set when memory that could not be freed earlier may have become freeable.
 inline std::atomic<bool> has_frees_to_retry = false;
+
+// Every CUDA file compiles this runtime. <algorithm> and its unrolled searches would cost each of them a second.
+template <class T>
+bool is_among(const T& value, const std::vector<T>& list) {
+  for (const T& member : list) {
+    if (member == value) return true;
+  }
+  return false;
+}
+
+/// Removes the members that satisfy `test`, and reorders the rest. Returns whether there were any.
+template <class T, class Test>
+bool drop_if(std::vector<T>& list, const Test& test) {
+  const std::size_t size = list.size();
+  for (std::size_t i = size; i-- > 0;) {
+    if (!test(list[i])) continue;
+    list[i] = list.back();
+    list.pop_back();
+  }
+  return list.size() < size;
+}
 
 /// The work queued on a stream under one guard. It can be waited for even after the stream has been destroyed.
 class StreamUse {
@@ -54,7 +74,7 @@ class StreamUse {
   /// Returns the stream. cudaStreamPerThread means a different stream on each thread, so other threads get the legacy
   /// stream, which synchronises with it.
   cudaStream_t stream() const {
-    return stream_ == cudaStreamPerThread && thread_ != std::this_thread::get_id() ? cudaStreamLegacy : stream_;
+    return stream_ == cudaStreamPerThread && thread_ != pthread_self() ? cudaStreamLegacy : stream_;
   }
   int device() const { return device_; }
   /// Returns the stream's unique id, or 0 for the legacy default stream.
@@ -67,7 +87,7 @@ class StreamUse {
 
   /// Marks the end of the work with an event. The stream must be alive now, and need not be afterwards. Without an
   /// event, which a capturing stream cannot take, the use is left stranded: nothing tells when its work is done.
-  void close() noexcept {
+  [[gnu::noinline]] void close() noexcept {
     const std::lock_guard lock(mutex_);
     try {
       const DeviceScope scope(device_);
@@ -91,7 +111,7 @@ class StreamUse {
     return is_capturing(stream());
   }
 
-  bool is_finished() {
+  [[gnu::noinline]] bool is_finished() {
     if (state_ != State::closed) return false;
     const DeviceScope scope(device_);
     const OutsideCapture outside;
@@ -103,7 +123,7 @@ class StreamUse {
     if (cudaEvent_t event = latest_event()) check(cudaStreamWaitEvent(waiter, event), "ordering two streams");
   }
 
-  void wait() {
+  [[gnu::noinline]] void wait() {
     const DeviceScope scope(device_);
     const OutsideCapture outside;
     if (cudaEvent_t event = latest_event()) check(cudaEventSynchronize(event), "waiting for a stream");
@@ -112,7 +132,7 @@ class StreamUse {
  private:
   enum class State : std::uint8_t { open, closed, stranded };
 
-  cudaEvent_t latest_event() {
+  [[gnu::noinline]] cudaEvent_t latest_event() {
     const std::lock_guard lock(mutex_);
     const DeviceScope scope(device_);
     if (state_ == State::open) record();
@@ -130,7 +150,7 @@ class StreamUse {
   cudaStream_t stream_;
   unsigned long long id_ = 0;
   int device_ = 0;
-  std::thread::id thread_ = std::this_thread::get_id();
+  pthread_t thread_ = pthread_self();
   cudaEvent_t event_ = nullptr;
   std::atomic<State> state_ = State::open;
   std::mutex mutex_;
@@ -152,7 +172,7 @@ class StrandedUses {
   }
 
   /// Closes the uses of the same stream as `live`, which proves that the stream still exists.
-  void close_those_on(const StreamUse& live) {
+  [[gnu::noinline]] void close_those_on(const StreamUse& live) {
     const std::lock_guard lock(mutex_);
     for (const auto& use : uses_) {
       if (use->shares_stream_with(live)) use->close();
@@ -162,7 +182,7 @@ class StrandedUses {
 
   /// Waits for the whole of `device`, which is current and out of memory, if it has stranded uses. Returns whether it
   /// had any.
-  bool wait_for_those_on(int device) {
+  [[gnu::noinline]] bool wait_for_those_on(int device) {
     const std::lock_guard lock(mutex_);
     bool has_waited = false;
     for (const auto& use : uses_) {
@@ -176,7 +196,7 @@ class StrandedUses {
 
  private:
   void drop_closed() {
-    if (std::erase_if(uses_, [](const auto& use) { return !use->is_stranded(); }) > 0) has_frees_to_retry = true;
+    if (drop_if(uses_, [](const auto& use) { return !use->is_stranded(); })) has_frees_to_retry = true;
   }
 
   std::mutex mutex_;
@@ -255,7 +275,7 @@ inline cudaStream_t current_stream() {
 namespace detail::cuda {
 
 /// Returns the use that new work on `device` belongs to. The current stream must not be capturing.
-inline const std::shared_ptr<StreamUse>& current_use(int device) {
+[[gnu::noinline]] inline const std::shared_ptr<StreamUse>& current_use(int device) {
   if (current_stream() != cudaStreamLegacy) {
     GuardState& guard = *current_guard();
     guard.uses.resize(static_cast<std::size_t>(count_devices()));
@@ -278,7 +298,7 @@ inline const std::shared_ptr<StreamUse>& current_use(int device) {
 inline bool is_at_hand(const std::shared_ptr<StreamUse>& use) {
   if (use->stream() == cudaStreamLegacy) return true;
   const GuardState* const guard = current_guard();
-  return guard && std::find(guard->uses.begin(), guard->uses.end(), use) != guard->uses.end();
+  return guard && is_among(use, guard->uses);
 }
 
 }  // namespace detail::cuda
