@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCES = ROOT / "bench" / "compile_time"
+FLAGS = ["-std=c++20", "-O2", "-c", "-o", os.devnull]
 
 
 class Suite(NamedTuple):
@@ -47,7 +48,7 @@ def cost_of(command: list[str]) -> Cost:
 
 
 def measure(suite: Suite, includes: list[Path], rounds: int) -> None:
-    flags = ["-std=c++20", "-O2", *(f"-I{folder}" for folder in includes), "-c", "-o", os.devnull]
+    flags = [*FLAGS, *(f"-I{folder}" for folder in includes)]
 
     def least_cost(name: str) -> Cost:
         return min(cost_of([*suite.compiler, *flags, str(SOURCES / name)]) for _ in range(rounds))
@@ -65,15 +66,28 @@ def measure(suite: Suite, includes: list[Path], rounds: int) -> None:
         print(f"{name:24}{cost.seconds:7.1f} s{cost.gigabytes:6.1f} GB{ratio:6.1f} times, {verdict} {budget}", flush=True)
 
 
+def measure_growth(rounds: int) -> None:
+    """A constant cost for each further block shows that time grows in proportion to an expression's size."""
+    command = [*SUITES["nvcc"].compiler, *FLAGS, f"-I{ROOT / 'include'}", str(SOURCES / "distinct_blocks.cu")]
+    before: tuple[int, float] | None = None
+    for depth in (1, 2, 4, 8):
+        cost = min(cost_of([*command, f"-DDEPTH={depth}"]) for _ in range(rounds))
+        each = f"{(cost.seconds - before[1]) / (depth - before[0]):6.1f} s for each further block" if before else ""
+        print(f"{depth} distinct blocks{'':7}{cost.seconds:7.1f} s{cost.gigabytes:6.1f} GB{each}", flush=True)
+        before = depth, cost.seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", choices=SUITES, help="one compiler; by default both")
+    parser.add_argument("--only", choices=[*SUITES, "growth"], help="one compiler, or the growth with depth")
     parser.add_argument("--eigen", type=Path, default=Path("/usr/include/eigen3"), help="holds Eigen and unsupported")
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     for name, suite in SUITES.items():
         if args.only in (None, name):
             measure(suite, [ROOT / "include", args.eigen], args.rounds)
+    if args.only == "growth":
+        measure_growth(args.rounds)
 
 
 if __name__ == "__main__":

@@ -70,13 +70,13 @@ inline std::string name_of_call(const char* op, std::string_view operand_types) 
   return listed(op, names);
 }
 
-/// The box and the ops that made the steps, as in "pass over [1, 512, 1000]: softmax, pointwise".
+/// The extents and the ops that made the steps, as in "pass over [1, 512, 1000]: softmax, pointwise".
 inline std::string name_of_pass(const Pass& pass) {
-  Shape box;
-  for (const Axis& axis : pass.axes) box.push_back(axis.extent);
+  Shape extents;
+  for (const Axis& axis : pass.axes) extents.push_back(axis.extent);
   std::vector<std::string> names;
   for (const Step& step : pass.steps) names.emplace_back(step.op);
-  return listed("pass over " + to_string(box), names);
+  return listed("pass over " + to_string(extents), names);
 }
 
 }  // namespace tensorkit::detail

@@ -213,7 +213,7 @@ class Scheduler {
     for (int k = 0; k < producer.domain.size(); ++k) {
       if (!contains(producer.reduced, k) && dims->to[k] != group.members[m].dims.to[k]) return none;
     }
-    group.whole |= mapped_dims(group.members[m].dims, producer.reduced);
+    group.untiled |= mapped_dims(group.members[m].dims, producer.reduced);
     return m;
   }
 
@@ -277,7 +277,7 @@ class Scheduler {
     const int m = add(larger, candidate.node, candidate.dims);
     const DimSet missing = first_members(group.domain.size()) & ~used;
     if (m == none || (missing != 0 && !reads_stored_member(larger, m))) return false;
-    larger.whole |= missing;  // Otherwise several tiles would write the same result.
+    larger.untiled |= missing;  // Otherwise several tiles would write the same result.
     Pass pass;
     if (!fits(larger, pass)) return false;
     group = larger;

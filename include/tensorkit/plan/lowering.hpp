@@ -31,7 +31,7 @@ struct Member {
 struct FusionGroup {
   Shape domain;
   /// The dimensions that must stay untiled.
-  DimSet whole = 0;
+  DimSet untiled = 0;
   InlineVector<Member, max_steps> members;
 
   int find(int node) const {
@@ -278,7 +278,7 @@ class Lowering {
         source_dim_[pass_.extents.size()] = dim.inner;
         pass_.extents.push_back(dim.extent);
         axis.extent *= dim.extent;
-        axis.whole = contains(group_.whole, dim.inner);
+        axis.is_untiled = contains(group_.untiled, dim.inner);
         role_[a] = dim.role;
         ++axis.dim_count;
       }
@@ -318,16 +318,16 @@ class Lowering {
         if ((role_[a] >> (32 + m) & 1) == 0) continue;
         if (step.reduced_axis != none) return false;
         step.reduced_axis = a;
-        if (!pass_.axes[a].whole) cross_tile |= 1U << a;
+        if (!pass_.axes[a].is_untiled) cross_tile |= 1U << a;
       }
     }
     // A pass has only one cross-tile axis. The longest candidate is chosen, and the others stay untiled.
     for (int a = 0; a < axis_count; ++a) {
       if (!contains(cross_tile, a)) continue;
-      int& chosen = pass_.streamed_axis;
+      int& chosen = pass_.cross_tile_axis;
       const int other =
           chosen == none || pass_.axes[a].extent > pass_.axes[chosen].extent ? std::exchange(chosen, a) : a;
-      if (other != none) pass_.axes[other].whole = true;
+      if (other != none) pass_.axes[other].is_untiled = true;
     }
     return true;
   }

@@ -40,7 +40,7 @@ struct Axis {
   int first_dim = 0;
   int dim_count = 0;
   /// Whether the axis is untiled, as it must be if a result that is reduced along it is used within the pass.
-  bool whole = false;
+  bool is_untiled = false;
 };
 
 /// An array that steps read or write. Equal inputs of several steps are one operand, and so are loaded once.
@@ -100,7 +100,7 @@ struct Pass {
   /// The last axis is the innermost one in the largest operand.
   Axis axes[axis_count];
   /// The cross-tile axis, or `none`. A back end may also split it among blocks or threads.
-  int streamed_axis = none;
+  int cross_tile_axis = none;
   InlineVector<PassOperand, 12> operands;
   InlineVector<Step, 6> steps;
   /// The index of the operand for each slot of each step.
@@ -116,7 +116,9 @@ struct Pass {
   const PassOperand& operand(const Step& step, int slot) const { return operands[slots[step.first_slot + slot]]; }
 
   /// Whether `step` reduces the cross-tile axis.
-  bool streams(const Step& step) const { return streamed_axis != none && step.reduced_axis == streamed_axis; }
+  bool reduces_across_tiles(const Step& step) const {
+    return cross_tile_axis != none && step.reduced_axis == cross_tile_axis;
+  }
 
   std::int64_t numel(AxisSet set = ~0U) const {
     std::int64_t count = 1;
@@ -136,9 +138,9 @@ struct Pass {
   }
 
   /// Returns the untiled axes that are longer than 1.
-  AxisSet whole_axes() const {
+  AxisSet untiled_axes() const {
     AxisSet set = 0;
-    for (int a = 0; a < axis_count; ++a) set |= axes[a].whole && axes[a].extent > 1 ? 1U << a : 0;
+    for (int a = 0; a < axis_count; ++a) set |= axes[a].is_untiled && axes[a].extent > 1 ? 1U << a : 0;
     return set;
   }
 

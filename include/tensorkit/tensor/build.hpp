@@ -40,7 +40,7 @@ const auto& lazy(const char* /*op*/, const Lazy<F, B, S, Tracked, FromReductions
   return e;
 }
 
-/// `join` and `apply` take a defined tensor in place of its Lazy.
+/// `compose` and `apply` take a defined tensor in place of its Lazy.
 template <class T, class B>
 struct Parts<Tensor<T, B>> : Parts<LazyOf<Slot<std::remove_const_t<T>>, B>> {};
 
@@ -224,7 +224,7 @@ constexpr std::uint32_t joined_tracking() {
 
 /// The expression of formula F, whose last parameters and all of whose slots are those of `parts`, broadcast together.
 template <class F, class First, class... Rest>
-auto join([[maybe_unused]] const char* op, const First& first, const Rest&... rest) {
+auto compose([[maybe_unused]] const char* op, const First& first, const Rest&... rest) {
   using B = typename First::backend_type;
   constexpr std::uint32_t tracked = Floating<typename F::value_type> ? joined_tracking<First, Rest...>() : 0;
   constexpr bool from_reductions = (Parts<First>::from_reductions && ... && Parts<Rest>::from_reductions);
@@ -254,7 +254,7 @@ decltype(auto) cut_if(const char* op, const E& e) {
 
 template <class T, class Op, class... Es>
 auto apply_uncut(const char* op, const Op& functor, const Es&... es) {
-  auto result = join<Apply<typename Plain<T>::type, Op, typename FormulaOf<Es>::Self...>>(op, es...);
+  auto result = compose<Apply<typename Plain<T>::type, Op, typename FormulaOf<Es>::Self...>>(op, es...);
   write_params(Internals::bound(result).params, functor);
   return result;
 }

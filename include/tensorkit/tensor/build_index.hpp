@@ -21,7 +21,7 @@ template <class I>
 auto checked(const char* op, const I& index, std::int64_t extent, IndexUse use) {
   static_assert(Integer<typename I::value_type>, "indices and classes must be integers");
   const auto wide = cut_if<IsLarge<I>>(op, typed_as<std::int64_t>(op, index));
-  auto result = join<Checked<typename FormulaOf<decltype(wide)>::Self>>(op, wide);
+  auto result = compose<Checked<typename FormulaOf<decltype(wide)>::Self>>(op, wide);
   write_params(Internals::bound(result).params, IndexBound{extent, static_cast<std::int64_t>(use)});
   return result;
 }
@@ -58,7 +58,7 @@ auto reindexed(const char* op, const E& e, int dim, const I& index) {
     slot.addressed = slot.source != Access::Source::position;
   }
   bound.shape[dim] = 1;
-  auto result = join<F>(op, source, at);
+  auto result = compose<F>(op, source, at);
   write_params(Internals::bound(result).params, params);
   return result;
 }

@@ -32,12 +32,13 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& s
 namespace detail {
 
 inline std::string describe_pass(const Pass& pass, const PassCost& cost) {
-  Shape box;
-  for (const Axis& axis : pass.axes) box.push_back(axis.extent);
+  Shape extents;
+  for (const Axis& axis : pass.axes) extents.push_back(axis.extent);
   int reads = 0;
   for (const PassOperand& operand : pass.operands)
     reads += operand.is_read && operand.place == PassOperand::Place::memory;
-  std::string text = "pass over " + to_string(box) + ", " + cost.strategy + "; tensors read: " + std::to_string(reads);
+  std::string text =
+      "pass over " + to_string(extents) + ", " + cost.strategy + "; tensors read: " + std::to_string(reads);
   for (const Step& step : pass.steps) {
     text += std::string("\n  ") + step.op;
     if (step.reduced_axis != none) text += " along axis " + std::to_string(step.reduced_axis);

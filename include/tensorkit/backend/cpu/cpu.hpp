@@ -100,8 +100,8 @@ struct backend_traits<Cpu> {
 
   /// A pass can be fused if its smallest possible tile fits in cache.
   [[gnu::cold]] static bool can_fuse(const Cpu& /*cpu*/, const detail::Pass& pass) {
-    if (pass.whole_axes() == 0) return true;
-    const bool broadcasts_back = pass.broadcasts_back() && pass.streamed_axis == detail::none;
+    if (pass.untiled_axes() == 0) return true;
+    const bool broadcasts_back = pass.broadcasts_back() && pass.cross_tile_axis == detail::none;
     // A tile that spans long strided columns must also take a few cache lines from each row. With less than that, it is
     // faster to read the input again for each stage.
     const detail::cpu::Schedule smallest(

@@ -17,7 +17,7 @@
 
 namespace tensorkit::detail {
 
-/// A task takes a band of columns. If those are few, it takes only a piece of their length, after a first sweep has
+/// A task takes a band of columns. If those are few, it takes only a piece of their length, after a first traversal has
 /// found the total of each piece.
 template <template <class> class Reducer, class In, class Out>
 void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& shape) {
@@ -34,7 +34,7 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& sha
   std::vector<State> starts(static_cast<std::size_t>(pieces > 1 ? shape.outer * pieces * shape.inner : 0),
                             reducer.identity());
 
-  const auto sweep = [&](auto writes) {
+  const auto traverse = [&](auto writes) {
     cpu::for_each_task(shape.outer * pieces * bands, elements, [&](int64_t task) {
       const int64_t column = task % bands * band;
       const int64_t width = min(band, shape.inner - column);
@@ -62,14 +62,14 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& sha
   };
 
   if (pieces > 1) {
-    sweep(std::false_type{});
+    traverse(std::false_type{});
     for (int64_t line = 0; line < shape.outer * shape.inner; ++line) {
       State total = reducer.identity();
       State* const start = starts.data() + line / shape.inner * pieces * shape.inner + line % shape.inner;
       for (int64_t p = 0; p < pieces; ++p) total = reducer.combine(total, std::exchange(start[p * shape.inner], total));
     }
   }
-  sweep(std::true_type{});
+  traverse(std::true_type{});
 }
 
 /// Whether a scan must have its dimension moved to the end first.

@@ -93,13 +93,13 @@ class Schedule {
       total_bytes += bytes[o] = bytes_within(pass.extents, pass.operands[o]);
       largest_ = max(largest_, bytes[o]);
     }
-    const DimSet untiled = dims_of(pass, pass.whole_axes());
+    const DimSet untiled = dims_of(pass, pass.untiled_axes());
     for (int d = 0; d < tile.size(); ++d) {
       tile[d] = contains(untiled, d) ? tile[d] : min(tile[d], 1);
       order.push_back(tile.size() - 1 - d);
       for (int i = d; i > 0 && is_inner(order[i], order[i - 1]); --i) std::swap(order[i], order[i - 1]);
     }
-    if (pass.streamed_axis != none) cross_tile_dims = dims_of(pass, 1U << pass.streamed_axis);
+    if (pass.cross_tile_axis != none) cross_tile_dims = dims_of(pass, 1U << pass.cross_tile_axis);
     lengthen_segments(segment_bytes, end);
   }
 
@@ -130,7 +130,7 @@ class Schedule {
     }
   }
 
-  bool is_cross_tile(const Step& step) const { return cross_tile_dims != 0 && pass.streams(step); }
+  bool is_cross_tile(const Step& step) const { return cross_tile_dims != 0 && pass.reduces_across_tiles(step); }
 
   /// The size of the temporary that holds the partial states of a split reduction.
   std::size_t partial_bytes() const {
@@ -139,10 +139,10 @@ class Schedule {
 
   /// Names the strategy, for `explain`.
   [[gnu::cold]] std::string describe() const {
-    const std::string text = splits > 1                   ? "reduction split " + std::to_string(splits) + " ways"
-                             : pass.streamed_axis != none ? "streamed reduction"
-                             : pass.whole_axes() != 0     ? "rows held on chip"
-                                                          : "map";
+    const std::string text = splits > 1                     ? "reduction split " + std::to_string(splits) + " ways"
+                             : pass.cross_tile_axis != none ? "cross-tile reduction"
+                             : pass.untiled_axes() != 0     ? "rows held on chip"
+                                                            : "map";
     return text + " in tiles of " + to_string(tile);
   }
 

@@ -211,7 +211,7 @@ class CommandEncoder {
       encoded.iterations = static_cast<int>(divide_up(encoder_.extent(layout.outer), layout.outer_increment()));
       encoded.outer_reduces = encoder_.extent(layout.outer, geometry_.reduced_by(step)) > 1;
       encoded.is_jammed = layout.mode == AccessMode::jammed;
-      encoded.carries = geometry_.pass.streams(step);
+      encoded.carries = geometry_.pass.reduces_across_tiles(step);
     }
     if (step.info->needs_order) {
       const Shape strides = dense_strides(geometry_.reduced_by(step), 1);
@@ -283,7 +283,7 @@ class CommandEncoder {
       Command& encoded = add_command(s, links_of(step).block_reduce, layout, &slot, 1, to);
       encoded.head.first_param += step.info->outline.params;
       encoded.other = static_cast<std::uint16_t>(step.target != none ? step.target : to);
-      encoded.head.awaits_last_tile = geometry_.pass.streams(step);
+      encoded.head.awaits_last_tile = geometry_.pass.reduces_across_tiles(step);
       encoded.gap = from == pending.partials ? pending.pitch : step.info->state_size;
       encoded.iterations = count;
       encoded.writes = writes;

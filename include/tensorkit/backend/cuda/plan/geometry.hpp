@@ -89,8 +89,8 @@ class Geometry {
       : pass(planned),
         extents(pass.extents),
         is_empty(pass.numel() == 0),
-        untiled(dims_of(pass.whole_axes())),
-        cross_tile(pass.streamed_axis == none ? 0 : dims_of(1U << pass.streamed_axis)) {
+        untiled(dims_of(pass.untiled_axes())),
+        cross_tile(pass.cross_tile_axis == none ? 0 : dims_of(1U << pass.cross_tile_axis)) {
     for (int d = 0; d < extents.size(); ++d) extents[d] = is_empty && contains(cross_tile, d) ? 1 : extents[d];
     for (int o = 0; o < pass.operands.size(); ++o) describe(o);
     for (int o = 0; o < pass.operands.size(); ++o) {

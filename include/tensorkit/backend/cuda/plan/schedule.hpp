@@ -90,7 +90,7 @@ class LeastTile {
       if (operand.bytes >= pass.numel() * operand.size) widen_segments(operand, width.bytes);
     }
     if (tile.numel() >= 1 << 22 || std::popcount(tile_dims_of(tile)) > tile_rank) return false;
-    if (!pass.broadcasts_back() || pass.streamed_axis != none) return bytes_for(tile) <= tuning::ordinary_bytes;
+    if (!pass.broadcasts_back() || pass.cross_tile_axis != none) return bytes_for(tile) <= tuning::ordinary_bytes;
     if (bytes_for(tile) > gpu_.bytes_for_each_of(gpu_.resident_rows)) share_among_cluster();
     // Short segments are slow to load, so such a tile must leave room for another block to compute meanwhile.
     const bool has_short_segments = product_over(tile, ~geometry_.untiled) > 1;
@@ -105,7 +105,7 @@ class LeastTile {
     for (const Step& step : geometry_.pass.steps) {
       if (step.reduced_axis != none && geometry_.reduced_by(step) != geometry_.untiled) return;
     }
-    if (!std::has_single_bit(geometry_.pass.whole_axes())) return;
+    if (!std::has_single_bit(geometry_.pass.untiled_axes())) return;
     int dim = std::countr_zero(geometry_.untiled);
     for (int d = dim; d < tile.size(); ++d) dim = contains(geometry_.untiled, d) && tile[d] > tile[dim] ? d : dim;
     const std::int64_t extent = tile[dim];
@@ -142,7 +142,7 @@ class Schedule : public LeastTile {
 
   /// Returns the global memory that a step needs for its partials, which is 0 unless it is a split reduction.
   std::int64_t partial_bytes(const Step& step) const {
-    if (splits == 1 || !geometry_.pass.streams(step)) return 0;
+    if (splits == 1 || !geometry_.pass.reduces_across_tiles(step)) return 0;
     return round_up(geometry_.pass.numel(step.result_axes()) * splits * step.info->state_size, chunk_bytes);
   }
 
