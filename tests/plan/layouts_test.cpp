@@ -178,8 +178,9 @@ TEST_CASE("a reduction that is broadcast back is right on any layout", "[layouts
 
 #if defined(__CUDACC__)
 TEST_CASE("passes are right on a card without clusters or bulk copies, and with little shared memory", "[layouts]") {
-  tk::detail::GpuProfile& profile = tk::detail::device_state(0).profile;
-  const tk::detail::GpuProfile real = std::exchange(profile, tk::detail::profile_for(40, 64 << 10, 64 << 10, false));
+  tk::detail::cuda::DeviceProfile& profile = tk::detail::cuda::device_state(0).profile;
+  const tk::detail::cuda::DeviceProfile real =
+      std::exchange(profile, tk::detail::cuda::profile_for(40, 64 << 10, 64 << 10, false));
   check_maps<tk::bfloat16, tk::bfloat16>();
   check_shifted_maps<float>();
   check_reductions<float>();

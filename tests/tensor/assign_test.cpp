@@ -43,14 +43,14 @@ auto ratio_of_locals() {
   return t / (t + c);
 }
 
-TEST_CASE("an expression owns its operands, and reads them when it is evaluated", "[assign]") {
+TEST_CASE("an expression owns its operands, and if it is live reads them when it is evaluated", "[assign]") {
   const auto ratio = ratio_of_locals();
   const auto in_their_place = make({9, 9});
   check_equal(ratio, {0.5, 0.75});
 
   auto x = make({2, 4});
   int divisor = 2;
-  const auto half = x / divisor;
+  const auto half = tk::live(x / divisor);
   divisor = 100;
   x.assign(make({6, 8}));
   x = in_their_place;

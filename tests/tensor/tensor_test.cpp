@@ -228,7 +228,7 @@ TEST_CASE("views share memory, and copies do not", "[tensor]") {
   turned[1].assign(9);
   check_equal(read_only, {0, 9, 2, 3, 9, 5});
   check_equal(copy, {0, 1, 2, 3, 4, 5});
-  check_equal(lazy, {0, -3, -9, -9, -2, -5});
+  check_equal(tk::live(lazy), {0, -3, -9, -9, -2, -5});
 }
 
 TEST_CASE("views refuse bad arguments", "[tensor]") {

@@ -262,8 +262,8 @@ struct Power : PointwiseOp {
 
   __attribute__((host, device)) static Extended exact_of_base(Extended grad, Extended base, Extended exponent) {
     const double power = exponent.value();
-    // exponent - 1 would round, so only a base that cannot be divided by takes it.
-    const bool divides = !base.is_zero() && math::isfinite(base.value());
+    // exponent - 1 would round, so it is taken only where an operand is 0 or infinite.
+    const bool divides = !base.is_zero() && math::isfinite(base.value()) && math::isfinite(power);
     const Extended lower = divides ? base.pow(power) / base : base.pow(power - 1);
     return lower.is_zero() ? lower : grad * exponent * lower;
   }
