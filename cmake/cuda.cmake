@@ -11,18 +11,10 @@ if(NOT TENSORKIT_USE_CUDA OR NOT CMAKE_CUDA_COMPILER)
 endif()
 
 execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
-set(only_compiles OFF)
-if(TENSORKIT_BUILD_TESTS AND NOT gpus MATCHES "GPU 0")
-  set(only_compiles ON)
-endif()
-option(TENSORKIT_STOP_AT_PTX "Compile the tests' kernels only as far as unoptimised PTX, for a machine without a GPU"
-       ${only_compiles})
 
 # One architecture, since each further one compiles every kernel again.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  if(TENSORKIT_STOP_AT_PTX)
-    set(architecture 90-virtual)
-  elseif(gpus MATCHES "GPU 0")
+  if(gpus MATCHES "GPU 0")
     set(architecture native)
   else()
     set(architecture 90-real)
@@ -35,8 +27,10 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4)
   message(FATAL_ERROR "tensorkit needs CUDA 12.4 or later, and this is ${CMAKE_CUDA_COMPILER_VERSION}: use a newer "
                       "toolkit, or set TENSORKIT_USE_CUDA=OFF to build for the CPU only")
 endif()
-if(TENSORKIT_STOP_AT_PTX AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
-  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--Ofast-compile=max>)
+option(TENSORKIT_TEST_WITHOUT_GPU "Build the CUDA tests even if this machine has no GPU, as to run them on another" OFF)
+if(TENSORKIT_BUILD_TESTS AND NOT TENSORKIT_TEST_WITHOUT_GPU AND NOT gpus MATCHES "GPU 0")
+  message(STATUS "tensorkit: there is no GPU, so the CUDA tests are skipped and the examples are built for the CPU")
+  return()
 endif()
 # A program with the static runtime starts on a machine that has no toolkit or driver, and uses the CPU there.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)

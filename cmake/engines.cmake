@@ -2,6 +2,9 @@
 # its examples are not built and its tests report that they were skipped.
 
 tensorkit_find_blas()
+if(NOT tensorkit_has_cuda)
+  set(tensorkit_has_cublas OFF)
+endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
@@ -21,6 +24,8 @@ endif()
 # Open MPI otherwise refuses more ranks than cores, and the root user of a container.
 set(tensorkit_mpi_environment OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
                               OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMP_NUM_THREADS=1)
+
+set(tensorkit_without_cuda "There is no nvcc, or no GPU.")
 
 function(tensorkit_add_skipped_test name reason)
   add_test(NAME ${name} COMMAND sh -c "echo '${reason}'; exit 77")

@@ -46,15 +46,13 @@ tensorkit_add_differential(full_differential_cpu cpp "${all_types}" 2 ${tensorki
 set(programs $<TARGET_FILE:full_differential_cpu>)
 
 if(tensorkit_has_cuda)
-  if(TENSORKIT_STOP_AT_PTX)
-    tensorkit_add_skipped_test(differential.cuda "TENSORKIT_STOP_AT_PTX is on.")
-  else()
-    tensorkit_add_differential(differential_cuda cu ${one_type_each} ${unit_count} ${tensorkit_has_cublas})
-    add_test(NAME differential.cuda COMMAND differential_cuda ${recorded})
-    set_tests_properties(differential.cuda PROPERTIES SKIP_RETURN_CODE 77)
-  endif()
+  tensorkit_add_differential(differential_cuda cu ${one_type_each} ${unit_count} ${tensorkit_has_cublas})
+  add_test(NAME differential.cuda COMMAND differential_cuda ${recorded})
+  set_tests_properties(differential.cuda PROPERTIES SKIP_RETURN_CODE 77)
   tensorkit_add_differential(full_differential_cuda cu "${all_types}" 2 ${tensorkit_has_cublas} EXCLUDE_FROM_ALL)
   list(APPEND programs $<TARGET_FILE:full_differential_cuda>)
+else()
+  tensorkit_add_skipped_test(differential.cuda "${tensorkit_without_cuda}")
 endif()
 
 add_custom_target(run_differential USES_TERMINAL VERBATIM
