@@ -107,7 +107,7 @@ TEST_CASE("matmul is lazy, copies no transposed view, and may overwrite its oper
   CHECK(tk::explain(tk::matmul(m.flip(0), m)).temporary_bytes == 4 * sizeof(float));
   m.assign(gram);
   check_equal(m, {10, 14, 14, 20});
-  check_equal(gram, {296, 420, 420, 596});
+  check_equal(tk::live(gram), {296, 420, 420, 596});
   const auto out = tk::zeros_like(m);
   out.transpose(0, 1).assign(tk::matmul(m, make<float>({0, 1, 0, 0}, {2, 2})));
   check_equal(out, {0, 0, 10, 14});

@@ -120,9 +120,9 @@ class WriteLog {
   [[gnu::noinline]] void enter(ExposedLogs& index) {
     const std::lock_guard lock(index.mutex);
     if (is_exposed() || bytes_.size() == 0) return;
-    index_.store(&index, relaxed);
     index.logs.for_each(bytes_, [&](WriteLog* other) { has_aliases_ = other->has_aliases_ = true; });
     place_ = index.logs.insert(bytes_, this);
+    index_.store(&index, relaxed);  // only now, since inserting may throw
   }
 
   [[gnu::noinline]] void release() {
