@@ -155,6 +155,12 @@ def cancels_in_float(case):
     return case.is_integer and (case.a.double() > 2**24).any() and (case.a.double() < -(2**24)).any()
 
 
+def masks_by_weight(case):
+    """Whether a class has a weight or probability of 0, which PyTorch multiplies by an infinity."""
+    weights = case.channels if case.op == "nll_loss" else case.b
+    return bool((weights == 0).any())
+
+
 def is_unspecified(case):
     """Whether the case shows nothing."""
     return (
@@ -163,6 +169,7 @@ def is_unspecified(case):
         or (case.op == "ops.aten.hardtanh_backward" and not case.dtype.is_floating_point)  # PyTorch has none
         or (case.op in FINITE_ONLY and not case.is_finite)
         or (case.op in ("kl_div", "poisson_nll_loss") and case.b.isinf().any())  # an infinite probability or count
+        or (case.op in ("nll_loss", "cross_entropy") and not case.is_finite and masks_by_weight(case))
         # PyTorch is given integers as float, in which the squares of the largest overflow.
         or (case.op in ("var", "std", "vector_norm") and (case.a.abs() > 2**40).any() and case.is_integer)
         or (case.op in ("mean", "nanmean", "var_mean") and cancels_in_float(case))

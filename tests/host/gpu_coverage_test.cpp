@@ -236,6 +236,14 @@ TEST_CASE("GPU reductions that find an index are given the true one", "[plan]") 
   });
 }
 
+TEST_CASE("a GPU pass may use a result that comes free with another", "[plan]") {
+  check_cases(200, {"implied result", "block reduce"}, [](Case& random) {
+    const auto x = random.view(random.shape());
+    const auto [variance, mean] = tk::var_mean(x, random.dim_of(x.shape()), tk::keepdim);
+    (void)tk::eval((x - mean) * variance, mean);
+  });
+}
+
 TEST_CASE("GPU softmax covers each element once", "[plan]") {
   check_cases(200, {"block reduce", "vectorized"}, [](Case& random) {
     const auto x = random.view(random.shape());

@@ -180,6 +180,36 @@ TEST_CASE("variances are right although their squares leave the range", "[extrem
   check_variance<tk::half, With::values>();
 }
 
+TEST_CASE("var_mean gives both results at any magnitude, also where the pass goes on to use them", "[extreme]") {
+  const auto largest = [](const Row& row) {
+    Real size = 0;
+    for (const Dual& x : row) size = std::max(size, std::abs(x.value));
+    return size;
+  };
+  const auto mean = [](const auto& x) { return std::get<1>(tk::eval(tk::var_mean(x, 1))); };
+  check_extremes<float, With::values>(mean, {[](const Row& row) { return Row{mean_of(row)}; }, largest}, 9001);
+
+  for (const std::int64_t length : {4, 768, 70000}) {
+    CAPTURE(length);
+    const auto x = tk::full<float>({4, length}, 1000.1, testing::backend);
+    x[1].slice(0, 0, tk::end, 2).assign(996.1);
+    x[2][length - 1].assign(testing::inf);
+    x[3][0].assign(-testing::inf);
+    const auto [variance, centre] = tk::var_mean(x, 1, {.correction = 0}, tk::keepdim);
+    const auto [means, scores] = tk::eval(centre, (x - centre) * tk::rsqrt(variance + 1e-5));
+    check_close(means, {1000.1, 998.1, testing::inf, -testing::inf});
+    check_equal(scores[0], testing::Values(static_cast<std::size_t>(length), 0));
+    check_close(scores[1].narrow(0, length - 2, 2), {-1, 1}, {.absolute = 1e-4});
+  }
+}
+
+TEST_CASE("the mean of losses is right although their sum overflows, or they are tiny", "[extreme]") {
+  for (const double size : {3e38, 2e-37}) {
+    const auto x = tk::full<float>({100003}, size, testing::backend);
+    check_close(tk::l1_loss(x, tk::zeros_like(x)), {size}, {.relative = 2e-6});
+  }
+}
+
 TEST_CASE("moments of wide integers are not rounded to float first", "[extreme]") {
   constexpr std::int64_t large = std::int64_t{1} << 62;
   const auto x = tk::tensor<std::int64_t>({{large + 1, large + 2, large + 3}, {-large, 0, large}}, testing::backend);

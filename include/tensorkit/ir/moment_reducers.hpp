@@ -168,7 +168,7 @@ struct CentralMoments {
     const V both = count + other.count;
     const V centre = math::select(count == V(0), other.origin, origin);
     const V distance = math::only_where(other.count != V(0), (other.origin - centre) + (other.mean - mean));
-    const V shift = distance * (other.count / math::maximum(both, V(1)));
+    const V shift = distance * math::rough_quotient(other.count, math::maximum(both, V(1)));
     return {both, centre, mean + shift, math::fma(shift * count, distance, squares + other.squares)};
   }
 
@@ -241,6 +241,39 @@ struct SumOver : Rescaled<SumOfValues, V> {
   }
 };
 
+/// A mean that need not be exact for equal values, as that of losses. Beside the plain sum it keeps one of the values
+/// scaled down, which stands in if the first overflows. That takes no branch, so it costs far less than a unit.
+template <class V>
+struct PlainMean {
+  template <class P>
+  using On = PlainMean<P>;
+  static constexpr math::Scalar<V> headroom = 0x1p48;
+
+  math::Scalar<V> divisor;
+
+  struct State {
+    V total;
+    V shrunk;
+
+    void for_each_field(const auto& other, const auto& visit) {
+      visit(total, other.total);
+      visit(shrunk, other.shrunk);
+    }
+  };
+
+  __attribute__((host, device)) State identity() const { return {V(0), V(0)}; }
+  __attribute__((host, device)) State accumulate(const State& state, V x) const {
+    return {math::add(state.total, x), math::fma(x, V(1 / headroom), state.shrunk)};
+  }
+  __attribute__((host, device)) State combine(const State& a, const State& b) const {
+    return {math::add(a.total, b.total), math::add(a.shrunk, b.shrunk)};
+  }
+  __attribute__((host, device)) V finish(const State& state) const {
+    const math::Mask<V> stands = math::isfinite(state.total);
+    return math::select(stands, state.total, state.shrunk) / divisor * math::select(stands, V(1), V(headroom));
+  }
+};
+
 /// The Euclidean norm, times a factor.
 template <class V>
 struct RootOfSquares : Rescaled<SumOfSquares, V> {
@@ -267,6 +300,83 @@ struct Variance : Rescaled<CentralMoments, V> {
     const V freedom = math::only_where(state.sums.count != V(0), V(degrees_of_freedom));
     const V variance = math::maximum(state.sums.squares, V(0)) / freedom;
     return (takes_root != 0 ? math::sqrt(variance) : variance * state.unit) * state.unit;
+  }
+};
+
+/// The mean from the state of a variance, so that `var_mean` goes over its values once. An infinity makes that state
+/// NaN, so the values that are not finite are also summed.
+template <class V>
+struct MeanOfMoments {
+  template <class P>
+  using On = MeanOfMoments<P>;
+  using Moments = Rescaled<CentralMoments, V>;
+  static constexpr bool takes_several = true;
+  static constexpr bool folds_cached = true;
+  static constexpr int readings = 2;
+
+  struct State {
+    typename Moments::State moments;
+    V not_finite;
+
+    void for_each_field(const auto& other, const auto& visit) {
+      moments.for_each_field(other.moments, visit);
+      visit(not_finite, other.not_finite);
+    }
+  };
+
+  struct SumOfNotFinite : Sum<V> {
+    __attribute__((host, device)) V accumulate(const V& state, const V& x) const {
+      return state + math::only_where(!math::isfinite(x), x);
+    }
+  };
+
+  __attribute__((host, device)) State identity() const { return {Moments{}.identity(), V(0)}; }
+
+  __attribute__((host, device)) State accumulate(const State& state, V x) const {
+    return {Moments{}.accumulate(state.moments, x), SumOfNotFinite{}.accumulate(state.not_finite, x)};
+  }
+
+  template <int N>
+  __attribute__((host, device)) State accumulate_several(const State& state, const V (&xs)[N], int first,
+                                                         int gap) const {
+    const CentralMoments<V> sums = state.moments.sums.plus_several(xs);
+    if (__builtin_expect(state.moments.unit == 1 && sums.is_in_range(), true)) {
+      return {{sums, state.moments.unit}, state.not_finite};
+    }
+    V not_finite = state.not_finite;
+    for (const V x : xs) not_finite = SumOfNotFinite{}.accumulate(not_finite, x);
+    return {Moments{}.accumulate_several(state.moments, xs, first, gap), not_finite};
+  }
+
+  template <class Fold>
+  static State fold_cached(const V& first, std::int64_t count, const Fold& fold) {
+    const typename Moments::State moments = Moments::fold_cached(first, count, fold);
+    return {moments, math::rarely(math::isnan(moments.sums.squares)) ? fold(SumOfNotFinite{}) : V(0)};
+  }
+
+  __attribute__((host, device)) static State combine(const State& a, const State& b) {
+    return {Moments::combine(a.moments, b.moments), a.not_finite + b.not_finite};
+  }
+
+  __attribute__((host, device)) V finish(const State& state) const {
+    const auto& sums = state.moments.sums;
+    const V mean =
+        math::select(sums.count == V(0), V(SafeRange<V>::nan), (sums.origin + sums.mean) * state.moments.unit);
+    return math::select(state.not_finite == V(0), mean, state.not_finite);
+  }
+};
+
+template <class V>
+struct VarianceBesideMean : MeanOfMoments<V> {
+  template <class P>
+  using On = VarianceBesideMean<P>;
+  using Implied = MeanOfMoments<V>;
+  static constexpr int implied_offset = 0;
+
+  math::Scalar<V> degrees_of_freedom;
+
+  __attribute__((host, device)) V finish(const typename Implied::State& state) const {
+    return Variance<V>{{}, degrees_of_freedom, 0}.finish(state.moments);
   }
 };
 

@@ -71,8 +71,10 @@ struct Product<V> {
                                                          int /*gap*/) const {
     Unchecked product{state.value, V(1)};
     for (const V x : xs) product = product.times(x);
-    if (__builtin_expect(product.is_in_range(), true)) return normalized({product.value, state.exponent});
-    return carefully_times(state, xs);
+    if (__builtin_expect(product.least >= 1 / radix && math::abs(product.value) <= radix, true)) {
+      return {product.value, state.exponent};
+    }
+    return product.is_in_range() ? normalized({product.value, state.exponent}) : carefully_times(state, xs);
   }
 
   /// The state, in packs, of values in the CPU's cache, which `fold(reducer)` goes over.
@@ -167,10 +169,7 @@ struct Product<V> {
 
   template <int N>
   __attribute__((host, device)) static State carefully_times(State state, const V (&xs)[N]) {
-#if defined(__CUDA_ARCH__)
-#pragma unroll
-#endif
-    for (const V x : xs) state = combine(state, split(x));
+    for_each_in_turn(xs, [&](V x) { state = combine(state, split(x)); });
     return state;
   }
 

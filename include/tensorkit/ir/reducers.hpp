@@ -66,7 +66,7 @@ struct IndexOfExtreme {
   using Index = math::Rebind<std::int64_t, V>;
   static constexpr bool takes_several = true;
   using Implied = Extreme<V, Greatest>;
-  static constexpr int value_offset = sizeof(Index);
+  static constexpr int implied_offset = sizeof(Index);
 
   struct State {
     Index index;

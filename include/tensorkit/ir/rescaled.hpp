@@ -62,6 +62,21 @@ __attribute__((host, device)) V inverse_of_unit(V unit) {
   return math::bit_cast<math::Scalar<V>>(one + one - math::bit_cast<Bits>(unit));
 }
 
+/// Calls `visit` on each of `xs` from one copy of its code, for a path that is seldom taken. Indexing them in a loop
+/// would put them in a GPU's local memory, so they move up through their registers instead.
+template <class V, int N, class Visit>
+__attribute__((host, device)) void for_each_in_turn(const V (&xs)[N], const Visit& visit) {
+  V waiting[N];
+  for (int k = 0; k < N; ++k) waiting[k] = xs[k];
+#if defined(__CUDA_ARCH__)
+#pragma unroll 1
+#endif
+  for (int turn = 0; turn < N; ++turn) {
+    visit(waiting[0]);
+    for (int k = 1; k < N; ++k) waiting[k - 1] = waiting[k];
+  }
+}
+
 /// A fold of packs for the greatest |x * factor + offset|.
 template <class P>
 struct GreatestDistance {
@@ -99,14 +114,26 @@ struct Rescaled {
   __attribute__((host, device)) State identity() const { return {Sums<V>::empty(), V(1)}; }
 
   __attribute__((host, device)) State accumulate(const State& state, V x) const {
-    const V xs[] = {x};
-    return checked(state, state.sums.plus(x), xs);
+    const Sums<V> next = state.sums.plus(x);
+    // Zeros are common, and their squares have not underflowed.
+    if (__builtin_expect(state.unit == 1 && (next.is_in_range() || (Sums<V>::can_underflow && x == 0)), true)) {
+      return {next, state.unit};
+    }
+    const V unit = unit_for(math::abs(x));
+    return combine(state, {Sums<V>::empty().plus(x * inverse_of_unit(unit)), unit});
   }
 
   template <int N>
   __attribute__((host, device)) State accumulate_several(const State& state, const V (&xs)[N], int /*first*/,
                                                          int /*gap*/) const {
-    return checked(state, state.sums.plus_several(xs), xs);
+    const Sums<V> next = state.sums.plus_several(xs);
+    if (__builtin_expect(state.unit == 1 && next.is_in_range(), true)) return {next, state.unit};
+    bool are_zeros = Sums<V>::can_underflow && state.unit == 1;
+    for (const V x : xs) are_zeros &= x == 0;
+    if (are_zeros) return {next, state.unit};
+    State result = state;
+    for_each_in_turn(xs, [&](V x) { result = accumulate(result, x); });
+    return result;
   }
 
   __attribute__((host, device)) static State combine(State a, State b) {
@@ -143,20 +170,6 @@ struct Rescaled {
       needs_none = needs_none && (largest >= V(1 / SafeRange<V>::moderate) || largest == V(0));
     }
     return math::select(needs_none, V(1), unit_below(largest));
-  }
-
-  /// `next` is what `xs` add to `state` if neither needs a unit.
-  template <int N>
-  __attribute__((host, device)) static State checked(const State& state, const Sums<V>& next, const V (&xs)[N]) {
-    if (__builtin_expect(state.unit == 1 && next.is_in_range(), true)) return {next, state.unit};
-    V largest = math::abs(xs[0]);
-    for (int k = 1; k < N; ++k) largest = math::maximum(largest, math::abs(xs[k]));
-    // Zeros are common, and their squares have not underflowed.
-    if (Sums<V>::can_underflow && state.unit == 1 && largest == 0) return {next, state.unit};
-    const V unit = unit_for(largest);
-    V scaled[N];
-    for (int k = 0; k < N; ++k) scaled[k] = xs[k] * inverse_of_unit(unit);
-    return combine(state, {Sums<V>::empty().plus_several(scaled), unit});
   }
 };
 

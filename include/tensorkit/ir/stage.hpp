@@ -40,8 +40,8 @@ concept TakesIndex = requires(const Reducer& reducer, StateOf<Reducer> state, V 
   reducer.accumulate(state, x, at);
 };
 
-/// The state's last field, `value`, which lies `value_offset` bytes in, is the state and result of the reducer
-/// `Implied`. So a pass that has both need only run this one.
+/// The reducer's state holds that of the reducer `Implied`, so a pass that has both need only run this one. The implied
+/// state begins `implied_offset` bytes in. It is the last field, `value`, or at an offset of 0 the whole.
 template <class Reducer>
 concept Implies = requires { typename Reducer::Implied; };
 

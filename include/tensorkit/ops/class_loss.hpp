@@ -5,6 +5,7 @@
 // Each row's own numbers are gathered first, so that the pass over the logits is their last reader and may write the
 // gradient over them. That gradient is in closed form, and takes one step of the same pass.
 
+#include <cmath>
 #include <cstdint>
 
 #include <tensorkit/autodiff/closed_form.hpp>
@@ -59,17 +60,10 @@ struct ScalePower : PointwiseOp {
   template <class V>
   __attribute__((host, device)) V operator()(V factor, V power) const {
     if constexpr (math::Packed<V>) {
-      return factor * math::detail::at_most(V(1), power);  // one instruction, unlike the choice below
+      return factor * math::detail::at_most(V(1), power);
     } else {
-      return math::multiply(factor, power < 1 ? power : 1);
+      return math::multiply(factor, std::fmin(power, V(1)));
     }
-  }
-
-  /// A GPU tests the factor once for several elements.
-  template <class V>
-  __attribute__((host, device)) static V without_branches(bool& holds, V factor, V power) {
-    holds &= factor != 0;
-    return math::multiply(factor, power);
   }
 };
 
@@ -133,7 +127,7 @@ auto reduce_rows(const char* op, const X& input, const Losses& losses, const Wei
   const auto value = either(
       keep_rows, [&] { return map_stage<true>(op, typed_as<T>(op, losses), shape); },
       [&] {
-        return map_stage<true>(op, typed_as<T>(op, sum_divided(op, losses, all, bound) / (divisor / bound)), shape);
+        return map_stage<true>(op, typed_as<T>(op, total_of_losses(op, losses, bound) / (divisor / bound)), shape);
       });
   return with_pullback(value, input,
                        [=](const auto& grad) { return rule((keep_rows ? grad.unsqueeze(dim) : grad) / divisor); });

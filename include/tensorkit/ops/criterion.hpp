@@ -40,7 +40,7 @@ auto scaled_total(const char* op, const E& losses, bool keep, double divisor) {
   const auto plain = detached(losses);
   const auto value = either(
       keep, [&] { return map_stage<false>(op, plain, plain.shape()); },
-      [&] { return sum_divided(op, plain, {first_members(plain.dim()), false}, divisor); });
+      [&] { return total_of_losses(op, plain, divisor); });
   return with_pullback(value, losses, [divisor](const auto& grad) { return grad * (1 / divisor); });
 }
 

@@ -25,7 +25,7 @@ struct RunningPowers {
   using On = RunningPowers<P, Total>;
   static constexpr bool takes_several = true;
   using Implied = Extreme<V, true>;
-  static constexpr int value_offset = 2 * sizeof(V);
+  static constexpr int implied_offset = 2 * sizeof(V);
 
   struct State {
     V total;  // of exp(x - shift)

@@ -87,6 +87,18 @@ struct LogisticLoss : FloatingOp {
     const V of_target = math::fma(pos_weight - V(1), shared, math::select(x < V(0), math::weigh(pos_weight, -x), -x));
     return {grad * of_x, grad * of_target, V(0)};
   }
+
+  // Without a weight, the two outcomes' shares sum to 1.
+  template <class V>
+  __attribute__((host, device)) V operator()(V x, V target) const {
+    return math::add(math::log1p_of_fraction(math::odds(x)),
+                     math::weigh(math::select(x < V(0), target, V(1) - target), math::abs(x)));
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V y, V x, V target) const {
+    return {backward(grad, y, x, target, V(1)).of[0], grad * -x};
+  }
 };
 
 /// p * (log(p) - x), where the target is p or its logarithm. A class with p = 0 adds nothing and gets no gradient, even
@@ -145,7 +157,7 @@ template <Expression X, Expression Y>
 auto binary_cross_entropy_with_logits(const X& input, const Y& target, const LogitsLossOptions& options = {}) {
   using namespace detail;
   constexpr const char* op = "binary_cross_entropy_with_logits";
-  const auto plain = [&] { return reduce_loss(op, paired(op, LogisticLoss{}, input, target, 1), options.reduction); };
+  const auto plain = [&] { return reduce_loss(op, paired(op, LogisticLoss{}, input, target), options.reduction); };
   const auto with_weights = [&] {
     const auto positive = broadcast_weight<AtLeastFloating<Common<X, Y>>>(op, "pos_weight", options.pos_weight, input);
     const auto losses = paired(op, LogisticLoss{}, input, target, positive);
@@ -166,7 +178,7 @@ template <Expression X, Expression Y>
 auto multilabel_soft_margin_loss(const X& input, const Y& target, const WeightedLossOptions& options = {}) {
   using namespace detail;
   constexpr const char* op = "multilabel_soft_margin_loss";
-  const auto losses = weighted(op, paired(op, LogisticLoss{}, input, target, 1), options.weight);
+  const auto losses = weighted(op, paired(op, LogisticLoss{}, input, target), options.weight);
   const Over classes{1U << existing_dim(op, -1, input.dim()), false};
   return reduce_loss(op, mean_over(op, losses, classes), options.reduction);
 }

@@ -78,13 +78,27 @@ inline double bound_on_count(std::int64_t count) {
   return static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(count)));
 }
 
-template <class E>
-auto sum_divided(const char* op, const E& e, Over dims, double divisor) {
+/// `reducer` gives the sum over `divisor`.
+template <class Reducer, class E>
+auto sum_divided(const char* op, const Reducer& reducer, const E& e, Over dims, double divisor) {
   using T = MomentOf<typename E::value_type>;
   const auto quotient =
-      reduce_with<T>(op, SumOver<Compute<T>>::of(dims.count(e.shape()), divisor), computed_as<T>(op, e, e.backend()),
-                     dims, [divisor](const auto& grad, const auto&, const auto&) { return grad * (1 / divisor); });
+      reduce_with<T>(op, reducer, computed_as<T>(op, e, e.backend()), dims,
+                     [divisor](const auto& grad, const auto&, const auto&) { return grad * (1 / divisor); });
   return narrowed_to<AtLeastFloating<typename E::value_type>>(op, quotient);
+}
+
+template <class E>
+auto sum_divided(const char* op, const E& e, Over dims, double divisor) {
+  using V = Compute<MomentOf<typename E::value_type>>;
+  return sum_divided(op, SumOver<V>::of(dims.count(e.shape()), divisor), e, dims, divisor);
+}
+
+/// The same for losses, from which nobody subtracts their mean. So it need not be exact if they are all equal.
+template <class E>
+auto total_of_losses(const char* op, const E& losses, double divisor) {
+  using V = Compute<MomentOf<typename E::value_type>>;
+  return sum_divided(op, PlainMean<V>{static_cast<V>(divisor)}, losses, {first_members(losses.dim()), false}, divisor);
 }
 
 template <class E>
@@ -205,7 +219,8 @@ struct VarianceSlope : PointwiseOp {
   }
 };
 
-template <class E>
+/// With `BesideMean`, it is no root, and a MeanOfMoments of the same values comes free with it.
+template <bool BesideMean = false, class E>
 auto variance_over(const char* op, const E& e, Over dims, double correction, bool root) {
   using T = MomentOf<typename E::value_type>;
   using V = Compute<T>;
@@ -216,7 +231,13 @@ auto variance_over(const char* op, const E& e, Over dims, double correction, boo
     const auto halves = half_deviations(op, x, centring_offset(op, x, row), RowMean{op, row});
     return pointwise(op, Each<VarianceSlope, G>{}, grad, halves, spread, (root ? 1 : 4) / freedom);
   };
-  const Variance<V> reducer{{}, static_cast<V>(freedom), static_cast<V>(root)};
+  const auto reducer = [&] {
+    if constexpr (BesideMean) {
+      return VarianceBesideMean<V>{{}, static_cast<V>(freedom)};
+    } else {
+      return Variance<V>{{}, static_cast<V>(freedom), static_cast<V>(root)};
+    }
+  }();
   return narrowed_to<AtLeastFloating<typename E::value_type>>(
       op, reduce_with<T>(op, reducer, up_to_shift(op, e, dims), dims, rule));
 }
@@ -290,8 +311,14 @@ auto stddev(const E& e, VarOptions options) {
 template <Expression E>
 auto var_mean(const E& e, const Dims& dims, VarOptions options, KeepDim keep = detail::dropdim) {
   const detail::Over over = detail::over("var_mean", e, dims, keep);
-  return std::make_tuple(detail::variance_over("var_mean", e, over, options.correction, false),
-                         detail::mean_over("var_mean", e, over));
+  if constexpr (Floating<typename E::value_type>) {
+    const detail::MeanOfMoments<detail::Compute<typename E::value_type>> mean;
+    return std::make_tuple(detail::variance_over<true>("var_mean", e, over, options.correction, false),
+                           detail::sum_divided("var_mean", mean, e, over, static_cast<double>(over.count(e.shape()))));
+  } else {
+    return std::make_tuple(detail::variance_over("var_mean", e, over, options.correction, false),
+                           detail::mean_over("var_mean", e, over));
+  }
 }
 
 template <Expression E>

@@ -349,7 +349,7 @@ template <class Stored, class T, bool Uniform>
 struct ReducedElement<Slot<Stored, T, Uniform>> : std::type_identity<InMemory<Stored>> {};
 
 template <class Reducer, class V>
-concept FinishesInPacks = ReducesCached<Reducer> && PackReduction<Reducer, V>::finishes_packs;
+concept FinishesInPacks = ReducesCached<Reducer> && std::is_same_v<typename Reducer::template On<V>, Reducer>;
 
 /// Collects a stage's reduction microkernels, for the instruction set in use. They are all null for a map.
 template <class Stage>
@@ -370,7 +370,7 @@ ReduceMicrokernels reduce_microkernels() {
       microkernels.can_finish = Packs::finishes_packs;
       if constexpr (Implies<typename Stage::Reducer>) {
         microkernels.implied = &ScalarReduction<typename Stage::Reducer::Implied, V>::merge;
-        microkernels.implied_offset = Stage::Reducer::value_offset;
+        microkernels.implied_offset = Stage::Reducer::implied_offset;
       }
     } else {
       microkernels.reduce_rows = &Scalars::template scalar_rows<Stored>;

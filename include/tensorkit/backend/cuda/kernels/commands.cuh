@@ -108,7 +108,12 @@ class ImpliedResults {
 
   __device__ __forceinline__ void write([[maybe_unused]] const StateOf<Reducer>& state) const {
     if constexpr (Implies<Reducer>) {
-      if (size_ != 0) store_result<T>(out_, state.value, size_ == sizeof(T));
+      if (size_ == 0) return;
+      if constexpr (Reducer::implied_offset == 0) {
+        store_result<T>(out_, typename Reducer::Implied{}.finish(state), size_ == sizeof(T));
+      } else {
+        store_result<T>(out_, state.value, size_ == sizeof(T));
+      }
     }
   }
 

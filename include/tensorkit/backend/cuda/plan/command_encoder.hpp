@@ -68,20 +68,29 @@ class CommandEncoder {
   const StageLinks& links_of(const Step& step) const { return types_.links[types_.stages.index_of(step)]; }
 
   /// Returns a step whose result comes free with that of step `s`, as amin's does with argmin's, or `none`. The implied
-  /// step gets no command of its own, so no other step may need its result.
+  /// step gets no command of its own, so no step up to `s` may need its result.
   int implied_by(int s) const {
     const Pass& pass = geometry_.pass;
     const Step& step = pass.steps[s];
     for (int t = 0; t < pass.steps.size(); ++t) {
       const Step& other = pass.steps[t];
-      if (types_.stages.index_of(other) == links_of(step).implied && other.on_chip == none && other.axes == step.axes &&
-          other.reduced_axis == step.reduced_axis && step.info->outline.params == 0 &&
+      if (types_.stages.index_of(other) == links_of(step).implied && !is_read_by_steps_up_to(s, other.on_chip) &&
+          other.axes == step.axes && other.reduced_axis == step.reduced_axis && step.info->outline.params == 0 &&
           std::memcmp(&pass.slots[other.first_slot], &pass.slots[step.first_slot],
                       static_cast<std::size_t>(step.info->outline.slots)) == 0) {
         return t;
       }
     }
     return none;
+  }
+
+  bool is_read_by_steps_up_to(int s, int operand) const {
+    const Step& step = geometry_.pass.steps[s];
+    bool is_read = false;
+    for (int slot = 0; slot < step.first_slot + step.info->outline.slots; ++slot) {
+      is_read |= geometry_.pass.slots[slot] == operand;
+    }
+    return is_read;
   }
 
   /// Appends a command on behalf of step `s`, which reads the operands `slots` and writes the operand `out`.
@@ -221,8 +230,11 @@ class CommandEncoder {
     if (is_direct) {
       // The same command writes the implied result.
       if (implied != none) {
-        encoded.implied_out = static_cast<std::uint16_t>(geometry_.pass.steps[implied].target);
-        encoded.implied_size = static_cast<std::uint8_t>(geometry_.pass.steps[implied].result_size);
+        const Step& other = geometry_.pass.steps[implied];
+        encoded.implied_out = static_cast<std::uint16_t>(result_of(other));
+        encoded.implied_size = static_cast<std::uint8_t>(other.result_size);
+        written_at_[result_of(other)] = command_count_;
+        if (other.on_chip != none && other.target != none) encode_copy(implied);
       }
       if (step.on_chip != none && step.target != none) encode_copy(s);
       return;

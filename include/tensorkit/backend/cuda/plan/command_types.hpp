@@ -66,7 +66,7 @@ struct ImpliedBy {
 template <class T, Implies Reducer, class F>
 struct ImpliedBy<ReduceStage<T, Reducer, F>> {
   using type = ReduceStage<typename F::value_type, typename Reducer::Implied, F>;
-  static constexpr int offset = Reducer::value_offset;
+  static constexpr int offset = Reducer::implied_offset;
 };
 
 template <class... Stages>
