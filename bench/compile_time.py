@@ -2,8 +2,8 @@
 """Times the compilers on the files of compile_time/, and compares each with its budget.
 
 A time is the least CPU time of several rounds, over all of a compiler's processes. A file's ratio is its time over that
-of its compiler's baseline: for nvcc a file that only includes CUB's block reduce, and for g++ the same two statements in
-Eigen's Tensor module. A compiler whose baseline does not compile is left out.
+of its compiler's baseline: for nvcc a file that only includes CUB's block reduce, and for g++ the same two statements
+in Eigen's Tensor module. A compiler whose baseline does not compile is left out.
 """
 
 import argparse
@@ -62,8 +62,8 @@ def measure(suite: Suite, includes: list[Path], rounds: int) -> None:
     for name, budget in suite.budgets.items():
         cost = least_cost(name)
         ratio = cost.seconds / unit.seconds
-        verdict = "within" if ratio <= budget else "OVER"
-        print(f"{name:24}{cost.seconds:7.1f} s{cost.gigabytes:6.1f} GB{ratio:6.1f} times, {verdict} {budget}", flush=True)
+        verdict = f"{'within' if ratio <= budget else 'OVER'} {budget}"
+        print(f"{name:24}{cost.seconds:7.1f} s{cost.gigabytes:6.1f} GB{ratio:6.1f} times, {verdict}", flush=True)
 
 
 def measure_growth(rounds: int) -> None:

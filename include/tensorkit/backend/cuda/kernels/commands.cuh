@@ -65,10 +65,11 @@ __device__ __forceinline__ void run_command(const CommandScope& scope, MapStage<
            : store_fragment<V>(out, i, gap, stride, values, is_vectorized);
   };
   constexpr int log_size = sizeof(V) == 8 ? 3 : sizeof(V) / 2;
+  constexpr int narrow_log_size = sizeof(T) / 2;
 #pragma unroll 1
   for (int left = scope.coord.left;; loop.advance(), out += command.out_outer_stride) {
-    loop.for_each(scope.length, static_cast<int>(reinterpret_cast<std::uintptr_t>(out)), narrow ? 1 : log_size,
-                  on_scalar, on_fragment);
+    loop.for_each(scope.length, static_cast<int>(reinterpret_cast<std::uintptr_t>(out)),
+                  narrow ? narrow_log_size : log_size, on_scalar, on_fragment);
     left -= command.layout.outer_increment;
     if (left <= 0) return;
   }
