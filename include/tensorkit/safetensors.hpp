@@ -59,7 +59,7 @@ class SafetensorsFile {
     // Not from the mapping, which would raise SIGBUS if another program shortened the file.
     auto [array, reader] = find(name);
     const Tensor<T> values = empty<T>(array.shape);
-    detail::read_stored_values(reader, array, values.data());
+    detail::read_stored_values(reader, array, detail::Internals::data(values));
     reader.require_unchanged();
     return values.to(backend);
   }
@@ -124,7 +124,7 @@ class NamedTensor {
         array_{.type = detail::stored_type_of<typename E::value_type>(), .shape = e.shape()},
         write_([e](detail::OutputFile& file) {
           const auto host = detail::dense<typename E::value_type>(op, e).to(Cpu{});
-          file.write(host.data(), detail::bytes_of(host));
+          file.write(detail::Internals::data(host), detail::bytes_of(host));
         }) {}
 
  private:

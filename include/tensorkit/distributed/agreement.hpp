@@ -54,7 +54,7 @@ struct Collectives {
     return shards.within_reach(rows);
   }
 
-  /// Fills a contiguous tensor, of which each rank has written its own row.
+  /// Fills a contiguous tensor, of which each rank has written its own row. This must not allocate either.
   template <class S, class Rows>
   static void gather_rows(const S& shards, const Rows& rows) {
     shards.gather_rows(rows);

@@ -145,7 +145,7 @@ auto reduce_shards(const char* op, const S& shards, const Reducer& reducer, cons
   const auto sent = Collectives::within_reach(shards, states);
   meet(op, shards);
   communicate([&] { Collectives::gather_rows(shards, sent); });
-  if (sent.data() != states.data()) copy(states, sent);
+  if (Internals::data(sent) != Internals::data(states)) copy(states, sent);
   const auto addresses = positions(shape, row_major_strides(shape), access_of(op, states).origin, backend);
   result.assign(apply<T>(op, CombineRanks<Reducer>{reducer, shards.size(), results, agreed.count()}, addresses));
   return result;

@@ -33,7 +33,7 @@ Tensor<T> load_npy(const detail::FilePath& path) {
   detail::InputFile file({.op = "load_npy", .path = path.string()});
   const detail::StoredArray header = detail::read_npy_header(file);
   Tensor<T> result = empty<T>(header.shape);
-  detail::read_stored_values(file, header, result.data());
+  detail::read_stored_values(file, header, detail::Internals::data(result));
   file.require_unchanged();
   return result;
 }
@@ -54,7 +54,7 @@ void save_npy(const detail::FilePath& path, const E& e) {
   if constexpr (requires { e.data(); }) {
     const auto host = e.to(Cpu{}).contiguous();
     detail::write_npy_file({.op = "save_npy", .path = path.string()}, detail::stored_type_of<T>(), host.shape(),
-                           host.data());
+                           detail::Internals::data(host));
   } else {
     save_npy(path, eval(e));
   }

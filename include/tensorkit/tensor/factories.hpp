@@ -138,7 +138,7 @@ Tensor<T, B> from_host(const char* op, const T* values, std::size_t count, const
   check_shape(op, shape);
   if (std::cmp_not_equal(count, shape.numel())) fail<ShapeError>(op, count, " values do not fill shape ", shape);
   const Tensor<T, B> result = empty<T>(shape, backend);
-  if (count > 0) backend_traits<B>::upload(backend, result.data(), values, count * sizeof(T));
+  if (count > 0) backend_traits<B>::upload(backend, Internals::data(result), values, count * sizeof(T));
   return result;
 }
 
