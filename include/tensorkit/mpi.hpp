@@ -36,7 +36,8 @@ inline void gather_rows_on_host(MPI_Comm communicator, const Tensor<std::int64_t
               "describing states");
     check_mpi(MPI_Type_create_resized(piece, 0, length * 8, &spaced), "describing states");
     check_mpi(MPI_Type_commit(&spaced), "describing states");
-    const int status = MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, Internals::data(rows) + first, 1, spaced, communicator);
+    const int status =
+        MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, Internals::data(rows) + first, 1, spaced, communicator);
     MPI_Type_free(&spaced);
     MPI_Type_free(&piece);
     check_mpi(status, "gathering states");

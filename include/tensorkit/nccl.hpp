@@ -60,7 +60,8 @@ class NcclShards : detail::ShardsBase {
     wait();  // or the upload could block behind an earlier collective
     backend_traits<Cuda>::upload(gpu_, detail::used(reports_on_gpu_[rank_]), &own, sizeof(own));
     gather_rows(reports_on_gpu_);
-    backend_traits<Cuda>::download(gpu_, reports_.data(), detail::Internals::data(reports_on_gpu_), detail::bytes_of(reports_on_gpu_));
+    backend_traits<Cuda>::download(gpu_, reports_.data(), detail::Internals::data(reports_on_gpu_),
+                                   detail::bytes_of(reports_on_gpu_));
     wait();
     return reports_;
   }
@@ -70,8 +71,8 @@ class NcclShards : detail::ShardsBase {
   template <class T>
   void gather_rows(const Tensor<T, Cuda>& rows) const {
     const detail::cuda::DeviceScope scope(gpu_.device);
-    detail::cuda::check(ncclAllGather(detail::Internals::data(rows[rank_]), detail::used(rows), detail::bytes_of(rows[rank_]), ncclUint8,
-                                      communicator_, current_stream()),
+    detail::cuda::check(ncclAllGather(detail::Internals::data(rows[rank_]), detail::used(rows),
+                                      detail::bytes_of(rows[rank_]), ncclUint8, communicator_, current_stream()),
                         "gathering");
     wait();
   }

@@ -33,7 +33,7 @@ std::shared_ptr<float> host_memory(HostKind kind, std::int64_t length) {
     require_success(cudaMallocManaged(&data, bytes));
     return {data, cudaFree};
   }
-  const std::shared_ptr<float> plain(new float[static_cast<std::size_t>(length)], std::default_delete<float[]>());
+  std::shared_ptr<float> plain(new float[static_cast<std::size_t>(length)], std::default_delete<float[]>());
   if (kind == HostKind::pageable) return plain;
   require_success(cudaHostRegister(plain.get(), bytes, cudaHostRegisterDefault));
   return {plain.get(), [plain](float* registered) { cudaHostUnregister(registered); }};

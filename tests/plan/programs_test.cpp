@@ -10,6 +10,7 @@
 #include <numeric>
 #include <optional>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -77,7 +78,7 @@ class RandomProgram {
   }
 
   void check() {
-    const Part u = *part(shape_), v = *part(shape_), c = *part(shape_);
+    const Part u = fitting_part(), v = fitting_part(), c = fitting_part();
     Values cotangent;
     Tensor<double> given;
     const auto f = [&](const auto& lazy_u, const auto& lazy_v) {
@@ -139,6 +140,11 @@ class RandomProgram {
       result.places.push_back(static_cast<std::size_t>(first + offset));
     });
     return result;
+  }
+
+  Part fitting_part() {
+    if (std::optional<Part> found = part(shape_)) return *found;
+    throw std::logic_error("the buffer is too small for the program's shape");
   }
 
   Values values_at(const Part& view) const {

@@ -60,7 +60,7 @@ struct Product<V> {
   __attribute__((host, device)) State identity() const { return {V(1), V(0)}; }
 
   __attribute__((host, device)) State accumulate(const State& state, V x) const {
-    const State next{math::multiply(state.value, x), state.exponent};
+    State next{math::multiply(state.value, x), state.exponent};
     if (__builtin_expect(is_within(next.value, radix), true)) return next;
     if (is_within(next.value, radix * radix)) return normalized(next);
     return combine(state, split(x));

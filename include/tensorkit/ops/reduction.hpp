@@ -183,7 +183,7 @@ auto centring_offset(const char* op, const E& x, Over row) {
 /// takes the mean of a row. Gradients do not pass.
 template <class E, class Offset, class Mean>
 auto half_deviations(const char* op, const E& x, const Offset& offset, [[maybe_unused]] const Mean& mean_of) {
-  const auto rough = pointwise(op, HalfDeviation{}, detached(x), offset);
+  auto rough = pointwise(op, HalfDeviation{}, detached(x), offset);
   if constexpr (NarrowFloat<typename E::value_type>) {
     return rough;
   } else {

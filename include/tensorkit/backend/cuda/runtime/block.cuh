@@ -147,8 +147,8 @@ class Backlog {
       if (block->try_to_free()) return;
       const std::lock_guard lock(mutex_);
       if (!block->is_held()) has_frees_to_retry = true;
-      blocks_.push_back(block.get());
-      static_cast<void>(block.release());
+      blocks_.push_back(nullptr);  // first, since this may throw
+      blocks_.back() = block.release();
     } catch (...) {  // NOLINT(bugprone-empty-catch): the context has failed or shut down, so nothing more will run
     }
   }
