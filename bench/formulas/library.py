@@ -1,0 +1,84 @@
+"""Compiles the C++ side of a case into a shared library, and calls it."""
+
+import ctypes
+import os
+import subprocess
+from pathlib import Path
+
+import torch
+from case import Arguments, Case, flat
+
+HERE = Path(__file__).resolve().parent
+CPP_TYPES = {
+    torch.float16: "tk::half",
+    torch.bfloat16: "tk::bfloat16",
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.int8: "std::int8_t",
+    torch.int64: "std::int64_t",
+}
+
+
+class Argument(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("rank", ctypes.c_int64), ("shape", ctypes.POINTER(ctypes.c_int64)))
+
+
+class Call(ctypes.Structure):
+    _fields_ = (
+        ("arguments", ctypes.POINTER(Argument)),
+        ("calls_per_sample", ctypes.c_int64),
+        ("in_a_graph", ctypes.c_int64),
+        ("microseconds", ctypes.c_double),
+        ("error", ctypes.c_char * 512),
+    )
+
+
+def entry_point(case: Case) -> str:
+    """The source of a C function that gives the arguments their types, and hands the case to the harness."""
+    with torch.device("meta"):
+        inputs = case.make_inputs()
+        arguments = inputs + case.outputs_of(inputs)
+    captures, first = [], 0
+    for number, argument in enumerate(arguments):
+        tensors = flat([argument])
+        cpp_type = CPP_TYPES[tensors[0].dtype]
+        maker = "tensors<{}>(*call, {}, {})" if isinstance(argument, list) else "tensor<{}>(*call, {})"
+        captures.append(f"a{number} = {maker.format(cpp_type, first, len(tensors))}")
+        first += len(tensors)
+    names = ", ".join(f"a{number}" for number in range(len(arguments)))
+    return f"""#include "{case.header}"
+
+extern "C" void run(formulas::Call* call) {{
+  using namespace formulas;
+  answer(*call, [&] {{ return [{", ".join(captures)}] {{ formulas::{case.cpp}({names}); }}; }});
+}}
+"""
+
+
+def compiler(device: str, arch: str) -> list[str]:
+    if device == "cuda":
+        return ["nvcc", "-x", "cu", f"-arch={arch}", "-Xcompiler=-fPIC", "-Xlinker=-s"]
+    return [os.environ.get("CXX", "g++"), "-fopenmp", "-fPIC", "-s"]
+
+
+def build(source: str, path: Path, command: list[str]) -> None:
+    unit = path.with_suffix(".cpp")
+    unit.write_text(source)
+    subprocess.run([*command, "-std=c++20", "-O2", "-shared", f"-I{HERE}", unit, "-o", path], check=True)
+
+
+class Library:
+    def __init__(self, path: Path, arguments: Arguments) -> None:
+        self.function = ctypes.CDLL(str(path.resolve())).run
+        self.tensors = flat(arguments)
+        self.arguments = (Argument * len(self.tensors))(
+            *(Argument(t.data_ptr(), t.dim(), (ctypes.c_int64 * t.dim())(*t.shape)) for t in self.tensors)
+        )
+
+    def run(self, calls_per_sample: int = 0, in_a_graph: bool = False) -> float:
+        """Runs the case once, and then times it if asked to. Returns the microseconds for one call."""
+        call = Call(self.arguments, calls_per_sample, in_a_graph)
+        self.function(ctypes.byref(call))
+        if call.error:
+            raise RuntimeError(call.error.decode())
+        return float(call.microseconds)

@@ -1,0 +1,202 @@
+#!/usr/bin/env python3
+"""Checks tensorkit against PyTorch on formulas as users write them, and times both in one process.
+
+    bench/formulas/run.py            # the jobs of jobs.hpp
+    bench/formulas/run.py --seed 7   # 40 random formulas
+
+The ratio is the better time of PyTorch eager and torch.compile, over tensorkit's. A small job on a GPU is also replayed
+in a graph, which takes Python out of the comparison, and then the lower of its two ratios counts. tensorkit writes into
+tensors made beforehand, and PyTorch takes its results from a warm allocator. On the CPU, large sizes are divided by 16.
+"""
+
+import argparse
+import ctypes
+import json
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from case import Case, blank_outputs, find_error, flat
+from generator import random_formulas
+from jobs import large_jobs, small_jobs
+from library import Library, build, compiler, entry_point
+
+ROOT = Path(__file__).resolve().parents[2]
+PEERS = ("eager", "compile")
+CALLS_IN_A_GRAPH = 50
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seed", type=int, help="of the random formulas, to run those in place of the jobs")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--only", type=lambda names: names.split(","), metavar="NAME,NAME")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--include", type=Path, default=ROOT / "include", help="the headers to build against")
+    parser.add_argument("--arch", default="native", help="for nvcc")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build/formulas", help="for sources and libraries")
+    parser.add_argument("--step", choices=["build", "run"], help="only one, as when another machine has the GPU")
+    parser.add_argument("--json", type=Path)
+    return parser.parse_args()
+
+
+def select_cases(args: argparse.Namespace) -> list[Case]:
+    cut = 1 if args.device == "cuda" else 16
+    cases = large_jobs(cut) + small_jobs(cut) if args.seed is None else random_formulas(args.seed, cut, args.folder)
+    if unknown := set(args.only or ()) - {case.name for case in cases}:
+        sys.exit(f"There is no case {', '.join(sorted(unknown))}. These exist: {', '.join(c.name for c in cases)}")
+    return [case for case in cases if not args.only or case.name in args.only]
+
+
+def library_path(args: argparse.Namespace, case: Case) -> Path:
+    return Path(args.folder, f"{case.name}_{args.device}.so")
+
+
+def build_all(args: argparse.Namespace, cases: list[Case]) -> None:
+    command = [*compiler(args.device, args.arch), f"-I{args.include}"]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for done in [pool.submit(build, entry_point(case), library_path(args, case), command) for case in cases]:
+            done.result()
+
+
+def compiled(case: Case) -> Callable[..., Any]:
+    torch.compiler.reset()
+    return torch.compile(case.function, dynamic=False)
+
+
+def fill_compile_cache(args: argparse.Namespace, cases: list[Case]) -> None:
+    """One process compiles for a long time and on one core, so several share the cases first."""
+    parts = (os.cpu_count() or 1) // 2
+    if parts > 1:
+        names = [case.name for case in cases if not case.make_peer]
+        with ProcessPoolExecutor(parts, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(partial(compile_some, args), [names[part::parts] for part in range(parts)]))
+
+
+def compile_some(args: argparse.Namespace, names: list[str]) -> None:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    with tempfile.TemporaryDirectory() as folder:  # Each process writes the formulas anew.
+        args.folder, args.only = Path(folder), names
+        for case in select_cases(args) if names else ():
+            with torch.device(args.device):
+                inputs = case.make_inputs()
+            compiled(case)(*inputs)
+            torch.cuda.empty_cache()
+
+
+def median_microseconds(calls: int, work: Callable[[], object]) -> float:
+    """As in harness.hpp."""
+
+    def sample() -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) * 1e6 / calls
+
+    work()
+    return statistics.median([sample() for _ in range(6)][1:])
+
+
+def replayed_microseconds(work: Callable[[], object]) -> float:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS_IN_A_GRAPH):
+            work()
+    return median_microseconds(4, graph.replay) / CALLS_IN_A_GRAPH
+
+
+def copy_bytes_per_microsecond(device: str) -> float:
+    source = torch.ones(2**28 if device == "cuda" else 2**24, device=device)
+    return float(2 * source.nbytes / median_microseconds(10, partial(torch.empty_like(source).copy_, source)))
+
+
+def measure(args: argparse.Namespace, case: Case) -> dict[str, Any]:
+    torch.manual_seed(0)
+    with torch.device(args.device):
+        inputs = case.make_inputs()
+        outputs = blank_outputs(case, inputs)
+    ours = Library(library_path(args, case), inputs + outputs)
+    ours.run()
+    if error := find_error(case, inputs, outputs):
+        return {"error": error}
+    torch.cuda.empty_cache()
+
+    calls = 200 if case.is_small else 5 if args.device == "cuda" else 1
+    is_replayed = case.is_small and args.device == "cuda"
+    moved = case.count_bytes(*inputs, *outputs) if case.count_bytes else sum(t.nbytes for t in flat(inputs + outputs))
+    direct, replayed = {"tensorkit": ours.run(calls)}, {}
+    if is_replayed:
+        replayed["tensorkit"] = ours.run(CALLS_IN_A_GRAPH, in_a_graph=True)
+    for peer in args.peers[:1] if case.make_peer else args.peers:
+        function = compiled(case) if peer == "compile" else case.function
+        work = case.make_peer(*inputs) if case.make_peer else partial(function, *inputs)
+        direct[peer] = median_microseconds(calls, work)
+        if is_replayed:
+            replayed[peer] = replayed_microseconds(work)
+    ratios = [times[peer] / times["tensorkit"] for times in (direct, replayed) for peer in PEERS if peer in times]
+    return {"bytes": moved, "direct": direct, "replayed": replayed, "ratio": min(ratios, default=None)}
+
+
+def describe(row: dict[str, Any], bandwidth: float) -> str:
+    if "error" in row:
+        return f" WRONG: {row['error']}"
+    times = [row["direct"].get(who) for who in ("tensorkit", *PEERS)]
+    text = f"{row['bytes'] / row['direct']['tensorkit'] / bandwidth:6.0%}"
+    text += "".join(f"{each:11.1f}" if each else f"{'-':>11}" for each in times)
+    text += f"{row['ratio']:7.2f}" if row["ratio"] else f"{'-':>7}"
+    return text + "".join(f"  {who} {each:.1f}" for who, each in row["replayed"].items())
+
+
+def spare_page_faults() -> None:
+    """Makes glibc keep freed memory, or PyTorch would fault in each result on the CPU anew."""
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, -1)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+def run_all(args: argparse.Namespace, cases: list[Case]) -> bool:
+    spare_page_faults()
+    if "compile" in args.peers:
+        fill_compile_cache(args, cases)
+    bandwidth = copy_bytes_per_microsecond(args.device)
+    machine = torch.cuda.get_device_name() if args.device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    print(f"{machine}, copy {bandwidth / 1e3:.0f} GB/s, PyTorch {torch.__version__}; times in microseconds")
+    print(f"{'case':26}{'share':>6}" + "".join(f"{who:>11}" for who in ("tensorkit", *PEERS)) + "  ratio  in a graph")
+    rows = {}
+    for case in cases:
+        rows[case.name] = measure(args, case)
+        print(f"{case.name:26}{describe(rows[case.name], bandwidth)}", flush=True)
+        if args.json:
+            args.json.write_text(json.dumps({"machine": machine, "bandwidth": bandwidth, "rows": rows}, indent=1))
+    if ratios := sorted(row["ratio"] for row in rows.values() if row.get("ratio")):
+        print(
+            f"Ratio over {len(ratios)} cases: geometric mean {statistics.geometric_mean(ratios):.2f}, "
+            f"5th percentile {ratios[(len(ratios) - 1) // 20]:.2f}, lowest {ratios[0]:.3f}; "
+            f"{sum(ratio < 0.95 for ratio in ratios)} lost"
+        )
+    return all("error" not in row for row in rows.values())
+
+
+def main() -> None:
+    args = parse_arguments()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    cases = select_cases(args)
+    if args.step != "run":
+        build_all(args, cases)
+    if args.step != "build" and not run_all(args, cases):
+        sys.exit("Some of tensorkit's results were wrong.")
+
+
+if __name__ == "__main__":
+    main()
