@@ -423,6 +423,29 @@ TEST_CASE("the gradient of a slice may be written over its cotangent", "[program
   check_equal(buffer, {1, 0, 1, 2, 3});
 }
 
+TEST_CASE("the gradients of many slices cost their total size", "[programs]") {
+  constexpr int64_t rows = 200, columns = 50;
+  const Values values = noise(rows * columns);
+  const auto x = make<double>(values, {rows, columns});
+  // Windows of one row do not overlap. Longer ones overlap in so many ways that they are summed in groups.
+  for (const int64_t length : {1, 30}) {
+    const auto f = [&](const auto& v) {
+      Any total = ops::as_any(ops::constant(tk::zeros<double>({length, columns}, backend)));
+      for (int64_t r = 0; r + length <= rows; r += length == 1 ? 1 : 5) {
+        total = ops::as_any(ops::difference(total, ops::as_any(v).narrow(0, r, length)));
+      }
+      return total;
+    };
+    Values expected(values.size());
+    for (int64_t r = 0; r + length <= rows; r += length == 1 ? 1 : 5) {
+      for (int64_t i = r * columns; i < (r + length) * columns; ++i) expected[static_cast<std::size_t>(i)] -= 1;
+    }
+    const auto gradient = tk::vjp(f, 1, x);
+    check_equal(gradient, expected);
+    if (length == 1) CHECK(tk::explain(gradient).temporary_bytes <= 2 * values.size() * sizeof(double));
+  }
+}
+
 TEST_CASE("planning a deep graph does not follow each of its paths", "[programs]") {
   const auto less = [](const Any& a, const Any& b) { return ops::as_any(ops::difference(a, b)); };
   const auto x = make<double>({1, 2, 3});

@@ -4,13 +4,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include <tensorkit/autodiff/backward.hpp>
+#include <tensorkit/autodiff/plain_reads.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
 #include <tensorkit/core/type_list.hpp>
+#include <tensorkit/ir/restriction.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/lazy.hpp>
@@ -48,32 +51,73 @@ struct FloatingSlotTypes<Reindex<Source, Index>> : FloatingSlotTypes<Source> {};
 template <class U, class Op, class... Nodes>
 struct FloatingSlotTypes<Apply<U, Op, Nodes...>> : UnionOf<typename FloatingSlotTypes<Nodes>::type...> {};
 
+/// The stage types that differentiate one formula, and its Reindex nodes.
+struct BackwardInfo {
+  const StageInfo* backward;
+  const StageInfo* locate;
+  const Shifts* shifts;
+};
+
+/// Slots that read the same elements of the same stage, and so share one gradient.
+struct SlotGroup {
+  int first;
+  std::uint32_t members;
+  /// For slots that are read at computed addresses: where those are plain views, if they are.
+  std::optional<std::vector<PlainRead>> reads;
+};
+
+[[gnu::cold]] inline std::vector<SlotGroup> group_slots(const FormulaData& x, int count, std::uint32_t wanted,
+                                                        const Shifts* shifts) {
+  std::vector<SlotGroup> groups;
+  for (int s = 0; s < count; ++s) {
+    const Binding& slot = x.slots[s];
+    if (!contains(wanted, s) || !is_tracked(slot)) continue;
+    SlotGroup own{s, 1U << s, slot.addressed ? PlainReads::of(x, count, s, *shifts) : std::nullopt};
+    for (SlotGroup& group : groups) {
+      const Binding& other = x.slots[group.first];
+      const bool reads_alike = slot.addressed ? own.reads && own.reads == group.reads : slot.Access::operator==(other);
+      if (reads_alike && other.owner == slot.owner) group.members |= std::exchange(own.members, 0);
+    }
+    if (own.members != 0) groups.push_back(std::move(own));
+  }
+  return groups;
+}
+
 /// Makes one Backward stage for each distinct view among the `wanted` slots of `x`, and sends it on.
 [[gnu::cold]] inline void push_slots(const FormulaData& x, const Outline& x_outline, const FormulaData& cotangent,
-                                     const Outline& cotangent_outline, std::uint32_t wanted, const StageInfo* backward,
-                                     const StageInfo* locate, ReverseSweep& sweep) {
+                                     const Outline& cotangent_outline, std::uint32_t wanted, const BackwardInfo& info,
+                                     ReverseSweep& sweep) {
   std::vector<Binding> slots(x.slots, x.slots + x_outline.slots);
   slots.insert(slots.end(), cotangent.slots, cotangent.slots + cotangent_outline.slots);
   std::vector<Param> params(1);
   params.insert(params.end(), x.params, x.params + x_outline.params);
   params.insert(params.end(), cotangent.params, cotangent.params + cotangent_outline.params);
-  for (int s = 0; s < x_outline.slots; ++s) {
-    const Binding& slot = x.slots[s];
-    if (!contains(wanted, s) || !is_tracked(slot)) continue;
-    std::uint32_t chosen = 1U << s;
-    for (int other = s + 1; other < x_outline.slots && !slot.addressed; ++other) {
-      const bool is_same = x.slots[other].owner == slot.owner && static_cast<const Access&>(slot) == x.slots[other];
-      if (is_same) chosen |= wanted & 1U << other;
+  const std::vector<SlotGroup> groups = group_slots(x, x_outline.slots, wanted, info.shifts);
+
+  // The parts of a `cat` each need their own part of the cotangent, which can then be computed part by part too.
+  std::int64_t elements = 0;
+  for (const SlotGroup& group : groups) {
+    for (const PlainRead& read : group.reads.value_or(std::vector{PlainRead{Box::around(x.shape), {}}})) {
+      elements += read.box.shape().numel();
     }
-    wanted &= ~chosen;
-    write_params(params.data(), chosen);
-    const Binding gradient = sweep.stage(backward, x.shape, slots, 0, params.data());
-    if (slot.addressed) {
-      std::vector<Binding> located = slots;
-      located[static_cast<std::size_t>(s)] = ReverseSweep::as_position(slot);
-      sweep.scatter(*slot.stage(), gradient, sweep.stage(locate, x.shape, located, 0, params.data()), x.shape);
-    } else {
+  }
+  Restriction restriction(elements <= x.shape.numel() ? Restriction::Through::all : Restriction::Through::copies);
+
+  for (const SlotGroup& group : groups) {
+    const Binding& slot = x.slots[group.first];
+    write_params(params.data(), group.members);
+    const Binding gradient = sweep.stage(info.backward, x.shape, slots, 0, params.data());
+    if (!slot.addressed) {
       sweep.add(slot, gradient, x.shape);
+    } else if (group.reads) {
+      for (const PlainRead& read : *group.reads) {
+        const ViewMap part = read.box.within(Box::around(x.shape));
+        sweep.add({read.view, slot.owner}, restriction.of(viewed(gradient, part), part.shape), part.shape);
+      }
+    } else {
+      std::vector<Binding> located = slots;
+      located[static_cast<std::size_t>(group.first)] = ReverseSweep::as_position(slot);
+      sweep.scatter(*slot.stage(), gradient, sweep.stage(info.locate, x.shape, located, 0, params.data()), x.shape);
     }
   }
 }
@@ -101,10 +145,9 @@ struct SlotGradients {
       const std::vector<Binding> slots(data.slots, data.slots + FormulaOf<G>::outline.slots);
       sweep.add(data_of(x).slots[0], sweep.stage(&stage_info<Gradient>, x.shape(), slots, 0, data.params), x.shape());
     } else if constexpr (wanted != 0) {
-      const StageInfo* offsets = nullptr;
-      if constexpr (reindexed != 0) offsets = &stage_info<Offsets>;
-      push_slots(data_of(x), F::outline, data_of(cotangent), FormulaOf<G>::outline, wanted, &stage_info<Gradient>,
-                 offsets, sweep);
+      BackwardInfo info{&stage_info<Gradient>, nullptr, nullptr};
+      if constexpr (reindexed != 0) info = {info.backward, &stage_info<Offsets>, &shifts_of<F>};
+      push_slots(data_of(x), F::outline, data_of(cotangent), FormulaOf<G>::outline, wanted, info, sweep);
     }
   }
 };

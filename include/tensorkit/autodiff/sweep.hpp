@@ -8,22 +8,27 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include <tensorkit/autodiff/backward.hpp>
+#include <tensorkit/autodiff/placement.hpp>
 #include <tensorkit/autodiff/scatter.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/ir/reducers.hpp>
+#include <tensorkit/ir/restriction.hpp>
 #include <tensorkit/ir/stage.hpp>
+#include <tensorkit/plan/splitting.hpp>
 #include <tensorkit/tensor/lazy.hpp>
 
 namespace tensorkit::detail {
 
 /// The stages that carry cotangents of one type between formulas.
 struct Plumbing {
+  const StageInfo* zero;
   const StageInfo* copy;
   const StageInfo* add;
   const StageInfo* sum;
@@ -36,12 +41,14 @@ using LinkStage = MapStage<Apply<std::int64_t, Link, Slot<std::int64_t>, Positio
 
 template <class V>
 struct PlumbingOf {
+  using Zero = MapStage<Constant<V>>;
   using Copy = MapStage<Slot<V>>;
   using Add = MapStage<Apply<V, AddGradients, Slot<V>, Slot<V>>>;
   using Total = ReduceStage<V, Sum<V>, Slot<V>>;
   using List = MapStage<Apply<V, SumList<V>, Position<>, Position<>, Position<>>>;
-  using Stages = TypeSet<Copy, Add, Total, List, HeadsStage, OffsetsStage, LinkStage>;
-  static constexpr Plumbing infos{&stage_info<Copy>, &stage_info<Add>, &stage_info<Total>, &stage_info<List>};
+  using Stages = TypeSet<Zero, Copy, Add, Total, List, HeadsStage, OffsetsStage, LinkStage>;
+  static constexpr Plumbing infos{&stage_info<Zero>, &stage_info<Copy>, &stage_info<Add>, &stage_info<Total>,
+                                  &stage_info<List>};
 };
 
 class ReverseSweep;
@@ -74,6 +81,9 @@ class ReverseSweep {
     visit(root.stage());
     add(root, cotangent, shape);
     for (std::size_t i = entries_.size(); i-- > 0;) {
+      for (const SlicesOfGrid& group : entries_[i].sliced) {
+        add_slices(*entries_[i].stage, group.grid, group.slices.data(), group.slices.data() + group.slices.size());
+      }
       if (entries_[i].cotangent.owner) entries_[i].stage->pullback->push(entries_[i].cotangent, *this);
     }
   }
@@ -104,11 +114,9 @@ class ReverseSweep {
       gradient = stage(plumbing.sum, domain, {gradient}, broadcast);
       domain = reduced_shape(domain, broadcast, true);
     }
-    ViewMap inverse;
-    if (invert(slot, domain, target.domain.numel(), inverse)) {
-      gradient.apply(inverse);
-      accumulate(target, stage(plumbing.copy, inverse.shape, {gradient}));
-    } else {
+    if (const std::optional<ViewMap> inverse = slot.inverse(domain, target.domain.numel())) {
+      accumulate(target, stage(plumbing.copy, inverse->shape, {viewed(gradient, *inverse)}));
+    } else if (!note_slice(target, slot, gradient, domain)) {
       scatter(target, gradient, stage(&stage_info<OffsetsStage>, domain, {as_position(slot)}), domain);
     }
   }
@@ -124,13 +132,14 @@ class ReverseSweep {
     write_params(&param, end_mark);
     const Binding heads = stage(&stage_info<HeadsStage>, target.domain, {}, 0, &param);
     const Binding values = stage(target.pullback->plumbing.copy, domain, {gradient});
-    Binding items;
-    items.set_strides(domain, row_major_strides(domain));
+    const Binding items(row_major(domain), nullptr);
     const Binding links = stage(&stage_info<LinkStage>, domain, {offsets, items, start_of(heads, domain)});
     Binding head = heads;
     head.addressed = true;
-    accumulate(target, stage(target.pullback->plumbing.sum_list, target.domain,
-                             {head, start_of(links, target.domain), start_of(values, target.domain)}));
+    const Binding sums = stage(target.pullback->plumbing.sum_list, target.domain,
+                               {head, start_of(links, target.domain), start_of(values, target.domain)});
+    new_stage_of(sums).stored = true;  // or a reader that broadcasts it would follow each list again in each tile
+    accumulate(target, sums);
   }
 
   /// The offsets that `slot` reads, rather than what is there.
@@ -150,10 +159,19 @@ class ReverseSweep {
   }
 
  private:
+  struct SlicesOfGrid {
+    Grid grid;
+    std::vector<Slice> slices;
+  };
+
   struct Entry {
     const StageNode* stage;
     Binding cotangent;
+    /// The gradients of slices wait here until all are known, so that they cost their own size and not the stage's.
+    std::vector<SlicesOfGrid> sliced;
   };
+
+  Entry& entry_of(const StageNode& stage) { return entries_[static_cast<std::size_t>(find(&stage) - entries_.data())]; }
 
   const Entry* find(const StageNode* stage) const {
     for (const Entry& entry : entries_) {
@@ -165,7 +183,7 @@ class ReverseSweep {
   [[gnu::cold]] void visit(const StageNode* stage) {
     if (find(stage)) return;
     for (const StageNode* source : stage->pullback->sources) visit(source);
-    entries_.push_back({stage, {}});
+    entries_.push_back({stage, {}, {}});
   }
 
   /// The address of a stage's result, for each element of `domain`, any of which may read all of it.
@@ -177,23 +195,54 @@ class ReverseSweep {
     return result;
   }
 
-  /// If `view` shows each of `count` elements once: the view of its domain that lists them in their own order.
-  static bool invert(const Access& view, const Shape& domain, std::int64_t count, ViewMap& inverse) {
-    for (std::int64_t span = count; span > 1;) {
-      int d = 0;
-      while (d < domain.size() && (domain[d] == 1 || abs(view.strides[d]) * domain[d] != span)) ++d;
-      if (d == domain.size()) return false;
-      inverse.add(domain[d], d, view.strides[d] < 0 ? -1 : 1);
-      if (view.strides[d] < 0) inverse.start[d] = domain[d] - 1;
-      span /= domain[d];
+  /// Keeps the gradient of a view of `target` for `add_slices`. Returns false if the view is not a slice.
+  [[gnu::cold]] bool note_slice(const StageNode& target, const Access& view, const Binding& gradient,
+                                const Shape& domain) {
+    auto found = find_grid(view, gradient, domain, target.domain);
+    if (!found) found = find_grid(view, gradient, domain, {target.domain.numel()});
+    if (!found) return false;
+    std::vector<SlicesOfGrid>& groups = entry_of(target).sliced;
+    auto group = groups.begin();
+    while (group != groups.end() && group->grid != found->first) ++group;
+    if (group == groups.end()) group = groups.insert(group, {found->first, {}});
+    group->slices.push_back(found->second);
+    return true;
+  }
+
+  /// Adds a piecewise stage to the cotangent of `target`. Each piece is the sum of the slices that cover one cell.
+  [[gnu::cold]] void add_slices(const StageNode& target, const Grid& grid, const Slice* first, const Slice* last) {
+    const Partition partition(grid, first, last);
+    if (partition.is_too_fine()) {
+      add_slices(target, grid, first, first + (last - first) / 2);
+      return add_slices(target, grid, first + (last - first) / 2, last);
     }
-    return domain.numel() == count;
+    const Plumbing& plumbing = target.pullback->plumbing;
+    const auto node = make_stage_node(op_, piecewise_info, {target.domain, nullptr, nullptr});
+    node->result_size = plumbing.copy->result_size;
+    node->stored = true;
+    node->splitter = &OutputSplitter::split;
+    Restriction restriction(Restriction::Through::copies);
+    for (const Partition::Cell& cell : partition.cells) {
+      Region region = grid.region_of(cell.box);
+      region.view.size = static_cast<std::uint8_t>(node->result_size);
+      const Param zero{};
+      Binding sum = cell.slices.empty() ? stage(plumbing.zero, region.shape, {}, 0, &zero) : Binding();
+      for (const Slice* slice : cell.slices) {
+        const Binding term = restriction.of(viewed(slice->gradient, cell.box.within(slice->box)), region.shape);
+        sum = sum.owner ? stage(plumbing.add, region.shape, {sum, term}) : term;
+      }
+      const bool is_whole_stage = is_restrictable(*sum.stage()) && sum.stage()->domain == region.shape &&
+                                  sum.origin == 0 && sum.strides == row_major(region.shape).strides;
+      node->slots.push_back(is_whole_stage ? sum : stage(plumbing.copy, region.shape, {sum}));
+      node->regions.push_back(region);
+    }
+    accumulate(target, bind_result(node, target.domain));
   }
 
   /// `gradient` is a whole stage with as many elements as `target`.
   [[gnu::cold]] void accumulate(const StageNode& target, Binding gradient) {
     gradient.set_strides(target.domain, row_major_strides(target.domain));
-    Binding& total = entries_[static_cast<std::size_t>(find(&target) - entries_.data())].cotangent;
+    Binding& total = entry_of(target).cotangent;
     total = total.owner ? stage(target.pullback->plumbing.add, target.domain, {total, gradient}) : gradient;
   }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include <tensorkit/core/shape.hpp>
@@ -66,6 +67,64 @@ struct Access {
     origin += map.offset(strides);
     set_strides(map.shape, map.strides_from(strides));
   }
+
+  /// The dimensions along which the view stays on one element. Those of extent 1 are among them.
+  DimSet broadcast_dims() const {
+    DimSet dims = 0;
+    for (int d = 0; d < strides.size(); ++d) dims |= strides[d] == 0 ? 1U << d : 0;
+    return dims;
+  }
+
+  /// These offsets, over `domain`, as a view of a row-major array of `shape`, which has elements. There is none if a
+  /// dimension of the domain runs across two dimensions of the array.
+  [[gnu::cold]] std::optional<ViewMap> as_view_of(const Shape& shape, const Shape& domain) const {
+    const Shape logical = row_major_strides(shape);
+    ViewMap map;
+    Shape low = shape;
+    for (int k = 0; k < shape.size(); ++k) map.start[k] = low[k] = origin / logical[k] % shape[k];
+    Shape high = low;
+    for (int d = 0; d < domain.size(); ++d) {
+      if (strides[d] == 0) {
+        map.add(domain[d], ViewMap::fresh, 0);
+        continue;
+      }
+      int k = 0;
+      while (logical[k] > abs(strides[d])) ++k;
+      const std::int64_t step = strides[d] / logical[k];
+      (step < 0 ? low : high)[k] += step * (domain[d] - 1);
+      if (strides[d] % logical[k] != 0 || low[k] < 0 || high[k] >= shape[k]) return std::nullopt;
+      map.add(domain[d], k, step);
+    }
+    return map;
+  }
+
+  /// If these offsets, over `domain`, are those below `count`, once each: the view of the domain that lists them in
+  /// order.
+  [[gnu::cold]] std::optional<ViewMap> inverse(const Shape& domain, std::int64_t count) const {
+    ViewMap map;
+    for (std::int64_t span = count; span > 1;) {
+      int d = 0;
+      while (d < domain.size() && (domain[d] == 1 || abs(strides[d]) * domain[d] != span)) ++d;
+      if (d == domain.size()) return std::nullopt;
+      map.add(domain[d], d, strides[d] < 0 ? -1 : 1);
+      if (strides[d] < 0) map.start[d] = domain[d] - 1;
+      span /= domain[d];
+    }
+    return domain.numel() == count ? std::optional(map) : std::nullopt;
+  }
 };
+
+/// The offsets of a row-major array.
+inline Access row_major(const Shape& shape) {
+  Access access;
+  access.set_strides(shape, row_major_strides(shape));
+  return access;
+}
+
+template <class View>
+View viewed(View view, const ViewMap& map) {
+  view.apply(map);
+  return view;
+}
 
 }  // namespace tensorkit::detail

@@ -111,6 +111,7 @@ class Fingerprinter {
  private:
   [[gnu::cold]] Hash result(const StageNode& stage, std::int64_t offset) {
     if (stage.domain.numel() == 0) return 0;
+    if (!stage.regions.empty()) return piecewise_result(stage, offset);
     Shape index = stage.domain;
     std::int64_t rest = offset;
     std::int64_t count = 1;
@@ -129,6 +130,18 @@ class Fingerprinter {
     if (stage.info->engine) return mixed(mixed(slots[0], slots[1]), static_cast<Hash>(offset));
     const Hash hash = hashes[stage_table<Stages...>.index_of(stage)](slots, stage.params.data());
     return stage.reduced == 0 ? hash : mixed(hash, static_cast<Hash>(count));
+  }
+
+  /// Follows the last element of every piece, since any of them may tell two piecewise stages apart.
+  [[gnu::cold]] Hash piecewise_result(const StageNode& stage, std::int64_t offset) {
+    Hash hash = static_cast<Hash>(offset);
+    for (std::size_t p = 0; p < stage.regions.size(); ++p) {
+      const Region& region = stage.regions[p];
+      Shape last = region.shape;
+      for (int d = 0; d < last.size(); ++d) --last[d];
+      hash = mixed(mixed(hash, static_cast<Hash>(region.view.origin)), element(stage.slots[p], last));
+    }
+    return hash;
   }
 
   static constexpr Hash (*hashes[])(const Hash* slots, const Param* params) = {&hash_of_stage<Stages>...};

@@ -15,7 +15,30 @@
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
 
+namespace tensorkit {
+
+enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
+
+}  // namespace tensorkit
+
 namespace tensorkit::detail {
+
+/// Brings an index that has left its dimension back into it, as a PadMode says.
+struct PadIndex : PointwiseOp {
+  std::int64_t extent;
+  std::int64_t mode;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V i) const {
+    const V last(extent - 1);
+    switch (static_cast<PadMode>(mode)) {
+      case PadMode::reflect: return last - math::abs(last - math::abs(i));
+      case PadMode::replicate: return math::minimum(math::maximum(i, V(0)), last);
+      case PadMode::circular: return math::select(i < V(0), i + V(extent), math::select(i > last, i - V(extent), i));
+      default: return i;
+    }
+  }
+};
 
 struct ReportOutside {
   IndexBound bound;

@@ -183,6 +183,18 @@ struct Binding : Access {
 
 class Pullback;
 struct Update;
+struct Request;
+struct RequestList;
+
+/// Some of the elements of a stage's result.
+struct Region {
+  Shape shape;
+  Access view;
+};
+
+/// A piecewise stage has no formula. Each of its slots is a whole pointwise stage, which fills one region of the
+/// result.
+inline constexpr StageInfo piecewise_info{};
 
 struct StageNode {
   const StageInfo* info = nullptr;
@@ -203,6 +215,10 @@ struct StageNode {
   std::shared_ptr<const Pullback> pullback;
   /// For a reduction that depends on another, as softmax's sum does, a stage of the same value that does not. Or null.
   std::shared_ptr<const StageNode> online_form;
+  /// Of a piecewise stage, one for each slot. Together they hold each element once.
+  std::vector<Region> regions;
+  /// Set if the stage is piecewise or leads to one that is. It splits outputs along the pieces.
+  RequestList (*splitter)(const Request* requests, int count) = nullptr;
 
   Shape result_shape() const { return reduced_shape(domain, reduced, true); }
 };
@@ -237,6 +253,9 @@ struct FormulaData {
   node->domain = data.shape;
   node->result_size = info.result_size;
   node->slots.assign(data.slots, data.slots + info.outline.slots);
+  for (const Binding& slot : node->slots) {
+    if (slot.source == Access::Source::stage && slot.stage()->splitter) node->splitter = slot.stage()->splitter;
+  }
   node->params.assign(data.params, data.params + info.outline.params);
   node->params.resize(static_cast<std::size_t>(info.params) + 1);  // never empty, so that data() is an address
   return node;

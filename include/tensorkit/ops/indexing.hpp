@@ -9,38 +9,15 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/ir/op.hpp>
+#include <tensorkit/ir/reindex.hpp>
 #include <tensorkit/ops/arithmetic.hpp>
 #include <tensorkit/ops/cast.hpp>
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/build_index.hpp>
 
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wattributes"
-
 namespace tensorkit {
-
-enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
-
 namespace detail {
-
-/// Brings an index that has left its dimension back into it, as a PadMode says.
-struct PadIndex : PointwiseOp {
-  std::int64_t extent;
-  std::int64_t mode;
-
-  template <class V>
-  __attribute__((host, device)) V operator()(V i) const {
-    const V last(extent - 1);
-    switch (static_cast<PadMode>(mode)) {
-      case PadMode::reflect: return last - math::abs(last - math::abs(i));
-      case PadMode::replicate: return math::minimum(math::maximum(i, V(0)), last);
-      case PadMode::circular: return math::select(i < V(0), i + V(extent), math::select(i > last, i - V(extent), i));
-      default: return i;
-    }
-  }
-};
 
 /// `first`, `first + 1`, ... along `dim` of a shape of the given rank.
 template <class B>
@@ -185,5 +162,3 @@ auto pad(const E& e, const detail::Extent (&pads)[N], PadMode mode = PadMode::co
 }
 
 }  // namespace tensorkit
-
-#pragma GCC diagnostic pop

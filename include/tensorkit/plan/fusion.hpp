@@ -44,7 +44,10 @@ class Scheduler {
   template <class BufferOutput>
   [[gnu::cold]] bool next(Pass& pass, const BufferOutput& buffer_output) {
     for (;;) {
-      for (State& state : state_) state = state == State::deferred ? State::waiting : state;
+      for (int n = 0; n < state_.size(); ++n) {
+        if (state_[n] == State::deferred) state_[n] = State::waiting;
+        if (node_at(n).is_piecewise() && has_all_pieces(n)) state_[n] = State::done;
+      }
       int blocked = none;
       Outcome outcome = Outcome::blocked;
       for (int seed = choose_seed(); seed != none && outcome == Outcome::blocked; seed = choose_seed()) {
@@ -76,7 +79,15 @@ class Scheduler {
   };
 
   const Node& node_at(int n) const { return graph_.nodes[n]; }
-  bool is_pending(int n) const { return state_[n] == State::waiting && node_at(n).stored; }
+  bool is_pending(int n) const {
+    return state_[n] == State::waiting && node_at(n).stored && !node_at(n).is_piecewise();
+  }
+
+  bool has_all_pieces(int n) const {
+    bool has_all = true;
+    for (const Input& piece : graph_.inputs(node_at(n))) has_all &= state_[piece.producer] == State::done;
+    return has_all;
+  }
 
   [[gnu::cold]] void find_hazards(const Request* requests) {
     for (int w = 0; w < graph_.nodes.size(); ++w) {
@@ -96,10 +107,14 @@ class Scheduler {
   /// Makes each output that is also read wait for the nodes that check indices, so that a failed update loses nothing.
   [[gnu::cold]] void put_checks_first() {
     const int overlaps = hazards_.size();
-    for (int c = 0; c < overlaps; ++c) {
-      const int w = hazards_[c].writer;
-      if (c > 0 && hazards_[c - 1].writer == w) continue;
+    for (int w = 0; w < graph_.nodes.size(); ++w) {
       Node& writer = graph_.nodes[w];
+      // Several nodes may write parts of one output, and all must wait if any part is read.
+      bool is_read = false;
+      for (int c = 0; c < overlaps && writer.output != none; ++c) {
+        is_read |= node_at(hazards_[c].writer).output == writer.output;
+      }
+      if (!is_read) continue;
       for (int n = 0; n < graph_.nodes.size(); ++n) {
         Node& checker = graph_.nodes[n];
         if (!checker.live() || !checker.info->outline.can_fault) continue;

@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 
 #include <tensorkit/core/inline_vector.hpp>
@@ -41,6 +42,15 @@ struct Request {
   /// Records the write, so that older expressions over the target can be refused. Null if there can be no such
   /// expression.
   WriteLog* log = nullptr;
+  /// After outputs have been split, the index of the request that this is a part of.
+  int part_of = none;
+};
+
+struct RequestList {
+  const Request* first;
+  int count;
+  /// Holds the requests, if they are not the caller's.
+  std::shared_ptr<const void> owner;
 };
 
 /// What one slot of a node's formula reads. `producer` is the node that computes it, and `storage` is the tensor memory
@@ -60,6 +70,7 @@ struct Node {
   DimSet reduced = 0;
   /// The index in the graph's list of the first of this node's inputs, which are consecutive.
   int first_input = 0;
+  int input_count = 0;
   int result_size = 0;
   /// The number of inputs that read the result. A node with no readers and no output is dead.
   int readers = 0;
@@ -68,6 +79,8 @@ struct Node {
   bool stored = false;
   /// The index of the request whose target this node writes, or `none`.
   int output = none;
+  /// The piecewise node in whose temporary this node fills a region, or `none`. `target` is then that region.
+  int piece_of = none;
   /// Whether the output goes to a temporary first, because it overlaps an input.
   bool buffered = false;
   /// Whether the output is also read, and so may be written only after every index check of the evaluation has passed.
@@ -76,17 +89,16 @@ struct Node {
   bool has_online_form = false;
   Access target;
 
+  /// Such a node is in no pass. Its inputs are its pieces, and it is done when they are.
+  bool is_piecewise() const { return info == &piecewise_info; }
+  bool has_target() const { return output != none || piece_of != none; }
   bool live() const { return readers > 0 || output != none; }
   Shape result_shape() const { return reduced_shape(domain, reduced, true); }
 
   std::int64_t result_bytes() const { return result_shape().numel() * result_size; }
 
   /// The strides of the result in a temporary: row-major, and 0 along reduced dimensions.
-  Shape result_strides() const {
-    Access access;
-    access.set_strides(result_shape(), row_major_strides(result_shape()));
-    return access.strides;
-  }
+  Shape result_strides() const { return row_major(result_shape()).strides; }
 };
 
 /// For each dimension of one domain, the corresponding dimension of another.
@@ -105,17 +117,13 @@ class Graph {
  public:
   InlineVector<Node, 8> nodes;
 
-  [[gnu::cold]] Graph(const Request* requests, int count, ReductionForm form) : form_(form) {
-    for (int r = 0; r < count; ++r) {
-      const Request& request = requests[r];
+  [[gnu::cold]] Graph(const RequestList& requests, ReductionForm form) : form_(form) {
+    for (int r = 0; r < requests.count; ++r) {
+      const Request& request = requests.first[r];
       if (request.shape->numel() == 0) continue;
       Node node = prepare(request.info, *request.shape, 0, request.slots, request.params);
-      node.stored = true;
-      node.result_size = request.target.size;
-      node.output = r;
-      node.target = request.target;
-      node.target.strides = without_unit_dims(request.target.strides, *request.shape, node);
-      nodes.push_back(node);
+      node.output = request.part_of == none ? r : request.part_of;
+      add_writer(node, request.target, *request.shape);
     }
     count_readers();
     if (seen_.empty()) return;
@@ -141,7 +149,7 @@ class Graph {
   };
 
   Range<const Input> inputs(const Node& node) const {
-    return {&inputs_[node.first_input], &inputs_[node.first_input] + node.info->outline.slots};
+    return {&inputs_[node.first_input], &inputs_[node.first_input] + node.input_count};
   }
 
   /// Maps each dimension that the producer of `input` keeps to a dimension of `reader`. This succeeds only if the input
@@ -170,7 +178,7 @@ class Graph {
   };
 
   Range<Input> edit_inputs(const Node& node) {
-    return {&inputs_[node.first_input], &inputs_[node.first_input] + node.info->outline.slots};
+    return {&inputs_[node.first_input], &inputs_[node.first_input] + node.input_count};
   }
 
   [[gnu::cold]] static Shape without_unit_dims(const Shape& strides, const Shape& domain, const Node& node) {
@@ -202,6 +210,7 @@ class Graph {
       producers.push_back(slots[s].source == Access::Source::stage ? add(*slots[s].stage()) : none);
     }
     node.first_input = inputs_.size();
+    node.input_count = info->outline.slots;
     for (int s = 0; s < info->outline.slots; ++s) {
       Input input{slots[s], producers[s], slots[s].source == Access::Source::memory ? slots[s].storage() : nullptr};
       input.strides = without_unit_dims(input.strides, domain, node);
@@ -211,12 +220,46 @@ class Graph {
     return node;
   }
 
+  /// Adds a node that writes its result to `target`, a view of `shape`, and returns its index.
+  [[gnu::cold]] int add_writer(Node& node, const Access& target, const Shape& shape) {
+    node.stored = true;
+    node.result_size = target.size;
+    node.target = target;
+    node.target.strides = without_unit_dims(target.strides, shape, node);
+    return nodes.push_back(node);
+  }
+
+  /// Adds a node for each piece, and then one for the temporary that they fill. Returns the index of that.
+  [[gnu::cold]] int add_piecewise(const StageNode& stage) {
+    InlineVector<int, 32> pieces;
+    for (const Region& region : stage.regions) {
+      const StageNode& source = *stage.slots[static_cast<std::size_t>(pieces.size())].stage();
+      Node piece = prepare(source.info, source.domain, 0, source.slots.data(), source.params.data());
+      piece.op = source.op;
+      piece.piece_of = 0;  // The true index is not known yet, but later pieces must not be merged with this one.
+      pieces.push_back(add_writer(piece, region.view, region.shape));
+    }
+    Node node = prepare(stage.info, stage.domain, 0, nullptr, nullptr);
+    node.input_count = pieces.size();
+    node.result_size = stage.result_size;
+    node.stored = true;
+    for (const int piece : pieces) {
+      nodes[piece].piece_of = nodes.size();
+      Input input{{}, piece};
+      input.addressed = true;  // It is no view, so no rewrite may take it for one.
+      inputs_.push_back(input);
+    }
+    seen_.push_back({&stage, nodes.size()});
+    return nodes.push_back(node);
+  }
+
   /// Returns the index of the node that computes `stage`, and adds one unless an equal node exists.
   [[gnu::cold]] int add(const StageNode& stage) {
     if (stage.online_form && form_ == ReductionForm::online) return add(*stage.online_form);
     for (const Seen& seen : seen_) {
       if (seen.stage == &stage) return seen.node;
     }
+    if (!stage.regions.empty()) return add_piecewise(stage);
     Node node = prepare(stage.info, stage.domain, stage.reduced, stage.slots.data(), stage.params.data());
     node.op = stage.op;
     node.has_online_form = stage.online_form != nullptr;
@@ -234,7 +277,7 @@ class Graph {
   }
 
   [[gnu::cold]] bool same_value(const Node& a, const Node& b) const {
-    if (a.info != b.info || a.output != none || a.domain != b.domain || a.reduced != b.reduced ||
+    if (a.info != b.info || a.has_target() || a.domain != b.domain || a.reduced != b.reduced ||
         a.result_size != b.result_size || a.stored != b.stored ||
         std::memcmp(a.params, b.params, sizeof(Param) * static_cast<std::size_t>(a.info->params)) != 0) {
       return false;
@@ -258,36 +301,14 @@ class Graph {
     if (direct.strides == logical) {
       direct.origin += input.origin;
       direct.strides = input.strides;
-    } else if (input.addressed || !compose(direct, copy.domain, input, domain)) {
-      return;
+    } else {
+      const std::optional<ViewMap> map = input.addressed ? std::nullopt : input.as_view_of(copy.domain, domain);
+      if (!map) return;
+      direct.apply(*map);
     }
     direct.addressed = input.addressed;
     direct.reach = input.reach;
     input = direct;
-  }
-
-  /// Applies `view`, a view of a row-major array of `shape`, to the strided array `source` of that shape. Returns false
-  /// if a dimension of the view runs across two dimensions of the source.
-  [[gnu::cold]] static bool compose(Access& source, const Shape& shape, const Access& view, const Shape& view_shape) {
-    const Shape logical = row_major_strides(shape);
-    Shape low = shape;
-    for (int k = 0; k < shape.size(); ++k) {
-      low[k] = view.origin / logical[k] % shape[k];
-      source.origin += low[k] * source.strides[k];
-    }
-    Shape high = low;
-    Shape strides = view.strides;
-    for (int d = 0; d < view_shape.size(); ++d) {
-      if (strides[d] == 0) continue;
-      int k = 0;
-      while (logical[k] > abs(strides[d])) ++k;
-      const std::int64_t index_stride = strides[d] / logical[k];
-      (index_stride < 0 ? low : high)[k] += index_stride * (view_shape[d] - 1);
-      if (strides[d] % logical[k] != 0 || low[k] < 0 || high[k] >= shape[k]) return false;
-      strides[d] = index_stride * source.strides[k];
-    }
-    source.strides = strides;
-    return true;
   }
 
   [[gnu::cold]] void count_readers() {
@@ -334,6 +355,7 @@ class Graph {
       for (const Input& input : inputs(reader)) {
         if (input.producer == none || input.addressed || input.origin != 0) continue;
         Node& producer = nodes[input.producer];
+        if (producer.is_piecewise()) continue;
         const Shape made = producer.result_strides();
         if (split_at_any(reader, input.strides, made) || split_at_any(producer, made, input.strides)) return true;
       }
@@ -365,7 +387,7 @@ class Graph {
     node.domain = map.shape;
     node.reduced = (node.reduced & first_members(dim + 1)) | ((node.reduced >> dim) << (dim + 1));
     for (Input& input : edit_inputs(node)) input.apply(map);
-    if (node.output != none) node.target.apply(map);
+    if (node.has_target()) node.target.apply(map);
   }
 
   ReductionForm form_;

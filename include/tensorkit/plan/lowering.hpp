@@ -101,7 +101,7 @@ class Lowering {
   [[gnu::cold]] PassOperand result_of(int m, Place place) const {
     const Member& member = group_.members[m];
     const Node& node = graph_.nodes[member.node];
-    if (node.output != none && !node.buffered) return operand_of(place, node.target, none, member.dims);
+    if (node.has_target() && !node.buffered) return operand_of(place, node.target, node.piece_of, member.dims);
     Access access;
     access.size = static_cast<std::uint8_t>(node.result_size);
     access.strides = node.result_strides();

@@ -37,10 +37,10 @@ class Plan {
   };
 
   [[gnu::cold]] Plan(const char* op, const Request* requests, int count, FusionPredicate predicate)
-      : graph_(requests, count, ReductionForm::plain) {
+      : parts_(split(requests, count)), graph_(parts_, ReductionForm::plain) {
     check_targets(op, requests, count);
     if (schedule(predicate, requests) == ReductionForm::online) {
-      graph_ = Graph(requests, count, ReductionForm::online);
+      graph_ = Graph(parts_, ReductionForm::online);
       later_.clear();
       writebacks_.truncate(0);
       schedule(predicate, requests);
@@ -93,6 +93,17 @@ class Plan {
   }
 
  private:
+  /// The requests, with those that read a piecewise stage split along its pieces.
+  [[gnu::cold]] static RequestList split(const Request* requests, int count) {
+    for (const Request* request = requests; request != requests + count; ++request) {
+      for (const Binding* slot = request->slots; slot != request->slots + request->info->outline.slots; ++slot) {
+        if (slot->source != Access::Source::stage || !slot->stage()->splitter) continue;
+        return slot->stage()->splitter(requests, count);
+      }
+    }
+    return {requests, count, nullptr};
+  }
+
   /// Throws if two elements of the outputs may share an address, since the result would depend on the order of writes.
   [[gnu::cold]] static void check_targets(const char* op, const Request* requests, int count) {
     for (int r = 0; r < count; ++r) {
@@ -135,6 +146,7 @@ class Plan {
     bytes_ = offsets_[node] + graph_.nodes[node].result_bytes();
   }
 
+  RequestList parts_;
   Graph graph_;
   Pass first_;  // The first pass is held inline, so that most plans allocate nothing.
   std::vector<Pass> later_;

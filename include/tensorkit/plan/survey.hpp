@@ -55,7 +55,7 @@ class Survey {
     }
     seen_.push_back({&stage, is_live});
     has_fresh_draw |= stage.is_fresh_draw;
-    add(op, stage.domain, stage.slots.data(), stage.info->outline.slots, is_live);
+    add(op, stage.domain, stage.slots.data(), static_cast<int>(stage.slots.size()), is_live);
     for (const std::shared_ptr<const Update>& update : stage.updates) {
       add(op, *update->new_values.stage(), is_live);
       updates.push_back(&update);

@@ -1,0 +1,221 @@
+#pragma once
+
+// The geometry of the gradient of slices. Each slice's gradient belongs in a part of the sliced value. This divides
+// that value into cells, each of which a slice covers entirely or not at all, so that a cell's gradient is a plain sum.
+//
+//   x[0:6] and x[4:8] of 10 elements    a a a a ab ab b b 0 0    four cells
+//
+// A slice with a step is a box too, once its dimension is seen as two: x[1::2] is column 1 of x as 5 rows of 2. Such a
+// refined shape is called a grid. If the step does not divide the extent, the grid's last row overhangs the value.
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include <tensorkit/core/access.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/view_map.hpp>
+#include <tensorkit/ir/stage.hpp>
+
+namespace tensorkit::detail {
+
+/// The indices from `start` up to `stop` along each dimension.
+struct Box {
+  Shape start;
+  Shape stop;
+
+  bool operator==(const Box&) const = default;
+
+  [[gnu::cold]] static Box around(const Shape& shape) {
+    Box box{shape, shape};
+    for (int d = 0; d < shape.size(); ++d) box.start[d] = 0;
+    return box;
+  }
+
+  Shape shape() const { return within(*this).shape; }
+
+  /// This box as a view of `outer`, which holds it.
+  [[gnu::cold]] ViewMap within(const Box& outer) const {
+    ViewMap map;
+    for (int d = 0; d < start.size(); ++d) {
+      map.add(stop[d] - start[d], d);
+      map.start[d] = start[d] - outer.start[d];
+    }
+    return map;
+  }
+
+  [[gnu::cold]] std::pair<Box, Box> cut(int dim, std::int64_t at) const {
+    std::pair halves{*this, *this};
+    halves.first.stop[dim] = halves.second.start[dim] = at;
+    return halves;
+  }
+};
+
+struct Grid {
+  Shape extents;
+  /// In elements of the sliced value.
+  Shape strides;
+  /// The parts of the grid that lie beyond the value.
+  std::vector<Box> overhangs;
+
+  bool operator==(const Grid&) const = default;
+
+  Region region_of(const Box& box) const {
+    Access all;
+    all.strides = strides;
+    const ViewMap map = box.within(Box::around(extents));
+    return {map.shape, viewed(all, map)};
+  }
+};
+
+/// A slice's place in a grid, and its gradient over the shape of that box.
+struct Slice {
+  Box box;
+  Binding gradient;
+};
+
+/// Lists the dimensions of a view from its longest stride to its shortest, without those of extent 1, and turns them
+/// all forwards. It merges those that both the view and its gradient step through evenly, unless `kept` has that
+/// stride.
+[[gnu::cold]] inline ViewMap in_memory_order(const Access& view, const Access& gradient, const Shape& domain,
+                                             const Shape& kept) {
+  std::multimap<std::int64_t, int> by_stride;
+  for (int d = 0; d < domain.size(); ++d) {
+    if (domain[d] > 1) by_stride.emplace(-abs(view.strides[d]), d);
+  }
+  ViewMap map;
+  for (const auto& [key, d] : by_stride) {
+    const std::int64_t sign = view.strides[d] < 0 ? -1 : 1;
+    if (sign < 0) map.start[d] = domain[d] - 1;
+    const int last = map.shape.size() - 1;
+    const auto continues = [&, d = d](const Access& access) {
+      return access.strides[map.source[last]] * map.step[last] == access.strides[d] * sign * domain[d];
+    };
+    bool merges = last >= 0 && continues(view) && continues(gradient);
+    for (const std::int64_t stride : kept) merges &= stride != -key * domain[d];
+    if (merges) {
+      map.shape[last] *= domain[d];
+      map.source[last] = d;
+      map.step[last] = sign;
+    } else {
+      map.add(domain[d], d, sign);
+    }
+  }
+  return map;
+}
+
+/// Finds the grid of a value of `shape` in which `view` is a box. There is none if the view overlaps itself, as windows
+/// do.
+[[gnu::cold]] inline std::optional<std::pair<Grid, Slice>> find_grid(Access view, Binding gradient, const Shape& domain,
+                                                                     const Shape& shape) {
+  const Shape row_strides = row_major_strides(shape);
+  const ViewMap order = in_memory_order(view, gradient, domain, row_strides);
+  view.apply(order);
+  gradient.apply(order);
+  const std::optional<ViewMap> map = view.as_view_of(shape, order.shape);
+  if (!map) return std::nullopt;
+
+  Grid grid;
+  Box box;
+  Shape gradient_strides;
+  std::vector<std::pair<int, std::int64_t>> ragged;  // A dimension of the grid, and where its last row ends.
+  for (int k = 0, d = 0; k < shape.size(); ++k) {
+    const int first = grid.extents.size();
+    // Each step of the view along dimension k divides it once more, down to a step of 1.
+    for (std::int64_t span = shape[k]; span > 1;) {
+      const bool is_in_view = d < order.shape.size() && map->source[d] == k;
+      const std::int64_t step = is_in_view ? map->step[d] : 1;
+      const int level = grid.extents.size() - first;
+      const std::int64_t left_over = level == 1 ? shape[k] % span : 0;
+      const std::int64_t start = map->start[k] % span / step;
+      const std::int64_t stop = start + (is_in_view ? order.shape[d] : 1);
+      if (grid.extents.size() == max_rank || stop > divide_up(span, step)) return std::nullopt;
+      if (level > 0 && (span % step != 0 || left_over % step != 0)) return std::nullopt;
+      if (left_over != 0) ragged.emplace_back(first, left_over / step);
+      grid.extents.push_back(divide_up(span, step));
+      grid.strides.push_back(step * row_strides[k]);
+      box.start.push_back(start);
+      box.stop.push_back(stop);
+      gradient_strides.push_back(is_in_view ? gradient.strides[d++] : 0);
+      span = step;
+    }
+    if (d < order.shape.size() && map->source[d] == k) return std::nullopt;
+  }
+  for (const auto& [dim, length] : ragged) {
+    grid.overhangs.push_back(
+        Box::around(grid.extents).cut(dim, grid.extents[dim] - 1).second.cut(dim + 1, length).second);
+  }
+  gradient.strides = gradient_strides;
+  return std::pair{grid, Slice{box, gradient}};
+}
+
+/// Divides a grid into cells, as a k-d tree does.
+class Partition {
+ public:
+  struct Cell {
+    Box box;
+    /// The slices that cover it.
+    std::vector<const Slice*> slices;
+  };
+
+  std::vector<Cell> cells;
+
+  [[gnu::cold]] Partition(const Grid& grid, const Slice* first, const Slice* last)
+      : terms_left_(spare_terms + terms_per_slice * (last - first)) {
+    std::vector<Member> members;
+    for (const Slice* slice = first; slice != last; ++slice) members.push_back({&slice->box, slice});
+    for (const Box& overhang : grid.overhangs) members.push_back({&overhang, nullptr});
+    divide(Box::around(grid.extents), members);
+  }
+
+  /// Whether the division was given up, because the slices overlap in too many ways. That never happens to one slice.
+  bool is_too_fine() const { return terms_left_ < 0; }
+
+ private:
+  /// The limit on the terms of all cells' sums, each of which is a stage to plan. A stencil of 9 points is within it.
+  static constexpr std::int64_t spare_terms = 128;
+  static constexpr std::int64_t terms_per_slice = 4;
+
+  struct Member {
+    const Box* box;
+    const Slice* slice;  // Null for an overhang.
+  };
+
+  /// Every member meets `box`.
+  [[gnu::cold]] void divide(const Box& box, const std::vector<Member>& members) {
+    if (is_too_fine()) return;
+    for (int d = 0; d < box.start.size(); ++d) {
+      std::set<std::int64_t> edges;
+      for (const Member& member : members) {
+        if (member.box->start[d] > box.start[d]) edges.insert(member.box->start[d]);
+        if (member.box->stop[d] < box.stop[d]) edges.insert(member.box->stop[d]);
+      }
+      if (edges.empty()) continue;
+      const std::int64_t at = *std::next(edges.begin(), static_cast<std::ptrdiff_t>(edges.size() / 2));
+      std::vector<Member> before;
+      std::vector<Member> after;
+      for (const Member& member : members) {
+        if (member.box->start[d] < at) before.push_back(member);
+        if (member.box->stop[d] > at) after.push_back(member);
+      }
+      divide(box.cut(d, at).first, before);
+      return divide(box.cut(d, at).second, after);
+    }
+    Cell cell{box, {}};
+    for (const Member& member : members) {
+      if (!member.slice) return;
+      cell.slices.push_back(member.slice);
+    }
+    terms_left_ -= static_cast<std::int64_t>(cell.slices.size());
+    cells.push_back(std::move(cell));
+  }
+
+  std::int64_t terms_left_;
+};
+
+}  // namespace tensorkit::detail

@@ -1,0 +1,93 @@
+#pragma once
+
+// Restricts a pointwise stage to the part of its result that a view shows. A plan stores a result that is read only in
+// part. The restricted stage is read whole, so it fuses with its reader, and nothing outside the view is computed.
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include <tensorkit/core/access.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/view_map.hpp>
+#include <tensorkit/core/write_log.hpp>
+#include <tensorkit/ir/stage.hpp>
+
+namespace tensorkit::detail {
+
+/// Whether a stage may be computed in parts. One that checks indices may not, since a part would miss some.
+inline bool is_restrictable(const StageNode& stage) {
+  const Outline& outline = stage.info->outline;
+  return !stage.stored && stage.info->state_size == 0 && !stage.info->engine && !stage.online_form &&
+         !outline.can_fault && !outline.has_effects && stage.domain.numel() > 0;
+}
+
+/// Whether `slot`, over `domain`, reads as many elements of a stage's result as that has.
+inline bool reads_whole_result(const Binding& slot, const Shape& domain) {
+  return !slot.addressed &&
+         reduced_shape(domain, slot.broadcast_dims(), true).numel() == slot.stage()->result_shape().numel();
+}
+
+class Restriction {
+ public:
+  /// How far restricting goes through the stages that a stage reads. Views that overlap would each compute the shared
+  /// elements again, and that compounds from stage to stage, so they go only through copies.
+  enum class Through : bool { copies, all };
+
+  explicit Restriction(Through through) : through_(through) {}
+
+  /// The values of `slot` over `domain`, from a new stage of that shape if there can be one.
+  [[gnu::cold]] Binding of(const Binding& slot, const Shape& domain) {
+    const StageNode& stage = *slot.stage();
+    const Shape own = reduced_shape(domain, slot.broadcast_dims(), true);
+    for (std::size_t p = 0; p < stage.regions.size(); ++p) {
+      const Region& region = stage.regions[p];
+      if (region.view.origin == slot.origin && region.view.strides == slot.strides && region.shape == own) {
+        return standing_for(slot, stage.slots[p]);
+      }
+    }
+    const std::optional<ViewMap> map = is_restrictable(stage) ? slot.as_view_of(stage.domain, own) : std::nullopt;
+    if (!map) return slot;
+    for (auto [known, last] = known_.equal_range(&stage); known != last; ++known) {
+      const Known& earlier = known->second;
+      if (earlier.view.Access::operator==(slot) && earlier.result.stage()->domain == own)
+        return standing_for(slot, earlier.result);
+    }
+    auto node = std::make_shared<StageNode>(stage);
+    node->domain = own;
+    node->pullback = nullptr;
+    for (Binding& input : node->slots) apply(*map, input, stage.domain);
+    const Binding result = bind_result(std::move(node), own);
+    known_.emplace(&stage, Known{slot, result});
+    return standing_for(slot, result);
+  }
+
+  /// Applies `map` to one slot of a formula over `domain`.
+  [[gnu::cold]] void apply(const ViewMap& map, Binding& slot, const Shape& domain) {
+    const bool is_stage = slot.source == Access::Source::stage && !slot.addressed;
+    const bool was_whole = is_stage && reads_whole_result(slot, domain);
+    slot.apply(map);
+    if (!is_stage || reads_whole_result(slot, map.shape)) return;
+    if (slot.stage()->info->is_copy() || (was_whole && through_ == Through::all)) slot = of(slot, map.shape);
+  }
+
+ private:
+  struct Known {
+    /// It keeps the stage alive, so that no other takes its address.
+    Binding view;
+    Binding result;
+  };
+
+  /// Keeps the mark of `tk::live`, which applies to all that a stage reads.
+  static Binding standing_for(const Binding& original, Binding replacement) {
+    if (original.version == any_version) replacement.version = any_version;
+    return replacement;
+  }
+
+  Through through_;
+  std::multimap<const StageNode*, Known> known_;
+};
+
+}  // namespace tensorkit::detail

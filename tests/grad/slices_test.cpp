@@ -1,0 +1,170 @@
+// Gradients of slices, cat, pad and roll. Each function here only moves elements, so running it forwards on the numbers
+// 1, 2, 3... shows where each element of a cotangent belongs.
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <random>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "support/testing.hpp"
+
+namespace slices_test {
+
+using namespace testing;
+using std::int64_t;
+using std::size_t;
+using tk::Shape;
+
+/// Small whole numbers, whose sums are exact in any order.
+Values whole_numbers(int64_t count, int64_t first = 1, int64_t period = 7) {
+  Values values;
+  for (int64_t i = 0; i < count; ++i) values.push_back(static_cast<double>((first + i) % period));
+  return values;
+}
+
+Tensor<float> numbered(const Shape& shape) { return make<float>(whole_numbers(shape.numel(), 1, tk::end), shape); }
+
+/// Adds each weight to the element that `moved` names. Padding is 0, and names none.
+void add_at(Values& totals, const Values& moved, const Values& weights) {
+  for (size_t i = 0; i < moved.size(); ++i) {
+    if (moved[i] > 0) totals[static_cast<size_t>(moved[i]) - 1] += weights[i];
+  }
+}
+
+/// Returns the plan of the gradient.
+template <class Move>
+tk::Explanation check_gradient(const Shape& shape, const Move& move) {
+  const Tensor<float> x = numbered(shape);
+  const auto moved = tk::eval(move(x));
+  const Values weights = whole_numbers(moved.numel());
+  Values expected(static_cast<size_t>(x.numel()));
+  add_at(expected, values_of(moved), weights);
+  const auto gradient = tk::vjp(move, make<float>(weights, moved.shape()), x);
+  check_equal(gradient, expected);
+  return tk::explain(gradient);
+}
+
+/// Slices, flips, transposes and splits of dimensions. A seed gives the same view of a tensor and of a variable.
+template <class E>
+E random_view(E view, unsigned seed) {
+  std::mt19937 random(seed);
+  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random()) % limit; };
+  if (below(6) == 0) view = view.view({-1});
+  for (int64_t count = below(5); count > 0 && view.dim() > 0; --count) {
+    const int64_t d = below(view.dim()), extent = view.size(d), start = below(extent), kind = below(8);
+    if (kind == 0) view = view.select(d, start);
+    if (kind == 1) view = view.flip(d);
+    if (kind == 2) view = view.transpose(0, d);
+    if (kind == 3 && extent > 1) view = view.unfold(d, 2, 2);
+    if (kind > 3) view = view.slice(d, start / 2, start + 1 + below(extent), kind == 4 ? 2 + below(3) : 1);
+  }
+  return view;
+}
+
+TEST_CASE("the gradients of random overlapping slices add up", "[grad][slices]") {
+  for (unsigned seed = 0; seed < case_count(500); ++seed) {
+    CAPTURE(seed);
+    const Shape shapes[] = {{12}, {7, 9}, {4, 1, 6}, {3, 5, 8}};
+    const Tensor<float> x = numbered(shapes[seed % 4]);
+    Values expected(static_cast<size_t>(x.numel()));
+    const auto term = [&](const auto& v, unsigned number) {
+      const Tensor<float> moved = random_view(x, 3 * seed + number);
+      const Values weights = whole_numbers(moved.numel(), number);
+      add_at(expected, values_of(moved), weights);
+      return tk::sum(random_view(v, 3 * seed + number) * make<float>(weights, moved.shape()));
+    };
+    const auto gradient = tk::grad([&](const auto& v) { return term(v, 0) + term(v, 1) + term(v, 2); }, x);
+    check_equal(gradient, expected);
+
+    // An output may read the pieces through further views and stages, and may overwrite what they read.
+    const Tensor<float> stored = make<float>(expected, x.shape()), out = tk::eval(x);
+    const Values updated = values_of(tk::eval(x - stored.flip(0)));
+    out.assign(out - gradient.flip(0).reshape(x.shape()));
+    check_equal(out, updated);
+  }
+}
+
+TEST_CASE("the gradient of slices needs no temporary", "[grad][slices]") {
+  const auto sliced = [](const Shape& shape, int dim, int64_t start, int64_t stop, int64_t step) {
+    CAPTURE(shape, dim, start, stop, step);
+    return check_gradient(shape, [=](const auto& v) { return v.slice(dim, start, stop, step); }).temporary_bytes;
+  };
+  CHECK(sliced({30, 50}, 0, 3, 20, 1) == 0);
+  CHECK(sliced({30, 50}, 1, 49, 50, 1) == 0);
+  CHECK(sliced({30, 50}, 1, 1, 50, 2) == 0);
+  CHECK(sliced({30, 51}, 1, 0, 51, 2) == 0);
+  CHECK(sliced({1001}, 0, 17, 1001, 100) == 0);
+}
+
+TEST_CASE("the halves of a gated unit get their gradients in one kernel", "[grad][slices]") {
+  constexpr size_t rows = 6, half = 40;
+  const Values values = whole_numbers(rows * 2 * half), weights = whole_numbers(rows * half, 2, 5);
+  const auto x = make<tk::bfloat16>(values, {rows, 2 * half}), g = make<tk::bfloat16>(weights, {rows, half});
+  const auto gated = [&](const auto& v) { return tk::square(v.narrow(1, 0, half)) * v.narrow(1, half, half); };
+  const auto updated = x - tk::vjp(gated, g, x) / 2;
+  const tk::Explanation plan = tk::explain(updated);
+  CHECK(plan.kernels == 1);
+  CHECK(plan.temporary_bytes == 0);
+
+  Values expected = values;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const size_t a = i / half * 2 * half + i % half, b = a + half;
+    expected[a] -= weights[i] * values[a] * values[b];
+    expected[b] -= weights[i] * values[a] * values[a] / 2;
+  }
+  x.assign(updated);
+  check_equal(x, expected);
+}
+
+TEST_CASE("the gradients of cat, pad and roll need no temporary", "[grad][slices]") {
+  const auto joined = [](const auto& v) { return tk::cat({v.narrow(1, 7, 3), v.narrow(1, 0, 7)}, 1); };
+  CHECK(check_gradient({4, 10}, joined).temporary_bytes == 0);
+  for (const int shift : {0, 1, -3, 10}) {
+    CHECK(check_gradient({4, 10}, [=](const auto& v) { return tk::roll(v, {1, shift}, {0, 1}); }).temporary_bytes == 0);
+  }
+  for (const auto mode : {tk::PadMode::constant, tk::PadMode::reflect, tk::PadMode::circular, tk::PadMode::replicate}) {
+    for (const int before : {-1, 0, 2}) {
+      CAPTURE(mode, before);
+      const auto padded = [=](const auto& v) { return tk::pad(v, {before, 3, 1, 2}, mode); };
+      // Replicated edges are summed, and those sums are stored.
+      CHECK(check_gradient({40, 50}, padded).temporary_bytes <= (mode == tk::PadMode::replicate ? 2000U : 0U));
+    }
+  }
+}
+
+TEST_CASE("cat, pad and roll have gradients when they are nested and viewed", "[grad][slices]") {
+  for (unsigned seed = 0; seed < case_count(200); ++seed) {
+    CAPTURE(seed);
+    const auto mode = static_cast<tk::PadMode>(seed % 4);
+    check_gradient({3, 6}, [=](const auto& v) {
+      const auto nested = tk::roll(tk::cat({v, v.flip(1)}, seed / 4 % 2), seed % 5, 1);
+      auto padded = tk::pad(nested, {2, 4}, mode);
+      const auto d = static_cast<int>(seed / 8 % 2);
+      if (seed % 3 == 0) padded = padded.unfold(1, 2 + seed % 2, 2);
+      return seed % 7 < 3 ? padded.flip(1).slice(d, 1, tk::end, 1 + seed % 7) : padded.transpose(0, d);
+    });
+  }
+}
+
+TEST_CASE("each operand of a padded formula gets its own gradient", "[grad][slices]") {
+  const auto f = [](const auto& v) { return tk::pad(v[0] * v[1] - v[2] * v[3], {1, 1}); };
+  check_equal(tk::vjp(f, make<float>({9, 1, 10, 9}), numbered({4, 2})), {3, 40, 1, 20, -7, -80, -5, -60});
+}
+
+TEST_CASE("a bad index leaves all parts of an update as they were", "[grad][slices]") {
+  const auto x = numbered({2, 8}), table = numbered({3, 4});
+  const auto index = make<int64_t>({0, 3});
+  const auto f = [&](const auto& v) { return tk::sum(v.narrow(1, 0, 4) * tk::index_select(table, 0, index)); };
+  const auto update = [&] {
+    // Only one half of x is read, by the gradient's formula.
+    x.assign(tk::grad(f, x));
+    tk::synchronize(backend);
+  };
+  CHECK_THROWS_AS(update(), tk::IndexError);
+  check_equal(x, values_of(numbered({2, 8})));
+}
+
+}  // namespace slices_test
