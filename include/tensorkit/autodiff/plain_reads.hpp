@@ -34,6 +34,12 @@ struct Shift {
   int index_param;
 };
 
+template <class Index>
+inline constexpr Shift::Index kind_of_index =
+    std::is_same_v<Index, Position<>>                                  ? Shift::Index::position
+    : std::is_same_v<Index, Apply<std::int64_t, PadIndex, Position<>>> ? Shift::Index::padded_position
+                                                                       : Shift::Index::computed;
+
 /// The Reindex nodes of a formula, each before those that it holds.
 struct Shifts {
   Shift of[32] = {};
@@ -54,13 +60,9 @@ struct Shifts {
 
   template <class Source, class Index>
   constexpr void add(const Reindex<Source, Index>* /*node*/, int slot, int param) {
-    using Node = Reindex<Source, Index>;
-    using Padded = Apply<std::int64_t, PadIndex, Position<>>;
-    const Shift::Index index = std::is_same_v<Index, Position<>> ? Shift::Index::position
-                               : std::is_same_v<Index, Padded>   ? Shift::Index::padded_position
-                                                                 : Shift::Index::computed;
-    of[count++] = {index, slot, slot + Node::source_slots, param, param + Node::index_param};
-    add(static_cast<Source*>(nullptr), slot, param + Node::source_param);
+    using Whole = Reindex<Source, Index>;
+    of[count++] = {kind_of_index<Index>, slot, slot + Whole::source_slots, param, param + Whole::index_param};
+    add(static_cast<Source*>(nullptr), slot, param + Whole::source_param);
   }
 };
 
