@@ -93,8 +93,8 @@ TEST_CASE("a bad index stops every output of a tied update that is also read", "
 TEST_CASE("binary_cross_entropy and its gradient refuse what is no probability", "[checks]") {
   for (const std::size_t count : {1U, 67U, 50'000U}) {
     const auto with_last = [&](double last) {
-      Values values(count, 0.25);
-      values.back() = last;
+      Values values(count - 1, 0.25);
+      values.push_back(last);
       return make(values);
     };
     const auto target = with_last(1);
