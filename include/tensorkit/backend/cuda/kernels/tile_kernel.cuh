@@ -28,16 +28,34 @@
 
 namespace tensorkit::detail::cuda {
 
-/// Runs the command whose type has the index `type`, which is in [First, Last). It is a binary search, because a chain
-/// of tests would nest deeper than a warp has barriers to reconverge with.
 template <int First, int Last, class Types>
+static __device__ __noinline__ void dispatch_in_group(int command_at, ThreadCoord coord, const Param* params,
+                                                      std::byte* out, int length, int type);
+
+/// Runs the command whose type has the index `type`, which is in [First, Last). It is a binary search, because a chain
+/// of tests would nest deeper than a warp has barriers to reconverge with. Unless `Inlines` is set, the search ends in
+/// a call to a function that holds a group of commands.
+template <int First, int Last, class Types, bool Inlines>
 __device__ __forceinline__ void dispatch(const CommandScope& scope, int type) {
   constexpr int middle = (First + Last) / 2;
-  if constexpr (middle > First) {
-    type < middle ? dispatch<First, middle, Types>(scope, type) : dispatch<middle, Last, Types>(scope, type);
+  if constexpr (!Inlines && Last - First <= tuning::commands_in_a_group) {
+    const auto command_at = static_cast<int>(reinterpret_cast<const std::byte*>(&scope.command) - shared_memory());
+    dispatch_in_group<First, Last, Types>(command_at, scope.coord, scope.params, scope.out, scope.length, type);
+  } else if constexpr (middle > First) {
+    type < middle ? dispatch<First, middle, Types, Inlines>(scope, type)
+                  : dispatch<middle, Last, Types, Inlines>(scope, type);
   } else {
     run_command(scope, static_cast<std::tuple_element_t<First, Types>*>(nullptr));
   }
+}
+
+/// The scope arrives in pieces, which stay in registers, and the command as an offset, which keeps its loads in the
+/// shared state space. The function is static so that the kernel's bound on registers applies to it under -rdc too.
+template <int First, int Last, class Types>
+static __device__ __noinline__ void dispatch_in_group(int command_at, ThreadCoord coord, const Param* params,
+                                                      std::byte* out, int length, int type) {
+  dispatch<First, Last, Types, true>({shared_at<Command>(command_at), coord, params, out, length},
+                                     __shfl_sync(~0U, type, 0));
 }
 
 /// Waits at the barrier before a command. `has_written` says whether this warp ran the previous command, and so may
@@ -78,7 +96,8 @@ __device__ __forceinline__ bool execute(const Command& command, const Command::H
     if (wait != Wait::nothing) await<Reduces>(wait, took_part);
     if (!takes_part) return false;
     // The shuffle tells the compiler that the type is the same in the whole warp.
-    dispatch<0, sizeof...(Types), std::tuple<Types...>>(scope, __shfl_sync(~0U, head.type, 0));
+    dispatch<0, sizeof...(Types), std::tuple<Types...>, sizeof...(Types) <= tuning::max_inlined_commands>(
+        scope, __shfl_sync(~0U, head.type, 0));
     number += static_cast<int>(blockDim.x);
     if ((number & -warp_size) >= size) return true;
   }

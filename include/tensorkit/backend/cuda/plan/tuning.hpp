@@ -49,6 +49,10 @@ inline constexpr int max_threads = 256;
 inline constexpr int blocks_of_max_threads = 3;
 /// A formula with more slots than this would spill registers, so its kernel is bounded to one resident block fewer.
 inline constexpr int max_lean_slots = 7;
+/// nvcc's time to optimise a function grows faster than the function. So a tile kernel with more types of command than
+/// the first of these calls them, through functions that each hold at most the second number.
+inline constexpr int max_inlined_commands = 32;
+inline constexpr int commands_in_a_group = 8;
 /// A block gets an extra warp or two if that cuts its estimated time to this fraction.
 inline constexpr double gain_for_more_threads = 0.95;
 /// Blocks get `max_threads` if shared memory allows no more than this many of them on a multiprocessor.
