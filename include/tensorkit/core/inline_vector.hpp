@@ -15,6 +15,9 @@ class InlineVector {
 
  public:
   InlineVector() {}  // NOLINT(modernize-use-equals-default): `{}` must not zero the storage
+  InlineVector(int count, const T& value) {
+    while (size_ < count) push_back(value);
+  }
   InlineVector(const InlineVector& other) { append(other); }
   InlineVector& operator=(const InlineVector& other) {
     if (this != &other) {

@@ -208,6 +208,7 @@ class Scheduler {
       if (input.producer != none && state_[input.producer] != State::done) {
         source = join_producer(group, node_at(n), input, dims);
         if (source == none) return none;
+        member.follows_stored |= node_at(input.producer).stored || group.members[source].follows_stored;
       }
       member.source[s++] = static_cast<std::int8_t>(source);
     }
@@ -291,7 +292,7 @@ class Scheduler {
     FusionGroup larger = group;
     const int m = add(larger, candidate.node, candidate.dims);
     const DimSet missing = first_members(group.domain.size()) & ~used;
-    if (m == none || (missing != 0 && !reads_stored_member(larger, m))) return false;
+    if (m == none || (missing != 0 && !larger.members[m].follows_stored)) return false;
     larger.untiled |= missing;  // Otherwise several tiles would write the same result.
     Pass pass;
     if (!fits(larger, pass)) return false;
@@ -299,26 +300,17 @@ class Scheduler {
     return true;
   }
 
-  /// Whether member `m` depends on a stored node of the same group.
-  [[gnu::cold]] bool reads_stored_member(const FusionGroup& group, int m) const {
-    const Member& member = group.members[m];
-    for (int s = 0; s < node_at(member.node).info->outline.slots; ++s) {
-      const int source = member.source[s];
-      if (source == none) continue;
-      if (node_at(group.members[source].node).stored || reads_stored_member(group, source)) return true;
+  /// For each node, whether it still has to run in a pass after this group's.
+  [[gnu::cold]] InlineVector<bool, 64> find_later_nodes(const FusionGroup& group) const {
+    InlineVector<bool, 64> runs_later(graph_.nodes.size(), false);
+    for (int n = graph_.nodes.size() - 1; n >= 0; --n) {
+      if (node_at(n).stored) runs_later[n] = state_[n] != State::done && group.find(n) == none;
+      if (!runs_later[n]) continue;
+      for (const Input& input : graph_.inputs(node_at(n))) {
+        if (input.producer != none) runs_later[input.producer] = true;
+      }
     }
-    return false;
-  }
-
-  /// Whether node `n` still has to run in a pass after this group's.
-  [[gnu::cold]] bool runs_later(const FusionGroup& group, int n) const {
-    if (node_at(n).stored) return state_[n] != State::done && group.find(n) == none;
-    for (int r = n + 1; r < graph_.nodes.size(); ++r) {
-      bool reads = false;
-      for (const Input& input : graph_.inputs(node_at(r))) reads |= input.producer == n;
-      if (reads && node_at(r).live() && runs_later(group, r)) return true;
-    }
-    return false;
+    return runs_later;
   }
 
   /// Whether two accesses reach the same address at each point of the group's iteration space. Each element is then
@@ -335,10 +327,12 @@ class Scheduler {
 
   /// Returns a node of the group that would overwrite something before it has been read or checked, or `none`.
   [[gnu::cold]] int premature_writer(const FusionGroup& group) const {
+    if (hazards_.empty()) return none;
+    const InlineVector<bool, 64> runs_later = find_later_nodes(group);
     for (const Hazard& hazard : hazards_) {
       const int w = group.find(hazard.writer);
       if (w == none) continue;
-      if (runs_later(group, hazard.reader)) return hazard.writer;
+      if (runs_later[hazard.reader]) return hazard.writer;
       for (const Member& member : group.members) {
         if (member.node != hazard.reader) continue;
         if (!hazard.input ||

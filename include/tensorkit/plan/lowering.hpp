@@ -6,7 +6,8 @@
 //
 // Dimensions can share an axis only if they have the same role, which means that the same steps have them and the same
 // steps reduce them. A sum over dimensions 0 and 2 of an N x C x H tensor has two roles: N and H form one axis,
-// although they do not coalesce, and C forms another. A group with more than three roles cannot be a pass.
+// although they do not coalesce, and C forms another. A pass has no axes if it has more than three roles, or
+// if one step reduces dimensions of two roles.
 
 #include <cstdint>
 #include <cstring>
@@ -25,6 +26,8 @@ struct Member {
   DimMap dims;
   /// For each slot, the member whose result it reads on chip, or `none`.
   std::int8_t source[32] = {};
+  /// Whether the member depends on a stored node of the same group.
+  bool follows_stored = false;
 };
 
 /// Nodes that may run as one pass, in topological order.
@@ -57,9 +60,10 @@ class Lowering {
   [[gnu::cold]] bool run() {
     if (!collect_steps()) return false;
     collect_dims();
-    if (!form_axes()) return false;
-    describe_operands();
-    return assign_step_axes();
+    pass_.has_axes = form_axes();
+    describe_dims();
+    if (pass_.has_axes) describe_axes();
+    return true;
   }
 
  private:
@@ -70,8 +74,8 @@ class Lowering {
     std::int64_t extent;
     /// The innermost of those dimensions, whose stride serves for all of them.
     int inner;
-    /// Bit m is set if member m has the dimension, and bit 32 + m if it reduces it.
-    std::uint64_t role;
+    /// The group's dimensions that have the same role as this one.
+    DimSet role;
     int axis;
   };
 
@@ -123,17 +127,23 @@ class Lowering {
   }
 
   [[gnu::cold]] bool collect_steps() {
+    const InlineVector<bool, 64> is_read_later = find_later_reads();
     int params = 0;
     for (int m = 0; m < group_.members.size(); ++m) {
       const Member& member = group_.members[m];
       const Node& node = graph_.nodes[member.node];
       Step step{.info = node.info, .op = node.op, .params = node.params, .first_slot = pass_.slots.size()};
       step.result_size = node.result_size;
+      // These are the group's dimensions until `describe_dims` renumbers them.
+      step.dims = mapped_dims(member.dims, ~0U);
+      step.reduced = mapped_dims(member.dims, node.reduced);
+      reduced_ |= step.reduced;
+      if (node.info->needs_order) ordered_ |= step.reduced;
       int s = 0;
       for (const Input& input : graph_.inputs(node)) {
         pass_.slots.push_back(static_cast<std::uint8_t>(read(input, member, member.source[s++])));
       }
-      if (node.output != none || (node.stored && is_read_later(member.node))) {
+      if (node.output != none || (node.stored && is_read_later[member.node])) {
         step.target = pass_.operands.push_back(result_of(m, Place::memory));
       }
       pass_.steps.push_back(step);
@@ -144,28 +154,27 @@ class Lowering {
            pass_.slots.size() <= max_slots && params <= max_params;
   }
 
-  /// Whether a stored node outside the group needs `node`, either directly or through producers that it recomputes.
-  [[gnu::cold]] bool is_read_later(int node) const {
-    for (int n = node + 1; n < graph_.nodes.size(); ++n) {
+  /// For each node, whether a stored node outside the group needs it, either directly or through producers that it
+  /// recomputes.
+  [[gnu::cold]] InlineVector<bool, 64> find_later_reads() const {
+    InlineVector<bool, 64> is_read(graph_.nodes.size(), false);
+    for (int n = graph_.nodes.size() - 1; n >= 0; --n) {
       const Node& reader = graph_.nodes[n];
-      if (!reader.live()) continue;
+      if (!reader.live() || !(reader.stored ? group_.find(n) == none : is_read[n])) continue;
       for (const Input& input : graph_.inputs(reader)) {
-        if (input.producer != node) continue;
-        if (reader.stored ? group_.find(n) == none : is_read_later(n)) return true;
-        break;
+        if (input.producer != none) is_read[input.producer] = true;
       }
     }
-    return false;
+    return is_read;
   }
 
-  [[gnu::cold]] std::uint64_t role_of(int dim) const {
-    std::uint64_t role = 0;
-    for (int m = 0; m < group_.members.size(); ++m) {
-      const Member& member = group_.members[m];
-      if (contains(mapped_dims(member.dims, ~0U), dim)) role |= 1ULL << m;
-      if (contains(mapped_dims(member.dims, graph_.nodes[member.node].reduced), dim)) role |= 1ULL << (32 + m);
+  [[gnu::cold]] DimSet role_of(int dim) const {
+    DimSet alike = first_members(group_.domain.size());
+    for (const Step& step : pass_.steps) {
+      alike &= contains(step.dims, dim) ? step.dims : ~step.dims;
+      alike &= contains(step.reduced, dim) ? step.reduced : ~step.reduced;
     }
-    return role;
+    return alike;
   }
 
   /// An operand's say in the order of dimensions, which is its size in bytes.
@@ -190,14 +199,6 @@ class Lowering {
     return a.extent == 1 || b.extent == 1 ? b.extent == 1 : inner;
   }
 
-  /// Whether a reduction that counts indices, such as argmin, reduces this dimension.
-  bool must_keep_order(const Dim& dim) const {
-    for (int m = 0; m < pass_.steps.size(); ++m) {
-      if (pass_.steps[m].info->needs_order && (dim.role >> (32 + m) & 1) != 0) return true;
-    }
-    return false;
-  }
-
   bool can_merge(const Dim& outer, const Dim& inner) const {
     for (const PassOperand& operand : pass_.operands) {
       if (operand.place == Place::on_chip) continue;
@@ -213,7 +214,7 @@ class Lowering {
       for (; at > 0 && is_inner(dims_[at - 1], dims_[at]); --at) std::swap(dims_[at - 1], dims_[at]);
     }
     for (Dim* a = dims_.begin(); a != dims_.end(); ++a) {
-      for (Dim* b = a + 1; b != dims_.end() && must_keep_order(*a); ++b) {
+      for (Dim* b = a + 1; b != dims_.end() && contains(ordered_, a->inner); ++b) {
         if (a->role == b->role && a->inner > b->inner) std::swap(*a, *b);
       }
     }
@@ -241,7 +242,7 @@ class Lowering {
   }
 
   /// Gives each role an axis. Any spare axes go to dimensions that are not reduced, and first to those along which a
-  /// large operand is contiguous.
+  /// large operand is contiguous. Returns false, with the dimensions still in memory order, if there can be no axes.
   [[gnu::cold]] bool form_axes() {
     int count = 0;
     for (int d = 0; d < dims_.size(); ++d) {
@@ -249,8 +250,13 @@ class Lowering {
       if (dims_[d].axis == none) dims_[d].axis = count++;
     }
     if (count > axis_count) return false;
+    for (const Step& step : pass_.steps) {
+      for (const Dim& dim : dims_) {
+        if (contains(step.reduced, dim.inner) && step.reduced != dim.role) return false;
+      }
+    }
     const auto separate = [&](int d) {
-      if (d == none || count == axis_count || (dims_[d].role >> 32) != 0) return;
+      if (d == none || count == axis_count || contains(reduced_, dims_[d].inner)) return;
       for (int e = 0; e < dims_.size(); ++e) {
         if (e == d || dims_[e].axis != dims_[d].axis) continue;
         dims_[d].axis = count++;
@@ -270,56 +276,62 @@ class Lowering {
       if (renamed[dims_[d].axis] == none) renamed[dims_[d].axis] = --next;
       dims_[d].axis = renamed[dims_[d].axis];
     }
-    for (int a = 0; a < axis_count; ++a) {
-      Axis& axis = pass_.axes[a];
-      axis.first_dim = pass_.extents.size();
-      for (const Dim& dim : dims_) {
-        if (dim.axis != a) continue;
-        source_dim_[pass_.extents.size()] = dim.inner;
-        pass_.extents.push_back(dim.extent);
-        axis.extent *= dim.extent;
-        axis.is_untiled = contains(group_.untiled, dim.inner);
-        role_[a] = dim.role;
-        ++axis.dim_count;
-      }
+    for (int d = 1; d < dims_.size(); ++d) {
+      for (int e = d; e > 0 && dims_[e - 1].axis > dims_[e].axis; --e) std::swap(dims_[e - 1], dims_[e]);
     }
     return true;
   }
 
-  /// Permutes each operand's strides into the pass's order of dimensions, and summarises them for each axis.
-  [[gnu::cold]] void describe_operands() {
+  /// Returns a set of the group's dimensions as a set of the pass's.
+  DimSet renumbered(DimSet set) const {
+    DimSet result = 0;
+    for (int d = 0; d < dims_.size(); ++d) result |= contains(set, dims_[d].inner) ? 1U << d : 0;
+    return result;
+  }
+
+  /// Gives the pass its dimensions, and puts the steps and the strides of the operands in terms of those.
+  [[gnu::cold]] void describe_dims() {
+    for (const Dim& dim : dims_) pass_.extents.push_back(dim.extent);
+    pass_.untiled = renumbered(group_.untiled);
+    for (Step& step : pass_.steps) {
+      step.dims = renumbered(step.dims);
+      step.reduced = renumbered(step.reduced);
+    }
     for (PassOperand& operand : pass_.operands) {
       const PassOperand unsorted = operand;
-      for (int d = 0; d < max_rank; ++d) {
-        operand.strides[d] = d < pass_.extents.size() ? unsorted.strides[source_dim_[d]] : 0;
-      }
-      for (int a = 0; a < axis_count; ++a) {
-        const int last = pass_.axes[a].first_dim + pass_.axes[a].dim_count - 1;
-        for (int d = last; d >= pass_.axes[a].first_dim; --d) {
-          if (operand.strides[d] != 0) operand.varies |= 1U << a;
-          if (d == last) {
-            operand.axis_strides[a] = operand.strides[d];
-          } else if (operand.strides[d] != operand.strides[d + 1] * pass_.extents[d + 1]) {
-            operand.irregular |= operand.place == Place::on_chip ? 0 : 1U << a;
-          }
-        }
-      }
+      for (int d = 0; d < max_rank; ++d) operand.strides[d] = d < dims_.size() ? unsorted.strides[dims_[d].inner] : 0;
     }
   }
 
-  /// Gives each step its axes, and chooses the cross-tile axis. Returns false if a step would reduce two axes.
-  [[gnu::cold]] bool assign_step_axes() {
-    AxisSet cross_tile = 0;
-    for (int m = 0; m < pass_.steps.size(); ++m) {
-      Step& step = pass_.steps[m];
-      // Decode the roles into the axes that this step has and reduces.
-      for (int a = 0; a < axis_count; ++a) {
-        if ((role_[a] >> m & 1) != 0) step.axes |= 1U << a;
-        if ((role_[a] >> (32 + m) & 1) == 0) continue;
-        if (step.reduced_axis != none) return false;
-        step.reduced_axis = a;
-        if (!pass_.axes[a].is_untiled) cross_tile |= 1U << a;
+  /// Summarises the extents, the strides of each operand and the dimensions of each step for each axis.
+  [[gnu::cold]] void describe_axes() {
+    for (int d = 0; d < dims_.size(); ++d) {
+      const int a = dims_[d].axis;
+      Axis& axis = pass_.axes[a];
+      const bool is_first = axis.dim_count++ == 0;
+      if (is_first) axis.first_dim = d;
+      axis.extent *= dims_[d].extent;
+      axis.is_untiled = contains(pass_.untiled, d);
+      for (PassOperand& operand : pass_.operands) {
+        if (operand.strides[d] != 0) operand.varies |= 1U << a;
+        if (!is_first && operand.place != Place::on_chip &&
+            operand.strides[d - 1] != operand.strides[d] * dims_[d].extent) {
+          operand.irregular |= 1U << a;
+        }
+        operand.axis_strides[a] = operand.strides[d];
       }
+      for (Step& step : pass_.steps) {
+        if (contains(step.dims, d)) step.axes |= 1U << a;
+        if (contains(step.reduced, d)) step.reduced_axis = a;
+      }
+    }
+    choose_cross_tile_axis();
+  }
+
+  [[gnu::cold]] void choose_cross_tile_axis() {
+    AxisSet cross_tile = 0;
+    for (const Step& step : pass_.steps) {
+      if (step.reduced_axis != none && !pass_.axes[step.reduced_axis].is_untiled) cross_tile |= 1U << step.reduced_axis;
     }
     // A pass has only one cross-tile axis. The longest candidate is chosen, and the others stay untiled.
     for (int a = 0; a < axis_count; ++a) {
@@ -329,16 +341,16 @@ class Lowering {
           chosen == none || pass_.axes[a].extent > pass_.axes[chosen].extent ? std::exchange(chosen, a) : a;
       if (other != none) pass_.axes[other].is_untiled = true;
     }
-    return true;
   }
 
   const Graph& graph_;
   const FusionGroup& group_;
   Pass& pass_;
   InlineVector<Dim, max_rank> dims_;
-  /// For each dimension of the pass, the group's dimension that gives its strides.
-  int source_dim_[max_rank] = {};
-  std::uint64_t role_[axis_count] = {};
+  /// The group's dimensions that any step reduces, and those whose order must stay because the step counts indices, as
+  /// argmin does.
+  DimSet reduced_ = 0;
+  DimSet ordered_ = 0;
 };
 
 }  // namespace tensorkit::detail

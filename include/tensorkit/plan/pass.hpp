@@ -12,6 +12,9 @@
 // A reduced axis is one of two kinds. If a later step uses the result, as in softmax, the axis is untiled: each tile
 // must span all of it. Otherwise, as in a plain sum, it may be the pass's cross-tile axis, along which partial results
 // are carried from one tile to the next.
+//
+// Some groups of steps have no such axes, as when a row sum, a column sum and a full sum share one reading. Their pass
+// is described by its dimensions alone, and it is for the back end to say whether it can run that.
 
 #include <cstdint>
 
@@ -25,11 +28,11 @@ namespace tensorkit::detail {
 
 inline constexpr int axis_count = 3;
 
-/// The limits of one pass, which must fit in the parameters of a CUDA kernel. A single stage always fits.
-inline constexpr int max_steps = 20;
-inline constexpr int max_operands = 40;
-inline constexpr int max_slots = 96;
-inline constexpr int max_params = 112;
+/// The limits of one pass. A back end may have lower ones, but a single stage always fits.
+inline constexpr int max_steps = 128;
+inline constexpr int max_operands = 200;
+inline constexpr int max_slots = 480;
+inline constexpr int max_params = 400;
 
 /// A set of axes, in which bit a stands for axis a.
 using AxisSet = unsigned;
@@ -78,7 +81,10 @@ struct Step {
   const Param* params = nullptr;
   /// Where the operands of the formula's slots begin in `Pass::slots`.
   int first_slot = 0;
-  /// The axes of the stage's own domain, including the one that it reduces.
+  /// The dimensions of `Pass::extents` that the stage's own domain has, and those among them that it reduces.
+  DimSet dims = 0;
+  DimSet reduced = 0;
+  /// The same as axes, if the pass has them.
   AxisSet axes = 0;
   int reduced_axis = none;
   /// The operands that receive the result: `on_chip` for later steps, and `target` in memory. One of them may be
@@ -96,7 +102,14 @@ struct Step {
 inline const Param* reducer_of(const Step& step) { return step.params + step.info->outline.params; }
 
 struct Pass {
+  /// The coalesced dimensions. The last is the innermost one in the largest operand.
   Shape extents;
+  /// The dimensions that each tile must span, because a step uses a result that is reduced along them or does not have
+  /// them. More axes than these may be untiled, since only one can be the cross-tile axis.
+  DimSet untiled = 0;
+  /// Whether the dimensions form axes, as they always do for one step. If not, they are all in memory order, and
+  /// whatever describes axes, here or in the steps and operands, is not filled in.
+  bool has_axes = true;
   /// The last axis is the innermost one in the largest operand.
   Axis axes[axis_count];
   /// The cross-tile axis, or `none`. A back end may also split it among blocks or threads.

@@ -28,6 +28,7 @@
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/core/backend.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/plan/flat.hpp>
 #include <tensorkit/plan/pass.hpp>
 
@@ -52,13 +53,13 @@ struct StageCode {
 
 /// Looks up each step's microkernels by the position of its stage type in `table`, and runs the pass.
 [[gnu::noinline]] inline void run_pass(const Pass& pass, StageTable table, const StageCode* code_of_type) {
-  StepCode code[max_steps];
-  for (int s = 0; s < pass.steps.size(); ++s) {
-    const StageCode& stage = code_of_type[table.index_of(pass.steps[s])];
-    code[s] = stage.step();
-    if (stage.reuse) code[s].reuse = stage.reuse();
+  InlineVector<StepCode, 16> code;
+  for (const Step& step : pass.steps) {
+    const StageCode& stage = code_of_type[table.index_of(step)];
+    code.push_back(stage.step());
+    if (stage.reuse) code.back().reuse = stage.reuse();
   }
-  run_pass(pass, code);
+  run_pass(pass, code.begin());
 }
 
 /// The fast path for a small pointwise map over contiguous tensors: one microkernel call on this thread. Returns false,
@@ -98,18 +99,17 @@ struct backend_traits<Cpu> {
   static void download(const Cpu& cpu, void* to, const void* from, std::size_t bytes) { upload(cpu, to, from, bytes); }
   static void synchronize(const Cpu& /*cpu*/) {}
 
-  /// A pass can be fused if its smallest possible tile fits in cache.
+  /// A pass can be fused if it has axes, and its smallest possible tile fits in cache.
   [[gnu::cold]] static bool can_fuse(const Cpu& /*cpu*/, const detail::Pass& pass) {
+    if (!pass.has_axes) return false;
     if (pass.untiled_axes() == 0) return true;
     const bool broadcasts_back = pass.broadcasts_back() && pass.cross_tile_axis == detail::none;
     // A tile that spans long strided columns must also take a few cache lines from each row. With less than that, it is
     // faster to read the input again for each stage.
     const detail::cpu::Schedule smallest(
         pass, broadcasts_back ? detail::cpu::tuning::short_segment_bytes : detail::cpu::tuning::cache_line_bytes);
-    std::int64_t bytes = 0;
-    for (const detail::PassOperand& operand : pass.operands) bytes += detail::cpu::bytes_within(smallest.tile, operand);
-    return bytes <= (broadcasts_back ? detail::cpu::tuning::max_broadcast_tile_bytes
-                                     : detail::cpu::tuning::max_fused_tile_bytes);
+    return smallest.tile_bytes() <= (broadcasts_back ? detail::cpu::tuning::max_broadcast_tile_bytes
+                                                     : detail::cpu::tuning::max_fused_tile_bytes);
   }
 
   static PassCost cost(const Cpu& /*cpu*/, const detail::Pass& pass) {

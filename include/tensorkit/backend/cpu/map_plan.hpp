@@ -16,6 +16,7 @@
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/tile_builder.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cpu {
@@ -158,7 +159,7 @@ class MapPlanner : public TileBuilder {
     nest.args.size = out_size;
     nest.args.narrow = out_size < step.info->value_size;
     nest.args.non_temporal = is_direct && non_temporal;
-    if (nest.args.non_temporal) non_temporal_outputs_ |= std::uint64_t{1} << out.base;
+    if (nest.args.non_temporal) non_temporal_outputs_.insert(out.base);
     if (length < lanes) nest.buffered_tail = &outline;
     program_.body.append(nest);
     if (!is_direct) program_.body.append(write(out, arrays[outline.slots], space, out_size));
@@ -203,7 +204,7 @@ class MapPlanner : public TileBuilder {
     }
   }
 
-  ReusedValues reused_[max_steps];
+  InlineVector<ReusedValues, 16> reused_{pass_.steps.size(), {}};
 };
 
 }  // namespace tensorkit::detail::cpu

@@ -17,6 +17,8 @@
 #include <tensorkit/backend/cpu/map_plan.hpp>
 #include <tensorkit/backend/cpu/reduce_states.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/bit_set.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cpu {
@@ -41,11 +43,11 @@ class ReducePlanner : public MapPlanner {
   /// filled only by the epilogue.
   [[gnu::cold]] StridedArray add_reduction(int s) {
     const Step& step = pass_.steps[s];
-    if (!contains(accumulated_, s)) add_accumulation(s);
+    if (!accumulated_.contains(s)) add_accumulation(s);
     const IterationSpace result_space = space_of(step.result_axes());
     LoopNestList& list = schedule_.is_cross_tile(step) ? program_.epilogue : program_.body;
     StridedArray results = result_space.dense(states_[s].offset, step.info->result_size);
-    if (!contains(finished_, s)) {
+    if (!finished_.contains(s)) {
       results = buffer(result_space, step.info->result_size);
       const StridedArray arrays[] = {results, states_[s], {.offset = pass_.axes[step.reduced_axis].extent}};
       list.append(loop_over_states(s, code_[s].reduce.finish, arrays, 3));
@@ -65,6 +67,8 @@ class ReducePlanner : public MapPlanner {
   bool reduces_columns_ = false;
 
  private:
+  using StepSet = BitSet<max_steps>;
+
   /// Returns a loop nest that calls a microkernel once, on all the states of step `s`.
   [[gnu::cold]] LoopNest& loop_over_states(int s, Microkernel microkernel, const StridedArray* arrays, int count) {
     const std::int64_t results = space_of(pass_.steps[s].result_axes()).extents.numel();
@@ -76,9 +80,9 @@ class ReducePlanner : public MapPlanner {
   }
 
   /// Returns the step among `siblings` whose states contain those of step `s`, or `s` itself if there is none.
-  [[gnu::cold]] int holder_of(int s, unsigned siblings) const {
+  [[gnu::cold]] int holder_of(int s, const StepSet& siblings) const {
     for (int other = 0; other < pass_.steps.size(); ++other) {
-      if (contains(siblings, other) && code_[other].reduce.implied == code_[s].reduce.merge) return other;
+      if (siblings.contains(other) && code_[other].reduce.implied == code_[s].reduce.merge) return other;
     }
     return s;
   }
@@ -88,42 +92,38 @@ class ReducePlanner : public MapPlanner {
     const Step& step = pass_.steps[s];
     const bool is_cross_tile = schedule_.is_cross_tile(step);
     const std::int64_t capacity = round_up(space_of(step.result_axes()).extents.numel(), state_group);
+    const IterationSpace space = space_of(step.axes);
     // Find the siblings, and give each its states.
-    unsigned siblings = 0;
+    StepSet siblings;
     for (int other = s; other < pass_.steps.size(); ++other) {
       if (pass_.steps[other].reduced_axis != step.reduced_axis || code_[other].map != code_[s].map ||
           !repeats(other, 0, 0, s)) {
         continue;
       }
-      siblings |= 1U << other;
+      siblings.insert(other);
+      accumulated_.insert(other);
       states_[other] =
           is_cross_tile
               ? StridedArray{.base = states_base, .offset = schedule_.state_offset[other]}
               : StridedArray{.offset = address_of(scratch_.take(capacity * pass_.steps[other].info->state_size))};
-      if (!is_cross_tile && code_[other].reduce.can_finish) finished_ |= 1U << other;
+      if (!is_cross_tile && code_[other].reduce.can_finish && space.extents.numel() > 0) finished_.insert(other);
     }
-    accumulated_ |= siblings;
     // Accumulate for those siblings whose states no other holds.
-    unsigned holders = 0;
+    StepSet holders;
     for (int other = s; other < pass_.steps.size(); ++other) {
-      if (contains(siblings, other)) holders |= 1U << holder_of(other, siblings);
+      if (siblings.contains(other)) holders.insert(holder_of(other, siblings));
     }
-    const IterationSpace space = space_of(step.axes);
     Shape origin = space.extents;
     for (int d = 0; d < origin.size(); ++d) origin[d] = 0;
-    if (space.extents.numel() > 0) {
-      add_subtiles(s, holders, space, origin, keep_for_reuse(s));
-    } else {
-      finished_ &= ~siblings;
-    }
+    if (space.extents.numel() > 0) add_subtiles(s, holders, space, origin, keep_for_reuse(s));
     for (int other = s; other < pass_.steps.size(); ++other) {
       // Each sibling points into its holder's states, is finished by its own accumulation, or needs its states reset.
-      if (!contains(siblings, other)) continue;
+      if (!siblings.contains(other)) continue;
       if (const int holder = holder_of(other, siblings); holder != other) {
         states_[other] = states_[holder];
         states_[other].offset += capacity * code_[holder].reduce.implied_offset;
-        if (!contains(finished_, holder)) finished_ &= ~(1U << other);
-      } else if (contains(finished_, other)) {
+        if (!finished_.contains(holder)) finished_.erase(other);
+      } else if (finished_.contains(other)) {
         for (LoopNest* nest = program_.body.first; nest; nest = nest->next) {
           nest->args.finishes |= nest->args.params == reducer_of(pass_.steps[other]);
         }
@@ -136,7 +136,7 @@ class ReducePlanner : public MapPlanner {
 
   /// Halves `space` until its values fit in cache. For each subtile, it computes the formula of step `s`, and
   /// accumulates the values for each of `siblings`. The values are kept in `saved`, unless that is null.
-  [[gnu::cold]] void add_subtiles(int s, unsigned siblings, IterationSpace space, Shape origin,
+  [[gnu::cold]] void add_subtiles(int s, const StepSet& siblings, IterationSpace space, Shape origin,
                                   const StridedArray* saved) {
     const Step& step = pass_.steps[s];
     const DimSet reduced = dims_of(pass_, 1U << step.reduced_axis);
@@ -169,10 +169,10 @@ class ReducePlanner : public MapPlanner {
       }
     }
     for (int other = s; other < pass_.steps.size(); ++other) {
-      if (!contains(siblings, other)) continue;
+      if (!siblings.contains(other)) continue;
       LoopNest& nest = plan_accumulation(other, space, origin, values);
       program_.body.append(nest);
-      if (!has_whole_columns(other, nest)) finished_ &= ~(1U << other);
+      if (!has_whole_columns(other, nest)) finished_.erase(other);
     }
   }
 
@@ -221,12 +221,12 @@ class ReducePlanner : public MapPlanner {
     return nest.finish(microkernels.reduce_columns, row_cycles + weight * ending_cycles, is_scalar ? 0 : packs);
   }
 
-  /// A bit for each step whose accumulation has been added to the program.
-  unsigned accumulated_ = 0;
-  /// A bit for each step whose accumulation writes results directly, and so needs no reset or finish.
-  unsigned finished_ = 0;
+  /// The steps whose accumulation has been added to the program.
+  StepSet accumulated_;
+  /// The steps whose accumulation writes results directly, and which so need no reset or finish.
+  StepSet finished_;
   /// Where each step's states are.
-  StridedArray states_[max_steps] = {};
+  InlineVector<StridedArray, 16> states_{pass_.steps.size(), {}};
 };
 
 }  // namespace tensorkit::detail::cpu

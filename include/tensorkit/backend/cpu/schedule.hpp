@@ -22,6 +22,7 @@
 #include <tensorkit/backend/cpu/loop_nest.hpp>
 #include <tensorkit/backend/cpu/reduce_states.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
 
@@ -59,6 +60,35 @@ namespace tensorkit::detail::cpu {
   return array;
 }
 
+/// Says when the buffer of a step's result is free for another. That of a reduction never is, since it may hold states,
+/// and nor is one that is written to memory at the end of the tile.
+class Lifetimes {
+ public:
+  [[gnu::cold]] explicit Lifetimes(const Pass& pass) : pass_(pass), last_reader_(pass.operands.size(), none) {
+    for (int s = 0; s < pass.steps.size(); ++s) {
+      const Step& step = pass.steps[s];
+      for (int slot = step.first_slot; slot < step.first_slot + step.info->outline.slots; ++slot) {
+        if (last_reader_[pass.slots[slot]] != none) last_reader_[pass.slots[slot]] = slot;
+      }
+      if (step.on_chip != none && step.reduced == 0 && step.target == none) last_reader_[step.on_chip] = 0;
+    }
+  }
+
+  /// Calls `visit(operand)` for each result that is not needed after step `s`.
+  template <class Visit>
+  void for_each_ending_at(int s, const Visit& visit) const {
+    const Step& step = pass_.steps[s];
+    for (int slot = step.first_slot; slot < step.first_slot + step.info->outline.slots; ++slot) {
+      if (last_reader_[pass_.slots[slot]] == slot) visit(pass_.slots[slot]);
+    }
+  }
+
+ private:
+  const Pass& pass_;
+  /// For each operand, the last index in `Pass::slots` that reads it, or `none` if it lasts for the whole tile.
+  InlineVector<int, 32> last_reader_;
+};
+
 class Schedule {
  public:
   const Pass& pass;
@@ -76,10 +106,10 @@ class Schedule {
   std::int64_t tiles_per_split = 1;
   std::int64_t splits = 1;
   /// For each cross-tile step, the offset of its states within the `state_bytes` of one task.
-  std::int64_t state_offset[max_steps] = {};
+  InlineVector<std::int64_t, 16> state_offset;
   std::int64_t state_bytes = 0;
   /// The size of each operand that is in memory, and their total.
-  std::int64_t bytes[max_operands] = {};
+  InlineVector<std::int64_t, 32> bytes;
   std::int64_t total_bytes = 0;
   /// Whether the pass is large and only reduces long contiguous rows into a small state, so that it needs no buffers.
   bool reduces_from_memory = false;
@@ -88,10 +118,10 @@ class Schedule {
   /// on fusion. Call `complete` before running the pass.
   [[gnu::cold]] explicit Schedule(const Pass& scheduled, std::int64_t segment_bytes = tuning::cache_line_bytes)
       : pass(scheduled), tile(pass.extents), grid(pass.extents) {
-    for (int o = 0; o < pass.operands.size(); ++o) {
-      if (pass.operands[o].place != PassOperand::Place::memory) continue;
-      total_bytes += bytes[o] = bytes_within(pass.extents, pass.operands[o]);
-      largest_ = max(largest_, bytes[o]);
+    for (const PassOperand& operand : pass.operands) {
+      bytes.push_back(operand.place == PassOperand::Place::memory ? bytes_within(pass.extents, operand) : 0);
+      total_bytes += bytes.back();
+      largest_ = max(largest_, bytes.back());
     }
     const DimSet untiled = dims_of(pass, pass.untiled_axes());
     for (int d = 0; d < tile.size(); ++d) {
@@ -121,13 +151,28 @@ class Schedule {
     // Each split reduces at least 512 values into a state, so that the partial states stay small beside the input.
     tiles_per_split = max(tiles_per_split, divide_up(512, numel_within(tile, cross_tile_dims)));
     splits = divide_up(reduction_tiles, tiles_per_split);
-    for (int s = 0; s < pass.steps.size(); ++s) {
-      const Step& step = pass.steps[s];
-      state_offset[s] = state_bytes;
+    for (const Step& step : pass.steps) {
+      state_offset.push_back(state_bytes);
       if (!is_cross_tile(step)) continue;
       const std::int64_t capacity = round_up(numel_within(tile, dims_of(pass, step.result_axes())), state_group);
       state_bytes += round_up(capacity * step.info->state_size, tuning::cache_line_bytes);
     }
+  }
+
+  /// The most bytes that a tile has in use at one time.
+  [[gnu::cold]] std::int64_t tile_bytes() const {
+    std::int64_t live = 0;
+    for (const PassOperand& operand : pass.operands) {
+      live += operand.place == PassOperand::Place::on_chip ? 0 : bytes_within(tile, operand);
+    }
+    std::int64_t most = live;
+    const Lifetimes lifetimes(pass);
+    for (int s = 0; s < pass.steps.size(); ++s) {
+      if (pass.steps[s].on_chip != none) live += bytes_within(tile, pass.operands[pass.steps[s].on_chip]);
+      most = max(most, live);
+      lifetimes.for_each_ending_at(s, [&](int o) { live -= bytes_within(tile, pass.operands[o]); });
+    }
+    return most;
   }
 
   bool is_cross_tile(const Step& step) const { return cross_tile_dims != 0 && pass.reduces_across_tiles(step); }

@@ -16,6 +16,8 @@
 #include <tensorkit/backend/cpu/reuse.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/bit_set.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cpu {
@@ -55,7 +57,7 @@ class TileBuilder {
     StridedArray source;
     Shape extents;
     StridedArray copy;
-    const DenseCopy* next;
+    DenseCopy* next;
   };
 
   /// Returns the part of the tile that lies along a set of axes.
@@ -74,6 +76,37 @@ class TileBuilder {
       transient_ = buffer(space, size).offset;
     }
     return space.dense(transient_, size);
+  }
+
+  /// Returns a buffer for the result of a map. It takes the place of a dead result if it can, so that a long list of
+  /// steps stays in cache.
+  [[gnu::cold]] StridedArray result_buffer(const IterationSpace& space, std::int64_t size) {
+    const std::int64_t bytes = space.extents.numel() * size;
+    for (ResultBuffer& result : results_) {
+      if (!result.is_free || result.bytes != bytes) continue;
+      result.is_free = false;
+      return space.dense(result.address, size);
+    }
+    const StridedArray array = buffer(space, size);
+    results_.push_back({array.offset, bytes, false});
+    return array;
+  }
+
+  /// Frees a buffer that `result_buffer` gave, and forgets the dense copies of its values.
+  [[gnu::cold]] void release(const StridedArray& array) {
+    for (ResultBuffer& result : results_) {
+      if (result.address != array.offset) continue;
+      result.is_free = true;
+      for (DenseCopy** link = &copies_; *link;) {
+        const StridedArray& source = (*link)->source;
+        if (source.base == zero_base && source.offset >= result.address &&
+            source.offset < result.address + result.bytes) {
+          *link = (*link)->next;
+        } else {
+          link = &(*link)->next;
+        }
+      }
+    }
   }
 
   /// Whether `array` is an output that this pass also reads.
@@ -96,7 +129,7 @@ class TileBuilder {
   [[gnu::cold]] LoopNest& write(const StridedArray& to, const StridedArray& from, const IterationSpace& space,
                                 std::int64_t size) {
     LoopNest& nest = CopyPlanner(scratch_, to, from, space, size).cheapest(allows_non_temporal(to));
-    if (nest.args.non_temporal) non_temporal_outputs_ |= std::uint64_t{1} << to.base;
+    if (nest.args.non_temporal) non_temporal_outputs_.insert(to.base);
     return nest;
   }
 
@@ -135,11 +168,18 @@ class TileBuilder {
   TileProgram program_;
   /// Where each operand of the pass is: in memory, or in the buffer of the step that computes it.
   StridedArray* arrays_ = nullptr;
-  /// A bit for each operand that is written with non-temporal stores, and so must not be prefetched.
-  std::uint64_t non_temporal_outputs_ = 0;
+  /// The operands that are written with non-temporal stores, and so must not be prefetched.
+  BitSet<max_operands> non_temporal_outputs_;
 
  private:
-  const DenseCopy* copies_ = nullptr;
+  struct ResultBuffer {
+    std::int64_t address;
+    std::int64_t bytes;
+    bool is_free;
+  };
+
+  InlineVector<ResultBuffer, 8> results_;
+  DenseCopy* copies_ = nullptr;
   std::int64_t transient_ = 0;
   std::int64_t transient_bytes_ = 0;
 };

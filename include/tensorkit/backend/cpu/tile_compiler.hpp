@@ -41,24 +41,29 @@ class TileCompiler : public ReducePlanner {
       for (int d = 0; d < pass_.extents.size(); ++d)
         array.is_invariant &= array.stride[d] == 0 || schedule_.grid[d] == 1;
     }
-    // A result that a later step reads, or that overwrites an input of a later step, is computed into a buffer. It is
-    // copied to memory at the end of the tile.
+    const Lifetimes lifetimes(pass_);
     LoopNestList deferred_writes;
     for (int s = 0; s < pass_.steps.size(); ++s) {
-      const Step& step = pass_.steps[s];
-      const IterationSpace space = space_of(step.result_axes());
-      if (step.reduced_axis == none && step.on_chip == none && !step.overwrites_input) {
-        add_map(s, space, nullptr, arrays_[step.target], step.result_size);
-        continue;
-      }
-      const StridedArray result = step.reduced_axis == none ? buffer(space, step.result_size) : add_reduction(s);
-      if (step.reduced_axis == none) add_map(s, space, nullptr, result, step.result_size);
-      if (step.on_chip != none) arrays_[step.on_chip] = result;
-      if (step.target == none) continue;
-      (schedule_.is_cross_tile(step) ? program_.epilogue : deferred_writes)
-          .append(write(arrays_[step.target], result, space, step.result_size));
+      add_step(s, deferred_writes);
+      lifetimes.for_each_ending_at(s, [&](int o) { release(arrays_[o]); });
     }
     program_.body.append(deferred_writes);
+  }
+
+  /// A result that a later step reads, or that overwrites an input of a later step, is computed into a buffer. It is
+  /// copied to memory at the end of the tile, by one of `deferred_writes`.
+  [[gnu::cold]] void add_step(int s, LoopNestList& deferred_writes) {
+    const Step& step = pass_.steps[s];
+    const IterationSpace space = space_of(step.result_axes());
+    if (step.reduced_axis == none && step.on_chip == none && !step.overwrites_input) {
+      return add_map(s, space, nullptr, arrays_[step.target], step.result_size);
+    }
+    const StridedArray result = step.reduced_axis == none ? result_buffer(space, step.result_size) : add_reduction(s);
+    if (step.reduced_axis == none) add_map(s, space, nullptr, result, step.result_size);
+    if (step.on_chip != none) arrays_[step.on_chip] = result;
+    if (step.target == none) return;
+    (schedule_.is_cross_tile(step) ? program_.epilogue : deferred_writes)
+        .append(write(arrays_[step.target], result, space, step.result_size));
   }
 
   /// Plans the prefetches of the large operands, and spreads them over the body's loop nests in proportion to their
@@ -68,7 +73,7 @@ class TileCompiler : public ReducePlanner {
     bool has_long_segments = true;
     for (int o = 0; o < pass_.operands.size(); ++o) {
       const PassOperand& operand = pass_.operands[o];
-      bool is_wanted = schedule_.bytes[o] >= tuning::min_prefetched_bytes && (non_temporal_outputs_ >> o & 1) == 0 &&
+      bool is_wanted = schedule_.bytes[o] >= tuning::min_prefetched_bytes && !non_temporal_outputs_.contains(o) &&
                        !arrays_[o].is_invariant;
       // Shifted views of one tensor share their cache lines, and so does an output that is also an input.
       for (int other = 0; other < o; ++other) {
