@@ -2,6 +2,7 @@
 
 // Gradients of plain functions of expressions. `f` is called once, with a lazy stand-in for each variable.
 
+#include <cstdint>
 #include <memory>
 #include <tuple>
 #include <type_traits>
@@ -11,6 +12,7 @@
 #include <tensorkit/autodiff/sweep.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/ir/interning.hpp>
 #include <tensorkit/plan/survey.hpp>
 #include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/evaluate.hpp>
@@ -28,24 +30,53 @@ auto variable(const char* op, const E& x) {
   return tracked_copy<TypeSet<>>(slot, std::make_shared<Pullback>(PlumbingOf<Compute<T>>::infos));
 }
 
+/// The rule of the function's result, whose cotangent the caller gives.
+template <class G>
+struct GivenCotangent {
+  G given;
+
+  template <class Ignored>
+  auto operator()(const Ignored& /*cotangent*/) const {
+    return divided("grad", given);
+  }
+};
+
+/// `start` with a pullback that sends `given` to the variables of `y`. No stage computes `y` itself, so only the parts
+/// that it shares need stages. The exception is where each gradient is a step of its own, which would otherwise repeat
+/// the whole formula. A GPU computes all gradients of a formula together.
+template <class Start, class Y, class G>
+auto root_of_sweep([[maybe_unused]] const char* op, const Start& start, [[maybe_unused]] const Y& y,
+                   [[maybe_unused]] const G& given) {
+  using B = typename Y::backend_type;
+  constexpr std::uint32_t tracked = Parts<Y>::tracked;
+  if constexpr (tracked == 0) {
+    return start;
+  } else if constexpr (std::is_same_v<B, Cuda> || (tracked & (tracked - 1)) == 0) {
+    return attach_pullback(start, divided<SharedCuts<B, Y>>(op, y), GivenCotangent<G>{given});
+  } else {
+    return attach_pullback(start, divided(op, y), GivenCotangent<G>{given});
+  }
+}
+
 /// A tuple of the gradient of each variable, given the cotangent of `y`.
 template <class Y, class G, class... Variables>
 auto pull_back(const char* op, const Y& y, const G& cotangent, const Variables&... variables) {
   using T = typename Y::value_type;
   static_assert(Floating<T>, "the function must give floating values to have a gradient");
   const auto backend = backend_of(y, cotangent, variables...);
-  const auto root = cut_if<true>(op, y);
   const auto given = typed_as<Compute<T>>(op, computed_as<T>(op, cotangent, backend));
-  const auto seed = map_stage<false>(op, given, given.shape()).expand(y.shape());
+  // The formula of `y` reads the cotangent itself, so the stage at which the sweep starts only stands for both.
+  const auto start = map_stage<false>(op, constant<Compute<T>>(0, backend), {});
+  const auto root = root_of_sweep(op, start, y, given);
   ReverseSweep sweep(op);
   if constexpr (Tracked<Y>) {
-    sweep.run(data_of(root).slots[0], data_of(seed).slots[0], y.shape());
+    sweep.run(data_of(root).slots[0], data_of(start).slots[0], {});
     sweep.require_variables_among({data_of(variables).slots[0].stage()...});
   }
-  using Stages = Union<StagesOf<std::remove_const_t<decltype(root)>>, StagesOf<std::remove_const_t<decltype(seed)>>,
-                       typename PlumbingOf<Compute<T>>::Stages>;
+  using Stages =
+      Union<StagesOf<std::remove_const_t<decltype(root)>>, StagesOf<Y>, typename PlumbingOf<Compute<T>>::Stages>;
   Survey survey;
-  survey.add(op, y.shape(), data_of(root).slots, 1, true);
+  survey.add(op, y.shape(), data_of(y).slots, FormulaOf<Y>::outline.slots, true);
   const auto gradient_of = [&]<class X>(const X& x) {
     using U = typename X::value_type;
     const auto zero = map_stage<false>(op, constant<Compute<U>>(0, backend), {}).expand(x.shape());
@@ -81,6 +112,7 @@ auto one_or_tuple(const std::tuple<Es...>& es) {
 template <class Function, class Then, class... Xs>
 auto with_variables(const char* op, Function& f, const Then& then, const Xs&... xs) {
   static_assert(sizeof...(Xs) > 0, "a gradient needs at least one variable");
+  Interner interner;
   const auto call = [&](auto... variables) {
     const auto y = f(std::as_const(variables)...);
     static_assert(Expression<decltype(y)>, "the function must return an expression: item() would cut the gradient");

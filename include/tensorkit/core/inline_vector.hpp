@@ -15,15 +15,10 @@ class InlineVector {
 
  public:
   InlineVector() {}  // NOLINT(modernize-use-equals-default): `{}` must not zero the storage
-  InlineVector(int count, const T& value) {
-    while (size_ < count) push_back(value);
-  }
-  InlineVector(const InlineVector& other) { append(other); }
+  InlineVector(int count, const T& value) { assign(count, value); }
+  InlineVector(const InlineVector& other) { copy_from(other); }
   InlineVector& operator=(const InlineVector& other) {
-    if (this != &other) {
-      size_ = 0;
-      append(other);
-    }
+    if (this != &other) copy_from(other);
     return *this;
   }
   ~InlineVector() { release(); }
@@ -40,25 +35,36 @@ class InlineVector {
 
   /// Returns the new value's index.
   int push_back(T value) {
-    if (size_ == capacity_) grow();
+    if (size_ == capacity_) reserve(2 * capacity_);
     new (static_cast<void*>(data_ + size_)) T(value);
     return size_++;
   }
 
   void truncate(int size) { size_ = size; }
 
- private:
-  void append(const InlineVector& other) {
-    for (const T& value : other) push_back(value);
+  void assign(int count, T value) {
+    size_ = 0;
+    if (count > capacity_) reserve(count);
+    for (T* at = data_; at != data_ + count; ++at) new (static_cast<void*>(at)) T(value);
+    size_ = count;
   }
 
-  [[gnu::noinline]] void grow() {
-    const std::size_t bytes = sizeof(T) * static_cast<std::size_t>(capacity_);
-    void* larger = ::operator new(2 * bytes);
-    std::memcpy(larger, static_cast<const void*>(data_), bytes);
+ private:
+  static std::size_t bytes_of(int count) { return sizeof(T) * static_cast<std::size_t>(count); }
+
+  void copy_from(const InlineVector& other) {
+    size_ = 0;
+    if (other.size_ > capacity_) reserve(other.size_);
+    std::memcpy(static_cast<void*>(data_), static_cast<const void*>(other.data_), bytes_of(other.size_));
+    size_ = other.size_;
+  }
+
+  [[gnu::noinline]] void reserve(int capacity) {
+    void* larger = ::operator new(bytes_of(capacity));
+    std::memcpy(larger, static_cast<const void*>(data_), bytes_of(size_));
     release();
     data_ = static_cast<T*>(larger);
-    capacity_ *= 2;
+    capacity_ = capacity;
   }
 
   void release() {

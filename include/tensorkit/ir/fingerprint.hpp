@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/ir/formula.hpp>
@@ -18,18 +19,6 @@
 #include <tensorkit/math/math.hpp>
 
 namespace tensorkit::detail {
-
-using Hash = std::uint64_t;
-
-inline Hash mixed(Hash hash, Hash more) {
-  const Hash product = (hash + more) * 0x9E3779B97F4A7C15U;
-  return (product ^ product >> 29U) * 0xBF58476D1CE4E5B9U + 1;
-}
-
-inline Hash mixed(Hash hash, const Param* params, int count) {
-  for (int w = 0; w < count; ++w) hash = mixed(hash, math::bit_cast<Hash>(params[w]));
-  return hash;
-}
 
 /// By name, which needs no RTTI and is the same in every shared library.
 template <class T>

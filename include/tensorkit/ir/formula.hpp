@@ -20,6 +20,7 @@
 #include <type_traits>
 
 #include <tensorkit/core/element.hpp>
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/math/math.hpp>
 
@@ -34,6 +35,11 @@ namespace tensorkit::detail {
 struct alignas(8) Param {
   unsigned char bytes[8];
 };
+
+inline Hash mixed(Hash hash, const Param* params, int count) {
+  for (int w = 0; w < count; ++w) hash = mixed(hash, math::bit_cast<Hash>(params[w]));
+  return hash;
+}
 
 /// A lambda that nvcc's --extended-lambda wraps. Its size differs between the host and the device.
 template <class T>
@@ -64,6 +70,7 @@ struct Outline {
   std::uint64_t log_sizes = 0;  // two bits for each slot
   int widest = 1;               // bytes, over all values
   int narrowest = 8;            // bytes, over the slots in memory
+  int cost = 0;                 // instructions for each element, roughly
   bool can_fault = false;
   bool fetches = false;        // reads memory at computed addresses
   bool one_at_a_time = false;  // gains nothing from lanes
@@ -77,6 +84,7 @@ struct Outline {
             .log_sizes = log_sizes | (next.log_sizes << (2 * slots)),
             .widest = widest > next.widest ? widest : next.widest,
             .narrowest = narrowest < next.narrowest ? narrowest : next.narrowest,
+            .cost = cost + next.cost,
             .can_fault = can_fault || next.can_fault,
             .fetches = fetches || next.fetches,
             .one_at_a_time = one_at_a_time || next.one_at_a_time,
@@ -165,6 +173,7 @@ struct Apply {
   using Children = typename Place<Placement<>, 0, params_of<Op>, Nodes...>::type;
   static constexpr Outline outline = (Outline{.params = params_of<Op>,
                                               .widest = sizeof(Compute<T>),
+                                              .cost = cost_of_op<Op>(),
                                               .can_fault = ChecksValues<Op>,
                                               .one_at_a_time = requires { Op::one_at_a_time; },
                                               .has_effects = requires { Op::has_effects; }} +

@@ -87,6 +87,8 @@ auto floating_piecewise(const char* op, const Xs&... xs) {
 }
 
 struct LeakyRelu : FloatingOp {
+  static constexpr int cost = 3;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x, V slope) const {
     const V finite = math::select(slope == V(0), math::maximum(x, V(-1)), x);  // No slope takes -inf to 0 as well.
@@ -100,6 +102,7 @@ struct LeakyRelu : FloatingOp {
 };
 
 struct Hardsigmoid : FloatingOp {
+  static constexpr int cost = 4;
   static constexpr bool chooses = true;
 
   template <class V>
@@ -114,6 +117,8 @@ struct Hardsigmoid : FloatingOp {
 };
 
 struct Hardswish : FloatingOp {
+  static constexpr int cost = 5;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::multiply(math::maximum(x, V(-3)), Hardsigmoid{}(x));
@@ -126,6 +131,7 @@ struct Hardswish : FloatingOp {
 };
 
 struct Hardshrink : FloatingOp {
+  static constexpr int cost = 3;
   static constexpr bool chooses = true;
 
   template <class V>

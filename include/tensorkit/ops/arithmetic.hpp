@@ -71,6 +71,8 @@ struct Multiply : PointwiseOp {
 };
 
 struct Divide : FloatingOp {
+  static constexpr int cost = 9;
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return a / b;
@@ -171,6 +173,8 @@ struct AddProduct : PointwiseOp {
 
 /// t + scale * a / b.
 struct AddQuotient : FloatingOp {
+  static constexpr int cost = 10;
+
   template <class V>
   __attribute__((host, device)) V operator()(V t, V a, V b, V scale) const {
     const V scaled = math::multiply(a, scale);
@@ -198,6 +202,8 @@ struct AddQuotient : FloatingOp {
 
 /// Measured from the nearer end, so that weights of 0 and 1 are exact.
 struct Lerp : FloatingOp {
+  static constexpr int cost = 5;
+
   template <class V>
   __attribute__((host, device)) V operator()(V start, V stop, V weight) const {
     const V result = from_nearer_end(start, stop, weight);
@@ -233,6 +239,9 @@ struct Lerp : FloatingOp {
 };
 
 struct Power : PointwiseOp {
+  static constexpr int cost = 40;
+  static constexpr bool backward_reads_result = true;
+
   template <class V>
     requires std::is_floating_point_v<math::Scalar<V>>
   __attribute__((host, device)) V operator()(V base, V exponent) const {

@@ -34,6 +34,8 @@ __attribute__((host, device)) bool may_trap(I divisor) {
 }
 
 struct TruncDivide : PointwiseOp {
+  static constexpr int cost = 10;
+
   template <class V>
     requires std::is_floating_point_v<math::Scalar<V>>
   __attribute__((host, device)) V operator()(V a, V b) const {
@@ -52,6 +54,8 @@ struct TruncDivide : PointwiseOp {
 };
 
 struct Fmod : PointwiseOp {
+  static constexpr int cost = 30;
+
   template <class V>
     requires std::is_floating_point_v<math::Scalar<V>>
   __attribute__((host, device)) V operator()(V a, V b) const {
@@ -70,6 +74,8 @@ struct Fmod : PointwiseOp {
 };
 
 struct FloorDivide : PointwiseOp {
+  static constexpr int cost = 40;
+
   /// floor(a / b) would be one too high where the quotient rounds up to a whole number, as 1 / 0.1 does.
   template <class V>
     requires std::is_floating_point_v<math::Scalar<V>>
@@ -94,6 +100,8 @@ struct FloorDivide : PointwiseOp {
 };
 
 struct Remainder : PointwiseOp {
+  static constexpr int cost = 35;
+
   template <class V>
     requires std::is_invocable_v<Fmod, V, V>
   __attribute__((host, device)) V operator()(V a, V b) const {

@@ -19,6 +19,8 @@ namespace tensorkit {
 namespace detail {
 
 struct Exp : FloatingOp {
+  static constexpr int cost = 7;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::exp(x);
@@ -32,6 +34,8 @@ struct Exp : FloatingOp {
 
 /// For operands of a 16-bit type. Otherwise exp, and not memory, would limit a softmax of them.
 struct ExpOfFloat16 : Exp {
+  static constexpr int cost = 3;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
 #if defined(__CUDA_ARCH__)
@@ -46,6 +50,8 @@ struct ExpOfFloat16 : Exp {
 };
 
 struct Exp2 : FloatingOp {
+  static constexpr int cost = 4;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::exp2(x);
@@ -58,6 +64,8 @@ struct Exp2 : FloatingOp {
 };
 
 struct Expm1 : FloatingOp {
+  static constexpr int cost = 20;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::expm1(x);
@@ -70,6 +78,8 @@ struct Expm1 : FloatingOp {
 };
 
 struct Log : FloatingOp {
+  static constexpr int cost = 20;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::log(x);
@@ -82,6 +92,8 @@ struct Log : FloatingOp {
 };
 
 struct Log2 : FloatingOp {
+  static constexpr int cost = 20;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::log2(x);
@@ -94,6 +106,8 @@ struct Log2 : FloatingOp {
 };
 
 struct Log10 : FloatingOp {
+  static constexpr int cost = 20;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::log10(x);
@@ -106,6 +120,8 @@ struct Log10 : FloatingOp {
 };
 
 struct Log1p : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::log1p(x);
@@ -118,6 +134,8 @@ struct Log1p : FloatingOp {
 };
 
 struct Sqrt : FloatingOp {
+  static constexpr int cost = 8;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::sqrt(x);
@@ -130,6 +148,8 @@ struct Sqrt : FloatingOp {
 };
 
 struct Rsqrt : FloatingOp {
+  static constexpr int cost = 4;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::rsqrt(x);
@@ -142,6 +162,8 @@ struct Rsqrt : FloatingOp {
 };
 
 struct Reciprocal : FloatingOp {
+  static constexpr int cost = 8;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return V(1) / x;
@@ -154,6 +176,8 @@ struct Reciprocal : FloatingOp {
 };
 
 struct Sigmoid : FloatingOp {
+  static constexpr int cost = 14;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::sigmoid(x);

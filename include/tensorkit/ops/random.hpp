@@ -121,6 +121,8 @@ __attribute__((host, device)) auto unit_interval(U bits) {
 
 template <class T>
 struct Uniform : RandomKey {
+  static constexpr int cost = 70;
+
   template <class U>
   __attribute__((host, device)) auto operator()(U index, U offset) const {
     return unit_interval<T>(philox(index, offset, key()).first);
@@ -130,6 +132,8 @@ struct Uniform : RandomKey {
 /// Box and Muller's transform.
 template <class T>
 struct Normal : RandomKey {
+  static constexpr int cost = 130;
+
   template <class U>
   __attribute__((host, device)) auto operator()(U index, U offset) const {
     using V = math::Rebind<Compute<T>, U>;

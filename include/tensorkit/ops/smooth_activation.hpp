@@ -32,6 +32,8 @@ __attribute__((host, device)) V within_bend(V x) {
 
 /// scale * x where x is positive, and depth * expm1(rate * x) elsewhere.
 struct Elu : FloatingOp {
+  static constexpr int cost = 20;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x, V scale, V depth, V rate) const {
     return math::select(x > V(0), math::multiply(x, scale), math::multiply(math::expm1(x * rate), depth));
@@ -45,6 +47,8 @@ struct Elu : FloatingOp {
 
 /// x times the normal distribution function, or times (1 + tanh(u)) / 2, which is the cheaper sigmoid(2 u).
 struct Gelu : FloatingOp {
+  static constexpr int cost = 25;
+
   // 2 u = linear * x + cubic * x^3.
   static constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   static constexpr double cubic = 0.044715 * linear;
@@ -89,6 +93,8 @@ struct Gelu : FloatingOp {
 };
 
 struct Silu : FloatingOp {
+  static constexpr int cost = 14;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::gated(x, x);
@@ -101,6 +107,8 @@ struct Silu : FloatingOp {
 };
 
 struct Mish : FloatingOp {
+  static constexpr int cost = 25;
+
   /// tanh(log(1 + e)) = n / (n + 2) for n = e (e + 2), which has rounded to 1 by x = 20.
   template <class V>
   __attribute__((host, device)) static V gate(V x) {
@@ -122,6 +130,8 @@ struct Mish : FloatingOp {
 };
 
 struct LogSigmoid : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::subtract(math::minimum(x, V(0)), math::log1p_of_fraction(math::odds(x)));
@@ -134,6 +144,8 @@ struct LogSigmoid : FloatingOp {
 };
 
 struct Softplus : FloatingOp {
+  static constexpr int cost = 30;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x, V beta, V limit) const {
     const V z = math::multiply(x, beta);
@@ -149,6 +161,8 @@ struct Softplus : FloatingOp {
 };
 
 struct Softsign : FloatingOp {
+  static constexpr int cost = 10;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::select(math::isinf(x), math::copysign(V(1), x), x / (V(1) + math::abs(x)));
@@ -162,6 +176,8 @@ struct Softsign : FloatingOp {
 };
 
 struct Tanhshrink : FloatingOp {
+  static constexpr int cost = 20;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     // Below 1 the difference cancels. There tanh(x) = x / (1 + c), for Lambert's continued fraction
@@ -187,6 +203,8 @@ struct Tanhshrink : FloatingOp {
 };
 
 struct Glu : FloatingOp {
+  static constexpr int cost = 15;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x, V gate) const {
     return times_gate(x, gate);

@@ -49,6 +49,8 @@ __attribute__((host, device)) V digamma(V x) {
 }
 
 struct Erf : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::erf(x);
@@ -61,6 +63,8 @@ struct Erf : FloatingOp {
 };
 
 struct Erfc : FloatingOp {
+  static constexpr int cost = 40;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::erfc(x);
@@ -73,6 +77,8 @@ struct Erfc : FloatingOp {
 };
 
 struct Lgamma : FloatingOp {
+  static constexpr int cost = 80;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::lgamma(x);
@@ -85,6 +91,8 @@ struct Lgamma : FloatingOp {
 };
 
 struct Logit : FloatingOp {
+  static constexpr int cost = 30;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x, V eps) const {
     // The complement is bounded on its own, since 1 - eps may round to 1.
@@ -101,6 +109,8 @@ struct Logit : FloatingOp {
 };
 
 struct LogAddExp : FloatingOp {
+  static constexpr int cost = 30;
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     const V gap = math::only_where(a != b, math::abs(math::subtract(a, b)));  // Equal infinities have none.
@@ -115,6 +125,8 @@ struct LogAddExp : FloatingOp {
 };
 
 struct Xlogy : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return math::only_where(a != V(0) || math::isnan(b), math::multiply(a, math::log(b)));

@@ -24,6 +24,8 @@ __attribute__((host, device)) math::Mask<V> dwarfs_one(V x) {
 }
 
 struct Sin : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::sin(x);
@@ -36,6 +38,8 @@ struct Sin : FloatingOp {
 };
 
 struct Cos : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::cos(x);
@@ -48,6 +52,9 @@ struct Cos : FloatingOp {
 };
 
 struct Tan : FloatingOp {
+  static constexpr int cost = 35;
+  static constexpr bool backward_reads_result = true;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::tan(x);
@@ -60,6 +67,8 @@ struct Tan : FloatingOp {
 };
 
 struct Asin : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::asin(x);
@@ -72,6 +81,8 @@ struct Asin : FloatingOp {
 };
 
 struct Acos : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::acos(x);
@@ -84,6 +95,8 @@ struct Acos : FloatingOp {
 };
 
 struct Atan : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::atan(x);
@@ -97,6 +110,8 @@ struct Atan : FloatingOp {
 };
 
 struct Sinh : FloatingOp {
+  static constexpr int cost = 25;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::sinh(x);
@@ -109,6 +124,8 @@ struct Sinh : FloatingOp {
 };
 
 struct Cosh : FloatingOp {
+  static constexpr int cost = 15;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::cosh(x);
@@ -121,6 +138,8 @@ struct Cosh : FloatingOp {
 };
 
 struct Tanh : FloatingOp {
+  static constexpr int cost = 16;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::tanh(x);
@@ -133,6 +152,8 @@ struct Tanh : FloatingOp {
 };
 
 struct Asinh : FloatingOp {
+  static constexpr int cost = 40;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::asinh(x);
@@ -145,6 +166,8 @@ struct Asinh : FloatingOp {
 };
 
 struct Acosh : FloatingOp {
+  static constexpr int cost = 40;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::acosh(x);
@@ -157,6 +180,8 @@ struct Acosh : FloatingOp {
 };
 
 struct Atanh : FloatingOp {
+  static constexpr int cost = 35;
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::atanh(x);
@@ -169,6 +194,8 @@ struct Atanh : FloatingOp {
 };
 
 struct Atan2 : FloatingOp {
+  static constexpr int cost = 45;
+
   template <class V>
   __attribute__((host, device)) V operator()(V rise, V run) const {
     return math::atan2(rise, run);
@@ -196,6 +223,9 @@ struct Atan2 : FloatingOp {
 };
 
 struct Hypot : FloatingOp {
+  static constexpr int cost = 20;
+  static constexpr bool backward_reads_result = true;
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return math::hypot(a, b);

@@ -17,71 +17,34 @@
 #include <tensorkit/ir/formula.hpp>
 #include <tensorkit/ir/op.hpp>
 #include <tensorkit/ir/stage.hpp>
+#include <tensorkit/tensor/as_lazy.hpp>
 #include <tensorkit/tensor/concepts.hpp>
 #include <tensorkit/tensor/lazy.hpp>
+#include <tensorkit/tensor/sharing.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 
 namespace tensorkit::detail {
 
-/// Any expression as a Lazy.
-template <class T, class B>
-[[gnu::noinline]] auto lazy(const char* op, const Tensor<T, B>& tensor) {
-  require_defined(op, tensor);
-  auto result = blank<LazyOf<Slot<std::remove_const_t<T>>, B>>(place_of_results(tensor.backend()));
-  auto& bound = Internals::bound(result);
-  bound.shape = tensor.shape();
-  describe_memory(bound.slots[0], Internals::data(tensor), sizeof(T), tensor.shape(), tensor.strides());
-  bound.slots[0].read_as_now(Internals::storage(tensor));
-  return result;
-}
+/// A rule for cotangents whose result is divided, so that it shares the values that it mentions.
+template <class Rule>
+struct DividedRule {
+  Rule rule;
 
-template <class F, class B, class S, std::uint32_t Tracked, bool FromReductions>
-const auto& lazy(const char* /*op*/, const Lazy<F, B, S, Tracked, FromReductions>& e) {
-  return e;
-}
+  template <class G>
+  auto operator()(const G& cotangent) const {
+    return divided("grad", rule(cotangent));
+  }
+};
 
-/// `compose` and `apply` take a defined tensor in place of its Lazy.
-template <class T, class B>
-struct Parts<Tensor<T, B>> : Parts<LazyOf<Slot<std::remove_const_t<T>>, B>> {};
-
-template <class E>
-using PartsOf = Parts<std::remove_cvref_t<decltype(lazy("", std::declval<E>()))>>;
-
-template <class E>
-using FormulaOf = typename PartsOf<E>::Formula;
-
-template <class E>
-using StagesOf = typename PartsOf<E>::Stages;
-
-template <class E>
-concept Tracked = Expression<E> && PartsOf<E>::tracked != 0;
-
-/// Lets gradients pass from `value`, one whole stage, to the variables of `x`. `rule(cotangent of value)` gives the
-/// cotangent of `x`. Defined in autodiff/pullback.hpp.
-template <class Value, class X, class Rule>
-auto attach_pullback(const Value& value, const X& x, const Rule& rule);
-
-/// The same, but free when there is nothing to differentiate; `rule` is then never instantiated.
+/// `attach_pullback`, but free when there is nothing to differentiate; `rule` is then never instantiated.
 template <class Value, class X, class Rule>
 auto with_pullback(const Value& value, const X& x, const Rule& rule) {
   if constexpr (Tracked<X> && Floating<typename Value::value_type>) {
-    return attach_pullback(value, x, rule);
+    return attach_pullback(value, divided("pointwise", x), DividedRule<Rule>{rule});
   } else {
     return value;
   }
 }
-
-/// `e` as a Lazy that no gradient passes through.
-template <class E>
-auto detached(const E& e) {
-  using To = LazyOf<FormulaOf<E>, typename E::backend_type, StagesOf<E>, 0, PartsOf<E>::from_reductions>;
-  return retyped<To>(lazy("detach", e));
-}
-
-/// The expression that reads the result of a stage with values of T.
-template <class T, class B, class Stages, bool FromReductions>
-using ResultOf = LazyOf<Slot<Compute<typename Plain<T>::type>, typename Plain<T>::type, FromReductions>, B, Stages, 0,
-                        FromReductions>;
 
 /// When a map stage runs: within each pass that reads it, or once, into a temporary.
 enum class Keep : bool { on_chip, in_memory };
@@ -89,23 +52,17 @@ enum class Keep : bool { on_chip, in_memory };
 /// `e` as a stage of its own, under `shape`. Gradients do not pass.
 template <bool FromReductions, class E>
 auto map_stage(const char* op, const E& e, const Shape& shape, Keep keep = Keep::on_chip) {
-  using Stage = MapStage<typename FormulaOf<E>::Self>;
-  using Result =
-      ResultOf<typename E::value_type, typename E::backend_type, Union<StagesOf<E>, TypeSet<Stage>>, FromReductions>;
-  const auto& source = lazy(op, e);
+  const auto& source = divided_below_root(op, e);
+  using Source = Parts<std::remove_cvref_t<decltype(source)>>;
+  using Stage = MapStage<typename Source::Formula::Self>;
+  using Result = ResultOf<typename E::value_type, typename E::backend_type,
+                          Union<typename Source::Stages, TypeSet<Stage>>, FromReductions>;
   auto node = make_stage_node(op, stage_info<Stage>, data_of(source));
   node->stored = keep == Keep::in_memory;
   return bind_slot<Result>(bind_result(std::move(node), shape), shape, source.backend());
 }
 
-struct PassCotangent {
-  template <class G>
-  G operator()(const G& cotangent) const {
-    return cotangent;
-  }
-};
-
-/// `e` as one slot.
+/// `e` as one slot, from a new stage that the caller may go on to set up.
 template <class E>
 auto staged(const char* op, const E& e) {
   return with_pullback(map_stage<PartsOf<E>::from_reductions>(op, e, e.shape()), e, PassCotangent{});
@@ -246,7 +203,7 @@ auto compose([[maybe_unused]] const char* op, const First& first, const Rest&...
 template <bool Cut, class E>
 decltype(auto) cut_if(const char* op, const E& e) {
   if constexpr (Cut && !is_slot<FormulaOf<E>>) {
-    return staged(op, e);
+    return shared(op, e);
   } else {
     return lazy(op, e);
   }

@@ -118,6 +118,9 @@ bool wrote_flat(const char* op, const X& x, bool is_temporary, const Tensor<T, B
   using Root = decltype(root_for<std::remove_const_t<T>>(op, x, out.shape(), out.backend()));
   if constexpr (RunsFlat<B, Root>) {
     if (!out.defined()) return false;
+    if constexpr (is_divisible<X>) {
+      if (repeats_a_value(data_of(x), typename RootParts<X>::Points{})) return false;
+    }
     const auto run = [&](const auto& e) {
       using F = typename FormulaOf<Root>::Self;
       const B backend = place_of_results(out.backend());
@@ -174,8 +177,12 @@ void write(const char* op, const std::tuple<const Xs&...>& xs, [[maybe_unused]] 
     const Request requests[] = {request_to_write<Kind>(op, roots, outs)...};
     run_requests<B>(op, backend, requests, sizeof...(Ts), runner_for<B>(StagesOfRoots<Roots...>{}));
   };
-  std::apply([&](const Xs&... x) { run_roots(root_for<std::remove_const_t<Ts>>(op, x, outs.shape(), backend)...); },
-             xs);
+  using Cuts = SharedCuts<B, Xs...>;
+  std::apply(
+      [&](const Xs&... x) {
+        run_roots(root_for<std::remove_const_t<Ts>>(op, divided<Cuts>(op, x), outs.shape(), backend)...);
+      },
+      xs);
   (Internals::storage(outs)->note_result(), ...);
 }
 

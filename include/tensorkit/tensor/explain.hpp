@@ -5,6 +5,7 @@
 #include <iosfwd>
 #include <string>
 #include <tuple>
+#include <type_traits>
 
 #include <tensorkit/plan/plan.hpp>
 #include <tensorkit/tensor/evaluate.hpp>
@@ -85,8 +86,10 @@ Explanation explain(const Xs&... xs) {
   return std::apply(
       []<class... Es>(const Es&... es) {
         const auto backend = detail::backend_of(es...);
-        return detail::explain_roots(backend,
-                                     detail::root_for<typename Es::value_type>("explain", es, es.shape(), backend)...);
+        using Cuts = detail::SharedCuts<std::remove_const_t<decltype(backend)>, Es...>;
+        return detail::explain_roots(
+            backend, detail::root_for<typename Es::value_type>("explain", detail::divided<Cuts>("explain", es),
+                                                               es.shape(), backend)...);
       },
       std::tuple_cat(detail::operands_in(xs)...));
 }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include <tensorkit/core/element.hpp>
@@ -81,9 +82,11 @@ E drop_reduced(const E& e, Over dims) {
 /// `reducer` over `e`, giving values of T. Gradients do not pass.
 template <class T, class Reducer, class E>
 auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims) {
-  using Stage = ReduceStage<typename Plain<T>::type, Reducer, typename FormulaOf<E>::Self>;
-  using Result = ResultOf<T, typename E::backend_type, Union<StagesOf<E>, TypeSet<Stage>>, true>;
-  const auto& source = lazy(op, e);
+  const auto& whole = lazy(op, e);
+  const auto& source = divided(op, whole);
+  using Source = Parts<std::remove_cvref_t<decltype(source)>>;
+  using Stage = ReduceStage<typename Plain<T>::type, Reducer, typename Source::Formula::Self>;
+  using Result = ResultOf<T, typename E::backend_type, Union<typename Source::Stages, TypeSet<Stage>>, true>;
   auto node = make_stage_node(op, stage_info<Stage>, data_of(source));
   node->reduced = dims.dims;
   write_params(node->params.data() + Stage::reducer_param, reducer);
