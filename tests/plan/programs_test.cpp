@@ -412,52 +412,11 @@ TEST_CASE("random programs and their gradients agree with a tape of doubles", "[
   for (unsigned seed = 0; seed < case_count(2000); ++seed) {
     CAPTURE(seed);
     // Some take many tiles, and many have more stages than a pass can hold.
-    RandomProgram(seed, seed % 40 == 0 ? 600 : 1, seed % 3 == 0 ? 30 : 8).check();
-  }
-}
-
-TEST_CASE("the gradient of a slice may be written over its cotangent", "[programs]") {
-  const auto buffer = make<double>({1, 2, 3, 4, 5});
-  const auto tail = [](const auto& v) { return v.slice(0, 1); };
-  buffer.slice(0, 1).assign(tk::vjp(tail, buffer.slice(0, 0, 3), make<double>({0, 0, 0, 0})));
-  check_equal(buffer, {1, 0, 1, 2, 3});
-}
-
-TEST_CASE("the gradients of many slices cost their total size", "[programs]") {
-  constexpr int64_t rows = 200, columns = 50;
-  const Values values = noise(rows * columns);
-  const auto x = make<double>(values, {rows, columns});
-  // Windows of one row do not overlap. Longer ones overlap in so many ways that they are summed in groups.
-  for (const int64_t length : {1, 30}) {
-    const auto f = [&](const auto& v) {
-      Any total = ops::as_any(ops::constant(tk::zeros<double>({length, columns}, backend)));
-      for (int64_t r = 0; r + length <= rows; r += length == 1 ? 1 : 5) {
-        total = ops::as_any(ops::difference(total, ops::as_any(v).narrow(0, r, length)));
-      }
-      return total;
-    };
-    Values expected(values.size());
-    for (int64_t r = 0; r + length <= rows; r += length == 1 ? 1 : 5) {
-      for (int64_t i = r * columns; i < (r + length) * columns; ++i) expected[static_cast<std::size_t>(i)] -= 1;
-    }
-    const auto gradient = tk::vjp(f, 1, x);
-    check_equal(gradient, expected);
-    if (length == 1) CHECK(tk::explain(gradient).temporary_bytes <= 2 * values.size() * sizeof(double));
-  }
-}
-
-TEST_CASE("planning a deep graph does not follow each of its paths", "[programs]") {
-  const auto less = [](const Any& a, const Any& b) { return ops::as_any(ops::difference(a, b)); };
-  const auto x = make<double>({1, 2, 3});
-  for (const bool in_place : {false, true}) {
-    const Any zero = ops::as_any(ops::constant(make<double>({0, 0, 0})));
-    const Any start = ops::as_any(ops::constant(x));
-    Any e = less(start, ops::as_any(ops::total(start, 0)));
-    // Each layer doubles both the values and the paths.
-    for (int layer = 0; layer < 60; ++layer) e = less(less(e, zero), less(zero, e));
-    const auto out = in_place ? x : tk::empty_like(x);
-    out.assign(tk::detach(e));
-    check_equal(out, {-5 * 0x1p60, -4 * 0x1p60, -3 * 0x1p60});
+    const auto program = [seed] { return RandomProgram(seed, seed % 40 == 0 ? 600 : 1, seed % 3 == 0 ? 30 : 8); };
+    RandomProgram first = program();
+    first.check();
+    // The same program at other addresses takes its plan from the cache.
+    if (seed % 5 == 1) program().check();
   }
 }
 

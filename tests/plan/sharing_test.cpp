@@ -115,6 +115,23 @@ TEST_CASE_METHOD(Operands, "a detached mention of a shared value gets no gradien
   check_calls(count, count);
 }
 
+TEST_CASE_METHOD(Operands, "a later pass reads a value from memory only if that is the cheaper way", "[sharing]") {
+  // A reduction that is read backwards ends a pass.
+  const auto plus_total = [](const auto& e) { return e + tk::sum(e, 0).flip(0); };
+  const auto expected = [&](const auto& element) {
+    Values totals(columns);
+    for (std::size_t i = 0; i < count; ++i) totals[columns - 1 - i % columns] += element(a[i]);
+    return tabulated([&](std::size_t i) { return element(a[i]) + totals[i % columns]; });
+  };
+  check_close(plus_total(counted(x)), expected([](double v) { return std::exp(v); }));
+  check_calls(2 * count);
+
+  const auto costly = plus_total(tk::sin(tk::atan(tk::erf(counted(x)))));
+  check_close(costly, expected([](double v) { return std::sin(std::atan(std::erf(std::exp(v)))); }));
+  check_calls(count);
+  CHECK(tk::explain(costly).temporary_bytes < 2 * count * sizeof(double));
+}
+
 TEST_CASE("a shared value that is not chosen adds nothing to a gradient", "[sharing]") {
   const auto f = [](const auto& u) { return tk::where(u > 0, tk::log(u) * tk::log(u), 0); };
   check_close(tk::vjp(f, 1, make<double>({-1, 0, 2})), {0, 0, std::log(2.0)});

@@ -109,6 +109,7 @@ struct StageInfo {
   int result_size = 0;  // before any rounding to 16 bits
   int declared_size = 0;
   int state_size = 0;  // 0 for a map
+  int cost = 0;        // instructions for each element, roughly
   const void* result_type = nullptr;
   const std::type_info* type = nullptr;  // null without RTTI
   bool reads_one_slot = false;           // the formula computes nothing
@@ -139,6 +140,9 @@ constexpr StageInfo describe_stage() {
                  .declared_size = sizeof(typename Stage::value_type),
                  .result_type = &type_tag<typename Stage::value_type>,
                  .reads_one_slot = is_slot<F>};
+  // A gradient runs its formula forwards and then backwards, and `double` needs longer series.
+  constexpr bool is_gradient = requires { F::cotangent_slot; };
+  info.cost = F::outline.cost * (is_gradient ? 2 : 1) * (std::is_same_v<V, double> ? 2 : 1);
 #if defined(__cpp_rtti)
   info.type = &typeid(Stage);
 #endif

@@ -4,23 +4,23 @@
 //
 // Fusion is greedy list scheduling. The smallest node whose inputs are ready becomes the seed of a group, and gives the
 // group its iteration space. Other nodes join if their dimensions can be mapped onto the seed's, and if the back end
-// accepts the resulting pass. In softmax the seed is the row maximum, and the sum and the output then join it.
+// accepts the resulting pass. In softmax the seed is the row maximum, and the sum and the output then join it. The back
+// end is first asked about all candidates together, and about each in turn only if it refuses that.
 //
-// Outputs may overlap inputs, which creates write-after-read hazards. In `x.assign(x + 1)` each element is read by the
-// tile that writes it, so the hazard is harmless. In `x.assign(x.t())` it is not. A writer is deferred until its
-// readers have run, and if no order works, it writes to a temporary that is copied back at the end. An output that is
-// also read waits in the same way for all index checks, so that a failed update leaves it unchanged.
+// A writer with a hazard (hazards.hpp) is deferred until its readers have run. If no order works, it writes to a
+// temporary that is copied back at the end.
 
 #include <cstdint>
 #include <optional>
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/inline_vector.hpp>
-#include <tensorkit/core/overlap.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/graph.hpp>
+#include <tensorkit/plan/hazards.hpp>
 #include <tensorkit/plan/lowering.hpp>
 #include <tensorkit/plan/pass.hpp>
+#include <tensorkit/plan/recomputation.hpp>
 
 namespace tensorkit::detail {
 
@@ -28,37 +28,41 @@ namespace tensorkit::detail {
 struct FusionPredicate {
   const void* backend;
   bool (*can_fuse)(const void* backend, const Pass& pass);
+  /// Equal for calls of one `can_fuse` that give the same answers. Plans are cached only if there is such a key.
+  std::optional<std::uint64_t> key;
 };
 
 class Scheduler {
  public:
   [[gnu::cold]] Scheduler(Graph& graph, FusionPredicate predicate, const Request* requests)
-      : graph_(graph), predicate_(predicate) {
-    for (const Node& node : graph.nodes) state_.push_back(node.live() ? State::waiting : State::done);
-    find_hazards(requests);
-    if (!hazards_.empty()) put_checks_first();
+      : graph_(graph), predicate_(predicate), hazards_(graph, requests), ready_(graph.nodes.size(), false) {
+    for (Node& node : graph.nodes) {
+      state_.push_back(node.live() ? State::waiting : State::done);
+      node.pending_readers = node.readers;
+      node.placed = !node.live();
+    }
+    break_long_chains();
   }
 
-  /// Fills in the next pass, or returns false if none is left. `buffer_output(node)` is called for an output that
-  /// cannot be written in place, and must mark the node as buffered.
-  template <class BufferOutput>
-  [[gnu::cold]] bool next(Pass& pass, const BufferOutput& buffer_output) {
+  /// Fills in the next pass, or returns false if none is left.
+  [[gnu::cold]] bool next(Pass& pass) {
     for (;;) {
       for (int n = 0; n < state_.size(); ++n) {
         if (state_[n] == State::deferred) state_[n] = State::waiting;
-        if (node_at(n).is_piecewise() && has_all_pieces(n)) state_[n] = State::done;
+        if (state_[n] == State::done || !node_at(n).is_piecewise() || !has_all_pieces(n)) continue;
+        state_[n] = State::done;
+        graph_.nodes[n].placed = true;
       }
       int blocked = none;
       Outcome outcome = Outcome::blocked;
-      for (int seed = choose_seed(); seed != none && outcome == Outcome::blocked; seed = choose_seed()) {
+      while (outcome == Outcome::blocked) {
+        const int seed = choose_seed();
+        if (seed == none) break;
         outcome = form_pass(seed, pass);
         if (blocked == none) blocked = seed;
       }
       if (blocked == none || outcome == Outcome::formed) return blocked != none;
-      if (outcome == Outcome::blocked) {
-        buffer_output(graph_.nodes[blocked]);
-        for (Hazard& hazard : hazards_) hazard.writer = hazard.writer == blocked ? none : hazard.writer;
-      }
+      if (outcome == Outcome::blocked) graph_.nodes[blocked].buffered = true;
     }
   }
 
@@ -69,18 +73,13 @@ class Scheduler {
  private:
   enum class State : std::uint8_t { waiting, deferred, done };
   enum class Outcome : std::uint8_t { formed, blocked, graph_changed };
-
-  /// An output of `writer` that overlaps `input` of `reader`. If `input` is null, the writer must instead wait for the
-  /// reader's index checks.
-  struct Hazard {
-    int writer;
-    int reader;
-    const Input* input;
-  };
+  /// When the back end is asked about a growing group.
+  enum class Check : bool { at_the_end, each_node };
 
   const Node& node_at(int n) const { return graph_.nodes[n]; }
+
   bool is_pending(int n) const {
-    return state_[n] == State::waiting && node_at(n).stored && !node_at(n).is_piecewise();
+    return state_[n] == State::waiting && node_at(n).stored && !node_at(n).placed && !node_at(n).is_piecewise();
   }
 
   bool has_all_pieces(int n) const {
@@ -89,110 +88,157 @@ class Scheduler {
     return has_all;
   }
 
-  [[gnu::cold]] void find_hazards(const Request* requests) {
-    for (int w = 0; w < graph_.nodes.size(); ++w) {
-      const Node& writer = node_at(w);
-      if (writer.output == none || !requests[writer.output].copier) continue;
-      for (int r = 0; r < graph_.nodes.size(); ++r) {
-        for (const Input& input : graph_.inputs(node_at(r))) {
-          if (node_at(r).live() && input.source == Access::Source::memory &&
-              may_overlap(writer.target, writer.result_shape(), input, node_at(r).domain)) {
-            hazards_.push_back({w, r, &input});
-          }
-        }
+  /// Makes some nodes of a chain that no pass could hold stored ones. Found one at a time, each would cost a search.
+  [[gnu::cold]] void break_long_chains() {
+    InlineVector<int, 32> depths;
+    for (Node& node : graph_.nodes) {
+      int depth = 1;
+      for (const Input& input : graph_.inputs(node)) {
+        if (input.producer != none && depths[input.producer] >= depth) depth = depths[input.producer] + 1;
       }
+      node.stored |= depth == max_steps / 2;
+      depths.push_back(node.stored ? 0 : depth);
     }
   }
 
-  /// Makes each output that is also read wait for the nodes that check indices, so that a failed update loses nothing.
-  [[gnu::cold]] void put_checks_first() {
-    const int overlaps = hazards_.size();
-    for (int w = 0; w < graph_.nodes.size(); ++w) {
-      Node& writer = graph_.nodes[w];
-      // Several nodes may write parts of one output, and all must wait if any part is read.
-      bool is_read = false;
-      for (int c = 0; c < overlaps && writer.output != none; ++c) {
-        is_read |= node_at(hazards_[c].writer).output == writer.output;
-      }
-      if (!is_read) continue;
-      for (int n = 0; n < graph_.nodes.size(); ++n) {
-        Node& checker = graph_.nodes[n];
-        if (!checker.live() || !checker.info->outline.can_fault) continue;
-        writer.guarded = true;
-        // Storing a few checked indices is cheaper than buffering the whole output.
-        checker.stored |= checker.result_bytes() < writer.result_bytes();
-        hazards_.push_back({w, n, nullptr});
-      }
-      // An external library such as BLAS cannot be told to skip its work, so it writes to a temporary.
-      if (writer.guarded && writer.info->engine) hazards_.push_back({w, w, nullptr});
+  /// Whether all stored nodes that `n` depends on have been placed. It must be called in topological order.
+  [[gnu::cold]] bool update_ready(int n) {
+    if (!node_at(n).runs_later()) return false;
+    bool has_inputs = true;
+    for (const Input& input : graph_.inputs(node_at(n))) {
+      const int p = input.producer;
+      if (p != none) has_inputs &= node_at(p).stored ? node_at(p).placed : ready_[p];
     }
+    return ready_[n] = has_inputs;
   }
 
   /// Returns the smallest pending node whose inputs are ready. Small nodes go first, so that more can join the pass of
   /// a large one and share its reads.
-  [[gnu::cold]] int choose_seed() const {
-    InlineVector<bool, 32> ready;
+  [[gnu::cold]] int choose_seed() {
     int seed = none;
     for (int n = 0; n < graph_.nodes.size(); ++n) {
-      bool has_inputs = true;
-      for (const Input& input : graph_.inputs(node_at(n))) {
-        const int p = input.producer;
-        if (p != none) has_inputs &= node_at(p).stored ? state_[p] == State::done : ready[p];
-      }
-      ready.push_back(has_inputs);
-      if (has_inputs && is_pending(n) && (seed == none || node_at(n).domain.numel() < node_at(seed).domain.numel())) {
+      if (update_ready(n) && is_pending(n) &&
+          (seed == none || node_at(n).domain.numel() < node_at(seed).domain.numel())) {
         seed = n;
       }
     }
     return seed;
   }
 
-  /// Grows a group from `seed` and lowers it to `pass`. If a member would overwrite something too early, that member is
-  /// deferred and the group is grown again without it.
-  [[gnu::cold]] Outcome form_pass(int seed, Pass& pass) {
-    FusionGroup start;
-    start.domain = node_at(seed).domain;
-    DimMap identity;
-    for (int d = 0; d < start.domain.size(); ++d) identity.to[d] = static_cast<std::int8_t>(d);
-    if (add(start, seed, identity) == none || !fits(start, pass)) {
-      store_smallest_producer(seed);
-      return Outcome::graph_changed;
-    }
-    for (;;) {
-      FusionGroup group = start;
-      grow(group, seed);
-      const int writer = premature_writer(group);
-      if (writer == none) {
-        if (group.members.size() > start.members.size()) fits(group, pass);
-        for (const Member& member : group.members) {
-          if (node_at(member.node).stored) state_[member.node] = State::done;
-        }
-        wants_online_form_ |= node_at(seed).has_online_form;
-        return Outcome::formed;
-      }
-      state_[writer] = State::deferred;
-      if (writer == seed) return Outcome::blocked;
-    }
+  /// Notes that a stored node has joined the group, or has left it.
+  [[gnu::cold]] void set_placed(int n, bool placed) {
+    graph_.nodes[n].placed = placed;
+    count_reads(n, placed ? -1 : 1);
   }
 
-  /// For a node that does not fit in one pass with the producers that it would recompute, makes the smallest of them a
-  /// stored node, whose result it can read from memory.
-  [[gnu::cold]] void store_smallest_producer(int n) {
-    Node* smallest = nullptr;
+  /// Adds `change` to the pending readers of the producers of `n`, and goes on through those that this makes needed or
+  /// needless.
+  [[gnu::cold]] void count_reads(int n, int change) {
     for (const Input& input : graph_.inputs(node_at(n))) {
       if (input.producer == none) continue;
       Node& producer = graph_.nodes[input.producer];
-      if (!producer.stored && (!smallest || producer.domain.numel() < smallest->domain.numel())) smallest = &producer;
+      const bool ran_later = producer.runs_later();
+      producer.pending_readers += change;
+      if (producer.runs_later() != ran_later) count_reads(input.producer, change);
     }
-    if (!smallest) fail<ValueError>("eval", "one stage of the expression is too large for a kernel");
-    smallest->stored = true;
+  }
+
+  /// Takes the group back to its first `size` members, and the dimensions that were then untiled.
+  [[gnu::cold]] void shrink(FusionGroup& group, int size, DimSet untiled) {
+    for (int m = group.members.size() - 1; m >= size; --m) {
+      if (node_at(group.members[m].node).placed) set_placed(group.members[m].node, false);
+    }
+    group.members.truncate(size);
+    group.untiled = untiled;
+  }
+
+  /// Grows a group from `seed` and lowers it to `pass`. If a member would overwrite something too early, that member is
+  /// deferred and the group is grown again without it.
+  [[gnu::cold]] Outcome form_pass(int seed, Pass& pass) {
+    FusionGroup group;
+    group.domain = node_at(seed).domain;
+    DimMap identity;
+    for (int d = 0; d < group.domain.size(); ++d) identity.to[d] = static_cast<std::int8_t>(d);
+    const bool was_added = add(group, seed, identity) != none;
+    if (was_added) set_placed(seed, true);
+    if (!was_added || !fits(group, pass)) {
+      const int producer = producer_to_store(seed, group, was_added && !pass.has_axes);
+      shrink(group, 0, 0);
+      graph_.nodes[producer].stored = true;
+      return Outcome::graph_changed;
+    }
+    const int size = group.members.size();
+    for (;;) {
+      grow(group, seed, Check::at_the_end);
+      if (group.members.size() > size && !fits(group, pass)) {
+        shrink(group, size, 0);
+        grow(group, seed, Check::each_node);
+        lower(group, pass);
+      }
+      const int writer = hazards_.premature_writer(group);
+      if (writer == none) break;
+      state_[writer] = State::deferred;
+      shrink(group, writer == seed ? 0 : size, 0);
+      if (writer == seed) return Outcome::blocked;
+      lower(group, pass);
+    }
+    store_costly_values(group, pass);
+    for (const Member& member : group.members) {
+      if (node_at(member.node).stored) state_[member.node] = State::done;
+    }
+    wants_online_form_ |= node_at(seed).has_online_form;
+    return Outcome::formed;
+  }
+
+  /// For a seed that does not fit in one pass with the producers that it would recompute, returns one of them to read
+  /// from memory instead. That is the smallest that it reads directly. But if the dimensions have too many roles, the
+  /// cause is a producer that has only some of them, however far back that is.
+  [[gnu::cold]] int producer_to_store(int seed, const FusionGroup& group, bool has_too_many_roles) const {
+    int smallest = none;
+    const auto consider = [&](int n) {
+      if (node_at(n).stored) return;
+      if (smallest == none || node_at(n).domain.numel() < node_at(smallest).domain.numel()) smallest = n;
+    };
+    for (const Member& member : group.members) {
+      const int rank = node_at(member.node).domain.size();
+      if (has_too_many_roles && rank > 0 && rank < group.domain.size()) consider(member.node);
+    }
+    if (smallest != none) return smallest;
+    for (const Input& input : graph_.inputs(node_at(seed))) {
+      if (input.producer != none) consider(input.producer);
+    }
+    if (smallest == none) fail<ValueError>("eval", "one stage of the expression is too large for a kernel");
+    return smallest;
+  }
+
+  /// Makes the pass also store those of its pointwise values that later passes would take longer to compute again.
+  [[gnu::cold]] void store_costly_values(const FusionGroup& group, Pass& pass) {
+    const InlineVector<int, 16> chosen = Recomputation::nodes_to_store(graph_, group);
+    // Readers go first, so that a value is not stored if only they needed it.
+    InlineVector<int, 16> stored;
+    for (int c = chosen.size() - 1; c >= 0; --c) {
+      if (!node_at(chosen[c]).runs_later()) continue;
+      graph_.nodes[chosen[c]].stored = true;
+      set_placed(chosen[c], true);
+      stored.push_back(chosen[c]);
+    }
+    if (stored.empty() || fits(group, pass)) return;
+    for (int s = stored.size() - 1; s >= 0; --s) {
+      set_placed(stored[s], false);
+      graph_.nodes[stored[s]].stored = false;
+    }
+    lower(group, pass);
+  }
+
+  /// Returns false if the group exceeds the limits of a pass.
+  [[gnu::cold]] bool lower(const FusionGroup& group, Pass& pass) const {
+    pass = Pass();
+    return Lowering(graph_, group, pass).run();
   }
 
   /// Lowers `group` to `pass`, and returns whether the back end can run that.
   [[gnu::cold]] bool fits(const FusionGroup& group, Pass& pass) const {
-    pass = Pass();
-    return Lowering(graph_, group, pass).run() &&
-           (pass.steps.size() == 1 || predicate_.can_fuse(predicate_.backend, pass));
+    return lower(group, pass) && (pass.steps.size() == 1 || predicate_.can_fuse(predicate_.backend, pass));
   }
 
   /// Adds node `n` to the group, after the producers that it recomputes. Returns its index among the members, or `none`
@@ -233,23 +279,24 @@ class Scheduler {
     return m;
   }
 
-  /// Adds pending nodes to the group until no more fit. Reductions over other dimensions than the seed's are tried
-  /// last, so that they do not crowd out the nodes that complete the seed's expression.
-  [[gnu::cold]] void grow(FusionGroup& group, int seed) const {
+  /// Adds the pending nodes that fit to the group, in topological order. Reductions over other dimensions than the
+  /// seed's are tried last, so that they do not crowd out the nodes that complete the seed's expression.
+  [[gnu::cold]] void grow(FusionGroup& group, int seed, Check check) {
     if (group.domain.numel() == 0 || node_at(seed).info->outline.has_effects) return;
+    // A back end that refuses this many in a row is probably full.
+    constexpr int max_refusals = 32;
     DimSet preferred = node_at(seed).reduced;
     for (const bool any_reduction : {false, true}) {
-      for (bool grew = true; grew;) {
-        grew = false;
-        for (int n = 0; n < graph_.nodes.size(); ++n) {
-          if (!is_pending(n) || group.find(n) != none || node_at(n).info->outline.has_effects) continue;
-          Candidate candidate{n, any_reduction ? 0 : preferred};
-          if (!map_dims(group, candidate, 0, 0, true) &&
-              !(candidate.tries == 0 && map_dims(group, candidate, 0, 0, false))) {
-            continue;
-          }
-          grew = true;
+      int refusals = 0;
+      for (int n = 0; n < graph_.nodes.size() && group.members.size() < max_steps && refusals < max_refusals; ++n) {
+        if (!update_ready(n) || !is_pending(n) || node_at(n).info->outline.has_effects) continue;
+        Candidate candidate{n, any_reduction ? 0 : preferred, check};
+        if (map_dims(group, candidate, 0, 0, true) ||
+            (candidate.tries == 0 && map_dims(group, candidate, 0, 0, false))) {
+          refusals = 0;
           if (preferred == 0) preferred = mapped_dims(candidate.dims, node_at(n).reduced);
+        } else if (candidate.was_refused) {
+          ++refusals;
         }
       }
     }
@@ -258,13 +305,15 @@ class Scheduler {
   struct Candidate {
     int node;
     DimSet only_reducing;  // If not 0, a reduction may join only if it reduces these dimensions of the group.
+    Check check;
     DimMap dims = {};
     int tries = 0;
+    bool was_refused = false;
   };
 
   /// Searches, by backtracking, for a map from the candidate's dimensions (from `dim` on) to unused dimensions of the
   /// group that have the same extents. Returns true once the candidate has joined. `in_order` rules out permutations.
-  [[gnu::cold]] bool map_dims(FusionGroup& group, Candidate& candidate, int dim, DimSet used, bool in_order) const {
+  [[gnu::cold]] bool map_dims(FusionGroup& group, Candidate& candidate, int dim, DimSet used, bool in_order) {
     const Node& node = node_at(candidate.node);
     if (dim == node.domain.size()) {
       ++candidate.tries;
@@ -280,7 +329,7 @@ class Scheduler {
     return false;
   }
 
-  [[gnu::cold]] bool try_to_join(FusionGroup& group, const Candidate& candidate, DimSet used) const {
+  [[gnu::cold]] bool try_to_join(FusionGroup& group, Candidate& candidate, DimSet used) {
     const Node& node = node_at(candidate.node);
     const DimSet reduced = mapped_dims(candidate.dims, node.reduced);
     if (reduced != 0 && candidate.only_reducing != 0 && reduced != candidate.only_reducing) return false;
@@ -289,65 +338,26 @@ class Scheduler {
     for (int d = 1; d < node.domain.size() && node.info->needs_order; ++d) {
       if (candidate.dims.to[d] < candidate.dims.to[d - 1]) return false;
     }
-    FusionGroup larger = group;
-    const int m = add(larger, candidate.node, candidate.dims);
+    const int size = group.members.size();
+    const DimSet untiled = group.untiled;
+    const int m = add(group, candidate.node, candidate.dims);
     const DimSet missing = first_members(group.domain.size()) & ~used;
-    if (m == none || (missing != 0 && !larger.members[m].follows_stored)) return false;
-    larger.untiled |= missing;  // Otherwise several tiles would write the same result.
-    Pass pass;
-    if (!fits(larger, pass)) return false;
-    group = larger;
-    return true;
-  }
-
-  /// For each node, whether it still has to run in a pass after this group's.
-  [[gnu::cold]] InlineVector<bool, 64> find_later_nodes(const FusionGroup& group) const {
-    InlineVector<bool, 64> runs_later(graph_.nodes.size(), false);
-    for (int n = graph_.nodes.size() - 1; n >= 0; --n) {
-      if (node_at(n).stored) runs_later[n] = state_[n] != State::done && group.find(n) == none;
-      if (!runs_later[n]) continue;
-      for (const Input& input : graph_.inputs(node_at(n))) {
-        if (input.producer != none) runs_later[input.producer] = true;
-      }
+    if (m != none && (missing == 0 || group.members[m].follows_stored)) {
+      group.untiled |= missing;  // Otherwise several tiles would write the same result.
+      set_placed(candidate.node, true);
+      Pass pass;
+      if (candidate.check == Check::at_the_end || fits(group, pass)) return true;
+      candidate.was_refused = true;
     }
-    return runs_later;
-  }
-
-  /// Whether two accesses reach the same address at each point of the group's iteration space. Each element is then
-  /// read only by the tile that writes it.
-  [[gnu::cold]] static bool same_elements(const Access& a, const DimMap& a_dims, const Access& b,
-                                          const DimMap& b_dims) {
-    std::int64_t difference[max_rank] = {};
-    for (int d = 0; d < a.strides.size(); ++d) difference[a_dims.to[d]] += a.strides[d];
-    for (int d = 0; d < b.strides.size(); ++d) difference[b_dims.to[d]] -= b.strides[d];
-    bool same = a.origin == b.origin && a.size == b.size && !a.addressed && !b.addressed;
-    for (const std::int64_t stride : difference) same &= stride == 0;
-    return same;
-  }
-
-  /// Returns a node of the group that would overwrite something before it has been read or checked, or `none`.
-  [[gnu::cold]] int premature_writer(const FusionGroup& group) const {
-    if (hazards_.empty()) return none;
-    const InlineVector<bool, 64> runs_later = find_later_nodes(group);
-    for (const Hazard& hazard : hazards_) {
-      const int w = group.find(hazard.writer);
-      if (w == none) continue;
-      if (runs_later[hazard.reader]) return hazard.writer;
-      for (const Member& member : group.members) {
-        if (member.node != hazard.reader) continue;
-        if (!hazard.input ||
-            !same_elements(node_at(hazard.writer).target, group.members[w].dims, *hazard.input, member.dims)) {
-          return hazard.writer;
-        }
-      }
-    }
-    return none;
+    shrink(group, size, untiled);
+    return false;
   }
 
   Graph& graph_;
   FusionPredicate predicate_;
+  Hazards hazards_;
   InlineVector<State, 32> state_;
-  InlineVector<Hazard, 16> hazards_;
+  InlineVector<bool, 32> ready_;
   bool wants_online_form_ = false;
 };
 

@@ -9,8 +9,7 @@
 //   Copy elision                       If an output only copies a stage's result, that stage writes the output itself.
 //   Dimension splitting                If a result of shape (6) is read as (2, 3), its domain becomes (2, 3) too.
 //
-// Planning runs on every evaluation and is not a template. It is marked cold, which keeps it from being inlined into
-// each expression, and it uses inline vectors, so that most evaluations allocate nothing.
+// Planning is not a template. It is marked cold, which keeps it from being inlined into each expression.
 
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +18,7 @@
 #include <memory>
 #include <optional>
 
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
@@ -53,11 +53,9 @@ struct RequestList {
   std::shared_ptr<const void> owner;
 };
 
-/// What one slot of a node's formula reads. `producer` is the node that computes it, and `storage` is the tensor memory
-/// that holds it. At most one of the two is set.
+/// What one slot of a node's formula reads. `producer` is the node that computes it, if any does.
 struct Input : Access {
   int producer = none;
-  const Storage* storage = nullptr;
 };
 
 /// A stage in the graph. Dimensions of extent 1 are dropped from its domain, but a reduction keeps one if it would
@@ -74,6 +72,10 @@ struct Node {
   int result_size = 0;
   /// The number of inputs that read the result. A node with no readers and no output is dead.
   int readers = 0;
+  /// While passes are formed, the number of those inputs whose nodes still run later.
+  int pending_readers = 0;
+  /// Whether a stored node is in the pass that is being formed, or in an earlier one.
+  bool placed = false;
   /// A stored node is computed exactly once, and its result goes to memory if a later pass reads it. Any other node is
   /// pointwise, and is recomputed in each pass that reads it.
   bool stored = false;
@@ -93,6 +95,8 @@ struct Node {
   bool is_piecewise() const { return info == &piecewise_info; }
   bool has_target() const { return output != none || piece_of != none; }
   bool live() const { return readers > 0 || output != none; }
+  /// Whether the node has to run in a pass after the one that is being formed.
+  bool runs_later() const { return stored ? !placed : pending_readers > 0; }
   Shape result_shape() const { return reduced_shape(domain, reduced, true); }
 
   std::int64_t result_bytes() const { return result_shape().numel() * result_size; }
@@ -126,11 +130,10 @@ class Graph {
       add_writer(node, request.target, *request.shape);
     }
     count_readers();
-    if (seen_.empty()) return;
     for (Node& node : nodes) {
       if (node.output != none && node.info->is_copy()) elide_output_copy(node);
     }
-    while (split_for_a_reshape()) {
+    while (split_for_reshapes()) {
     }
     // A result that is read out of order, or only in part, cannot be computed within its reader's pass.
     for (const Node& node : nodes) {
@@ -172,11 +175,6 @@ class Graph {
   }
 
  private:
-  struct Seen {
-    const StageNode* stage;
-    int node;
-  };
-
   Range<Input> edit_inputs(const Node& node) {
     return {&inputs_[node.first_input], &inputs_[node.first_input] + node.input_count};
   }
@@ -212,7 +210,7 @@ class Graph {
     node.first_input = inputs_.size();
     node.input_count = info->outline.slots;
     for (int s = 0; s < info->outline.slots; ++s) {
-      Input input{slots[s], producers[s], slots[s].source == Access::Source::memory ? slots[s].storage() : nullptr};
+      Input input{slots[s], producers[s]};
       input.strides = without_unit_dims(input.strides, domain, node);
       if (input.producer != none) propagate_copy(input, node.domain);
       inputs_.push_back(input);
@@ -236,7 +234,6 @@ class Graph {
       const StageNode& source = *stage.slots[static_cast<std::size_t>(pieces.size())].stage();
       Node piece = prepare(source.info, source.domain, 0, source.slots.data(), source.params.data());
       piece.op = source.op;
-      piece.piece_of = 0;  // The true index is not known yet, but later pieces must not be merged with this one.
       pieces.push_back(add_writer(piece, region.view, region.shape));
     }
     Node node = prepare(stage.info, stage.domain, 0, nullptr, nullptr);
@@ -249,36 +246,43 @@ class Graph {
       input.addressed = true;  // It is no view, so no rewrite may take it for one.
       inputs_.push_back(input);
     }
-    seen_.push_back({&stage, nodes.size()});
+    seen_.insert(bits_of_address(&stage), nodes.size());
     return nodes.push_back(node);
   }
 
   /// Returns the index of the node that computes `stage`, and adds one unless an equal node exists.
   [[gnu::cold]] int add(const StageNode& stage) {
     if (stage.online_form && form_ == ReductionForm::online) return add(*stage.online_form);
-    for (const Seen& seen : seen_) {
-      if (seen.stage == &stage) return seen.node;
-    }
+    if (const int seen = seen_.find(bits_of_address(&stage)); seen != IndexTable::absent) return seen;
     if (!stage.regions.empty()) return add_piecewise(stage);
     Node node = prepare(stage.info, stage.domain, stage.reduced, stage.slots.data(), stage.params.data());
     node.op = stage.op;
     node.has_online_form = stage.online_form != nullptr;
     node.result_size = stage.result_size;
     node.stored = stage.stored || node.reduced != 0;
-    int index = 0;
-    while (index < nodes.size() && !same_value(nodes[index], node)) ++index;
-    if (index == nodes.size()) {
-      nodes.push_back(node);
+    const Hash hash = hash_of(node);
+    int index = by_value_.find(hash, [&](int n) { return same_value(nodes[n], node); });
+    if (index == IndexTable::absent) {
+      index = nodes.push_back(node);
+      by_value_.insert(hash, index);
     } else {
       inputs_.truncate(node.first_input);
     }
-    seen_.push_back({&stage, index});
+    seen_.insert(bits_of_address(&stage), index);
     return index;
   }
 
+  [[gnu::cold]] Hash hash_of(const Node& node) const {
+    Hash hash = mixed(bits_of_address(node.info), node.params, node.info->params);
+    for (const Input& input : inputs(node)) {
+      hash = mixed(mixed(hash, static_cast<Hash>(input.producer)), static_cast<Hash>(input.origin));
+    }
+    return hash;
+  }
+
   [[gnu::cold]] bool same_value(const Node& a, const Node& b) const {
-    if (a.info != b.info || a.has_target() || a.domain != b.domain || a.reduced != b.reduced ||
-        a.result_size != b.result_size || a.stored != b.stored ||
+    if (a.info != b.info || a.domain != b.domain || a.reduced != b.reduced || a.result_size != b.result_size ||
+        a.stored != b.stored ||
         std::memcmp(a.params, b.params, sizeof(Param) * static_cast<std::size_t>(a.info->params)) != 0) {
       return false;
     }
@@ -347,9 +351,10 @@ class Graph {
     copy.output = none;
   }
 
-  /// Finds a result that is read under another shape, and splits one dimension of the reader or the producer to bring
-  /// their shapes closer. Returns false if there is nothing left to split.
-  [[gnu::cold]] bool split_for_a_reshape() {
+  /// Where a result is read under another shape, splits one dimension of the reader or the producer to bring their
+  /// shapes closer. Returns false if there is nothing left to split.
+  [[gnu::cold]] bool split_for_reshapes() {
+    bool has_split = false;
     for (Node& reader : nodes) {
       if (!reader.live() || reader.domain.numel() == 0) continue;
       for (const Input& input : inputs(reader)) {
@@ -357,10 +362,10 @@ class Graph {
         Node& producer = nodes[input.producer];
         if (producer.is_piecewise()) continue;
         const Shape made = producer.result_strides();
-        if (split_at_any(reader, input.strides, made) || split_at_any(producer, made, input.strides)) return true;
+        has_split |= split_at_any(reader, input.strides, made) || split_at_any(producer, made, input.strides);
       }
     }
-    return false;
+    return has_split;
   }
 
   /// Splits the first dimension of `node` that can be divided evenly at one of the strides in `boundaries`.
@@ -392,7 +397,9 @@ class Graph {
 
   ReductionForm form_;
   InlineVector<Input, 16> inputs_;
-  InlineVector<Seen, 16> seen_;
+  /// The node of each stage, by its address, and the nodes that others may be merged with, by their hashes.
+  IndexTable seen_;
+  IndexTable by_value_;
 };
 
 }  // namespace tensorkit::detail

@@ -81,7 +81,7 @@ class Lowering {
 
   static bool same_view(const PassOperand& a, const PassOperand& b) {
     return a.place == b.place && a.origin == b.origin && a.size == b.size && a.temporary == b.temporary &&
-           std::memcmp(a.strides, b.strides, sizeof(a.strides)) == 0;
+           a.is_address == b.is_address && std::memcmp(a.strides, b.strides, sizeof(a.strides)) == 0;
   }
 
   /// Returns the index of an input operand, and adds it unless an equal one exists.
@@ -97,7 +97,11 @@ class Lowering {
   }
 
   [[gnu::cold]] static PassOperand operand_of(Place place, const Access& access, int temporary, const DimMap& dims) {
-    PassOperand operand{.place = place, .size = access.size, .temporary = temporary, .origin = access.origin};
+    PassOperand operand{.place = place,
+                        .size = access.size,
+                        .is_address = place != Place::on_chip && access.source != Access::Source::position,
+                        .temporary = temporary,
+                        .origin = access.origin};
     for (int d = 0; d < access.strides.size(); ++d) operand.strides[dims.to[d]] = access.strides[d];
     return operand;
   }
@@ -107,6 +111,7 @@ class Lowering {
     const Node& node = graph_.nodes[member.node];
     if (node.has_target() && !node.buffered) return operand_of(place, node.target, node.piece_of, member.dims);
     Access access;
+    access.source = Access::Source::stage;
     access.size = static_cast<std::uint8_t>(node.result_size);
     access.strides = node.result_strides();
     return operand_of(place, access, place == Place::memory ? member.node : none, member.dims);
@@ -127,7 +132,6 @@ class Lowering {
   }
 
   [[gnu::cold]] bool collect_steps() {
-    const InlineVector<bool, 64> is_read_later = find_later_reads();
     int params = 0;
     for (int m = 0; m < group_.members.size(); ++m) {
       const Member& member = group_.members[m];
@@ -143,7 +147,7 @@ class Lowering {
       for (const Input& input : graph_.inputs(node)) {
         pass_.slots.push_back(static_cast<std::uint8_t>(read(input, member, member.source[s++])));
       }
-      if (node.output != none || (node.stored && is_read_later[member.node])) {
+      if (node.output != none || (node.stored && node.pending_readers > 0)) {
         step.target = pass_.operands.push_back(result_of(m, Place::memory));
       }
       pass_.steps.push_back(step);
@@ -152,20 +156,6 @@ class Lowering {
     }
     return pass_.steps.size() <= max_steps && pass_.operands.size() <= max_operands &&
            pass_.slots.size() <= max_slots && params <= max_params;
-  }
-
-  /// For each node, whether a stored node outside the group needs it, either directly or through producers that it
-  /// recomputes.
-  [[gnu::cold]] InlineVector<bool, 64> find_later_reads() const {
-    InlineVector<bool, 64> is_read(graph_.nodes.size(), false);
-    for (int n = graph_.nodes.size() - 1; n >= 0; --n) {
-      const Node& reader = graph_.nodes[n];
-      if (!reader.live() || !(reader.stored ? group_.find(n) == none : is_read[n])) continue;
-      for (const Input& input : graph_.inputs(reader)) {
-        if (input.producer != none) is_read[input.producer] = true;
-      }
-    }
-    return is_read;
   }
 
   [[gnu::cold]] DimSet role_of(int dim) const {

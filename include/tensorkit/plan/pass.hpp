@@ -58,6 +58,8 @@ struct PassOperand {
   /// The size of an element in bytes.
   std::uint8_t size = 0;
   bool is_read = false;
+  /// Whether `origin` is an address. It is for an operand in memory, and for the positions that a formula fetches from.
+  bool is_address = false;
   /// The graph node in whose temporary the operand lies, or `none`. While it is set, `origin` is relative to that
   /// temporary.
   int temporary = none;

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include <tensorkit/core/error.hpp>
-#include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/write_log.hpp>
 #include <tensorkit/ir/stage.hpp>
@@ -44,16 +44,11 @@ class Survey {
   }
 
  private:
-  struct Seen {
-    const StageNode* stage;
-    bool is_live;
-  };
-
   void add(const char* op, const StageNode& stage, bool is_live) {
-    for (const Seen& seen : seen_) {
-      if (seen.stage == &stage && (is_live || !seen.is_live)) return;
-    }
-    seen_.push_back({&stage, is_live});
+    // A visit that checks the stage's tensors also serves for one that would not.
+    const auto serves = [&](int was_live) { return is_live || was_live == 0; };
+    if (seen_.find(bits_of_address(&stage), serves) != IndexTable::absent) return;
+    seen_.insert(bits_of_address(&stage), is_live ? 1 : 0);
     has_fresh_draw |= stage.is_fresh_draw;
     add(op, stage.domain, stage.slots.data(), static_cast<int>(stage.slots.size()), is_live);
     for (const std::shared_ptr<const Update>& update : stage.updates) {
@@ -62,7 +57,7 @@ class Survey {
     }
   }
 
-  InlineVector<Seen, 32> seen_;
+  IndexTable seen_;
 };
 
 }  // namespace tensorkit::detail

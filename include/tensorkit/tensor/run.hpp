@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <type_traits>
 
 #include <tensorkit/backend/kernel.hpp>
@@ -19,16 +20,20 @@
 
 namespace tensorkit::detail {
 
-/// A back end that does not say otherwise gets one stage at a time.
+/// A back end that does not say otherwise gets one stage at a time. One that has `can_fuse` has its plans cached only
+/// if it also has `plan_key`.
 template <class B>
 FusionPredicate fusion_predicate(const B& backend) {
-  return {&backend, [](const void* erased, const Pass& pass) {
-            if constexpr (requires { backend_traits<B>::can_fuse(backend, pass); }) {
-              return backend_traits<B>::can_fuse(*static_cast<const B*>(erased), pass);
-            } else {
-              return false;
-            }
-          }};
+  if constexpr (requires(const Pass& pass) { backend_traits<B>::can_fuse(backend, pass); }) {
+    std::optional<std::uint64_t> key;
+    if constexpr (requires { backend_traits<B>::plan_key(backend); }) key = backend_traits<B>::plan_key(backend);
+    const auto can_fuse = [](const void* erased, const Pass& pass) {
+      return backend_traits<B>::can_fuse(*static_cast<const B*>(erased), pass);
+    };
+    return {&backend, can_fuse, key};
+  } else {
+    return {&backend, [](const void* /*erased*/, const Pass& /*pass*/) { return false; }, 0};
+  }
 }
 
 template <class B>
@@ -66,7 +71,7 @@ template <class B>
   const Request request{copier.info, &shape, &from, &no_params, to};
   Plan plan(op, &request, 1, fusion_predicate(backend));
   plan.note_uses();
-  plan.for_each_pass([&](Pass& pass) {
+  plan.for_each_pass([&](Pass pass) {
     const ProfiledRange range(pass);
     pass.is_guarded = fault != nullptr;
     pass.fault = fault;
@@ -108,7 +113,7 @@ template <class B>
     const PassRunner engine = pass.steps[0].info->engine;
     (engine ? engine : run)(&backend, pass);
   });
-  for (const Plan::Writeback& writeback : plan.writebacks()) {
+  for (const Writeback& writeback : plan.writebacks()) {
     copy_bits(op, backend, writeback.shape, {writeback.from, temporaries}, writeback.to,
               *requests[writeback.output].copier, fault);
   }

@@ -112,6 +112,9 @@ struct backend_traits<Cpu> {
                                                      : detail::cpu::tuning::max_fused_tile_bytes);
   }
 
+  /// `can_fuse` depends on nothing but the pass, so all plans may be cached together.
+  static std::uint64_t plan_key(const Cpu& /*cpu*/) { return 0; }
+
   static PassCost cost(const Cpu& /*cpu*/, const detail::Pass& pass) {
     detail::cpu::Schedule schedule(pass);
     schedule.complete();

@@ -1,0 +1,155 @@
+#pragma once
+
+// The passes of an evaluation, in a form that serves every later evaluation with the same signature. As a linker does,
+// it lists the places that hold an address, and patches those for each use.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <tensorkit/core/access.hpp>
+#include <tensorkit/core/hash.hpp>
+#include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/plan/fusion.hpp>
+#include <tensorkit/plan/graph.hpp>
+#include <tensorkit/plan/pass.hpp>
+#include <tensorkit/plan/signature.hpp>
+#include <tensorkit/plan/temporaries.hpp>
+
+namespace tensorkit::detail {
+
+/// The copy, after the last pass, of an output that had to be computed into a temporary.
+struct Writeback {
+  int output;
+  Shape shape;
+  Access from;
+  Access to;
+  /// The offset in bytes of the temporary.
+  std::int64_t offset = 0;
+};
+
+class Blueprint {
+ public:
+  std::vector<Pass> passes;
+  InlineVector<Writeback, 1> writebacks;
+  /// The outputs that are written only if no index check fails.
+  InlineVector<int, 4> guarded_outputs;
+  /// The size of the one block of memory that holds all temporaries.
+  std::int64_t temporary_bytes = 0;
+
+  /// Plans `parts`, which are `requests` after splitting.
+  [[gnu::cold]] Blueprint(const RequestList& parts, const Request* requests, FusionPredicate predicate) {
+    if (!schedule(Graph(parts, ReductionForm::plain), requests, predicate)) {
+      schedule(Graph(parts, ReductionForm::online), requests, predicate);
+    }
+  }
+
+  Blueprint(const Blueprint&) = delete;
+  Blueprint& operator=(const Blueprint&) = delete;
+
+  /// Notes how the addresses and parameters follow from `signature`, which is that of the evaluation that was planned.
+  /// Returns false if one does not, so that the blueprint cannot be used again.
+  [[gnu::cold]] bool record_patches(const Signature& signature) {
+    IndexTable formulas;
+    for (int f = 0; f < signature.params().size(); ++f)
+      formulas.find_or_insert(bits_of_address(signature.params()[f]), f);
+    bool is_complete = true;
+    const auto record = [&](std::int64_t& origin, int size) {
+      const std::optional<Signature::Anchored> place = signature.anchored(origin * size);
+      if (place) patches_.push_back({&origin, *place, __builtin_ctz(static_cast<unsigned>(size))});
+      is_complete &= place.has_value();
+    };
+    for (Pass& pass : passes) {
+      for (const Step& step : pass.steps) formula_of_step_.push_back(formulas.find(bits_of_address(step.params)));
+      for (PassOperand& operand : pass.operands) {
+        if (operand.is_address && operand.temporary == none) record(operand.origin, operand.size);
+      }
+    }
+    for (Writeback& writeback : writebacks) record(writeback.to.origin, writeback.to.size);
+    return is_complete;
+  }
+
+  /// Makes this the plan of another evaluation with the same signature.
+  [[gnu::noinline]] void patch(const Signature& signature) {
+    for (const Patch& patch : patches_) *patch.origin = signature.address_of(patch.place) >> patch.log_size;
+    for (const TemporaryUse& use : uses_) {
+      use.operand->origin = use.origin;
+      use.operand->temporary = use.node;
+    }
+    const int* formula = formula_of_step_.begin();
+    for (Pass& pass : passes) {
+      pass.fault = nullptr;
+      for (Step& step : pass.steps) step.params = signature.params()[*formula++];
+    }
+  }
+
+  /// Gives the temporaries their addresses in a block of `temporary_bytes`.
+  [[gnu::noinline]] void bind(const void* block) {
+    const auto start = static_cast<std::int64_t>(bits_of_address(block));
+    for (const TemporaryUse& use : uses_) {
+      use.operand->origin = use.origin + (start + use.offset) / use.operand->size;
+      use.operand->temporary = none;
+    }
+    for (Writeback& writeback : writebacks) writeback.from.origin = (start + writeback.offset) / writeback.from.size;
+  }
+
+  /// Roughly the host memory that the blueprint takes.
+  [[gnu::cold]] std::size_t bytes() const {
+    std::size_t total = sizeof(Blueprint) + passes.capacity() * sizeof(Pass);
+    for (const Pass& pass : passes) {
+      total += static_cast<std::size_t>(pass.operands.size()) * (sizeof(PassOperand) + sizeof(Patch)) +
+               static_cast<std::size_t>(pass.steps.size()) * sizeof(Step);
+    }
+    return total;
+  }
+
+ private:
+  struct Patch {
+    std::int64_t* origin;
+    Signature::Anchored place;
+    int log_size;
+  };
+
+  /// An operand that starts `origin` elements into the temporary of `node`, which lies `offset` bytes into the block.
+  struct TemporaryUse {
+    PassOperand* operand;
+    int node;
+    std::int64_t origin;
+    std::int64_t offset;
+  };
+
+  /// Forms the passes. Returns false if the graph has the plain form of a reduction whose online form would suit them.
+  [[gnu::cold]] bool schedule(Graph graph, const Request* requests, FusionPredicate predicate) {
+    passes.clear();
+    Scheduler scheduler(graph, predicate, requests);
+    for (Pass pass; scheduler.next(pass);) {
+      if (scheduler.wants_online_form()) return false;
+      passes.push_back(pass);
+    }
+    const TemporaryLayout layout(graph, passes);
+    temporary_bytes = layout.bytes();
+    for (Pass& pass : passes) {
+      for (PassOperand& operand : pass.operands) {
+        const int node = operand.temporary;
+        if (node != none) uses_.push_back({&operand, node, operand.origin, layout.offset_of(node)});
+      }
+    }
+    for (int n = 0; n < graph.nodes.size(); ++n) {
+      const Node& node = graph.nodes[n];
+      if (node.guarded) guarded_outputs.push_back(node.output);
+      if (!node.buffered) continue;
+      writebacks.push_back({node.output, node.result_shape(), node.target, node.target, layout.offset_of(n)});
+      writebacks.back().from.strides = node.result_strides();
+    }
+    return true;
+  }
+
+  InlineVector<Patch, 8> patches_;
+  InlineVector<TemporaryUse, 4> uses_;
+  /// For each step of each pass, the index of its parameters in `Signature::params`.
+  InlineVector<int, 8> formula_of_step_;
+};
+
+}  // namespace tensorkit::detail
