@@ -1,8 +1,9 @@
-"""Compiles the C++ side of a case into a shared library, and calls it."""
+"""Compiles the C++ side of cases into shared libraries, and calls it."""
 
 import ctypes
 import os
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -48,7 +49,7 @@ def entry_point(case: Case) -> str:
     names = ", ".join(f"a{number}" for number in range(len(arguments)))
     return f"""#include "{case.header}"
 
-extern "C" void run(formulas::Call* call) {{
+extern "C" void run_{case.name}(formulas::Call* call) {{
   using namespace formulas;
   answer(*call, [&] {{ return [{", ".join(captures)}] {{ formulas::{case.cpp}({names}); }}; }});
 }}
@@ -61,15 +62,19 @@ def compiler(device: str, arch: str) -> list[str]:
     return [os.environ.get("CXX", "g++"), "-fopenmp", "-fPIC", "-s"]
 
 
-def build(source: str, path: Path, command: list[str]) -> None:
+def build(cases: list[Case], path: Path, command: list[str]) -> None:
+    """Builds one library for all the cases, since each unit takes a fixed time to compile."""
     unit = path.with_suffix(".cpp")
-    unit.write_text(source)
+    unit.write_text("\n".join(map(entry_point, cases)))
     subprocess.run([*command, "-std=c++20", "-O2", "-shared", f"-I{HERE}", unit, "-o", path], check=True)
 
 
 class Library:
-    def __init__(self, path: Path, arguments: Arguments) -> None:
-        self.function = ctypes.CDLL(str(path.resolve())).run
+    def __init__(self, paths: Iterable[Path], case: Case, arguments: Arguments) -> None:
+        functions = [getattr(ctypes.CDLL(str(path.resolve())), f"run_{case.name}", None) for path in paths]
+        if not (function := next(filter(None, functions), None)):
+            raise LookupError(f"{case.name} has not been built")
+        self.function = function
         self.tensors = flat(arguments)
         self.arguments = (Argument * len(self.tensors))(
             *(Argument(t.data_ptr(), t.dim(), (ctypes.c_int64 * t.dim())(*t.shape)) for t in self.tensors)

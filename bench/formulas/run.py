@@ -28,11 +28,12 @@ import torch
 from case import Case, blank_outputs, find_error, flat
 from generator import random_formulas
 from jobs import large_jobs, small_jobs
-from library import Library, build, compiler, entry_point
+from library import Library, build, compiler
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ("eager", "compile")
 CALLS_IN_A_GRAPH = 50
+CASES_IN_A_UNIT = 10
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -57,14 +58,18 @@ def select_cases(args: argparse.Namespace) -> list[Case]:
     return [case for case in cases if not args.only or case.name in args.only]
 
 
-def library_path(args: argparse.Namespace, case: Case) -> Path:
-    return Path(args.folder, f"{case.name}_{args.device}.so")
+def libraries(args: argparse.Namespace) -> list[Path]:
+    return sorted(args.folder.glob(f"unit_*_{args.device}.so"))
 
 
 def build_all(args: argparse.Namespace, cases: list[Case]) -> None:
+    for stale in libraries(args):
+        stale.unlink()
     command = [*compiler(args.device, args.arch), f"-I{args.include}"]
+    count = min(max(os.cpu_count() or 1, len(cases) // CASES_IN_A_UNIT), len(cases))
+    paths = [args.folder / f"unit_{n}_{args.device}.so" for n in range(count)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for done in [pool.submit(build, entry_point(case), library_path(args, case), command) for case in cases]:
+        for done in [pool.submit(build, cases[n::count], path, command) for n, path in enumerate(paths)]:
             done.result()
 
 
@@ -126,7 +131,7 @@ def measure(args: argparse.Namespace, case: Case) -> dict[str, Any]:
     with torch.device(args.device):
         inputs = case.make_inputs()
         outputs = blank_outputs(case, inputs)
-    ours = Library(library_path(args, case), inputs + outputs)
+    ours = Library(libraries(args), case, inputs + outputs)
     ours.run()
     if error := find_error(case, inputs, outputs):
         return {"error": error}

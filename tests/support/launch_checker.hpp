@@ -134,7 +134,7 @@ class LaunchChecker {
             "the cluster size is invalid");
     prepare();
     for (int64_t block = 0; block < plan->blocks; block += plan->cluster) run_cluster(block);
-    plan->for_each_merge(pass_, scratch_address, [&](const Step& step, const MergeLaunch& merge, int64_t blocks) {
+    plan->merges.for_each(pass_, scratch_address, [&](const Step& step, const MergeLaunch& merge, int64_t blocks) {
       run_merge(step, merge, blocks);
     });
     for (int s = 0; s < pass_.steps.size(); ++s) check_counts(s);
@@ -626,7 +626,7 @@ class LaunchChecker {
       while (result_of[element] != result) ++element;
       uint64_t state = 0;
       for (int i = 0; i < merge.splits; ++i) {
-        state += read_partial(split_partials_, merge.partials + (result * merge.splits + i) * step.info->state_size);
+        state += read_partial(split_partials_, merge.partials + (result * merge.result_pitch + i * merge.split_pitch) * step.info->state_size);
       }
       int64_t address = merge.origin;
       int64_t rest = result;
@@ -655,11 +655,11 @@ class LaunchChecker {
   const LaunchPlan* plan_ = nullptr;
   TileLaunch launch_{};
 
-  Table<int64_t> offsets_[max_operands];
+  Table<int64_t> offsets_[max_tile_operands];
   std::map<DimSet, Table<int64_t>> indices_;
   /// For each allocation, the range of addresses that loads may read.
   std::map<int64_t, std::pair<int64_t, int64_t>> readable_;
-  Expected expected_[max_steps];
+  Expected expected_[max_tile_steps];
   /// The step that writes each operand, and the step of the command at each offset.
   std::map<int, int> producer_;
   std::map<int, int> step_at_;

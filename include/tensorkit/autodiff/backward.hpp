@@ -88,6 +88,8 @@ struct IfLive : PointwiseOp {
 };
 
 struct AddGradients : PointwiseOp {
+  static constexpr bool adds = true;
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return math::add(a, b);
@@ -228,18 +230,26 @@ struct Backward {
   using Self = Backward;
   using value_type = T;
   static constexpr Outline outline = Outline{.params = 1} + F::outline + G::outline;
+  static constexpr std::uint32_t gradient_slots = Wanted;
   static constexpr int cotangent_slot = F::outline.slots;
   static constexpr int cotangent_param = 1 + F::outline.params;
+  using Children = Placement<Placed<F, 0, 1>, Placed<G, cotangent_slot, cotangent_param>>;
 
   template <int S, int W, class Context>
   __attribute__((host, device)) static auto evaluate(const Context& context) {
     static_assert(S == 0 && W == 0);
     GradientSum<typename Context::Lanes, Compute<T>, (Wanted & (Wanted - 1)) == 0> sum{
         object_at<std::uint32_t>(context.params), Context::splat(Compute<T>{})};
+    pull(context, sum);
+    return sum.total;
+  }
+
+  /// Reads all slots, and then hands the gradient of each wanted one to `sink.receive<Slot>`, in order of slot.
+  template <class Context, class Sink>
+  __attribute__((host, device)) static void pull(const Context& context, Sink& sink) {
     const Trace<F, 0, 1, Wanted, Context> trace(context);
     const auto cotangent = G::template evaluate<cotangent_slot, cotangent_param>(context);
-    trace.pull(context, cotangent, Context::apply(StillLive{}, Context::splat(true), cotangent), sum);
-    return sum.total;
+    trace.pull(context, cotangent, Context::apply(StillLive{}, Context::splat(true), cotangent), sink);
   }
 };
 

@@ -28,6 +28,8 @@ struct PadIndex : PointwiseOp {
   std::int64_t extent;
   std::int64_t mode;
 
+  __attribute__((host, device)) bool variant() const { return static_cast<PadMode>(mode) == PadMode::constant; }
+
   template <class V>
   __attribute__((host, device)) V operator()(V i) const {
     const V last(extent - 1);
@@ -89,10 +91,19 @@ struct Within : PointwiseOp {
   }
 };
 
+/// The slots that a back end has already fetched at their indices, and that its context reads like any other.
+template <class Context>
+inline constexpr std::uint32_t preloaded_by = 0;
+
+template <class Context>
+  requires requires { Context::preloaded; }
+inline constexpr std::uint32_t preloaded_by<Context> = Context::preloaded;
+
 /// The context of a reindexed formula, whose slots begin at `First` and hold addresses rather than elements.
 template <class Outer, int First>
 struct Shifted : Outer::Lanes {
   using Lanes = typename Outer::Lanes;
+  static constexpr std::uint32_t preloaded = preloaded_by<Outer>;
 
   const Outer& outer;
   const Param* params;
@@ -111,7 +122,11 @@ struct Shifted : Outer::Lanes {
 
   template <class Stored, int S>
   __attribute__((host, device)) auto read() const {
-    return Lanes::apply(Fetch<Stored>{}, position<S>(), inside);
+    if constexpr ((preloaded >> S & 1) != 0) {
+      return outer.template read<Stored, S>();
+    } else {
+      return Lanes::apply(Fetch<Stored>{}, position<S>(), inside);
+    }
   }
 };
 

@@ -16,6 +16,7 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/write_log.hpp>
 #include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/structure.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -116,6 +117,7 @@ struct StageInfo {
   bool needs_order = false;              // the reducer sees indices, so reduced dimensions keep their order
   /// Set if another library computes the stage, in a pass of its own and into row-major memory.
   PassRunner engine = nullptr;
+  Structure structure = {};
 
   bool is_copy() const { return reads_one_slot && state_size == 0; }
 };
@@ -140,9 +142,9 @@ constexpr StageInfo describe_stage() {
                  .declared_size = sizeof(typename Stage::value_type),
                  .result_type = &type_tag<typename Stage::value_type>,
                  .reads_one_slot = is_slot<F>};
+  info.structure = structure_of<Stage>();
   // A gradient runs its formula forwards and then backwards, and `double` needs longer series.
-  constexpr bool is_gradient = requires { F::cotangent_slot; };
-  info.cost = F::outline.cost * (is_gradient ? 2 : 1) * (std::is_same_v<V, double> ? 2 : 1);
+  info.cost = F::outline.cost * (info.structure.gradient_slots != 0 ? 2 : 1) * (std::is_same_v<V, double> ? 2 : 1);
 #if defined(__cpp_rtti)
   info.type = &typeid(Stage);
 #endif

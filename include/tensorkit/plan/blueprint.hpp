@@ -15,6 +15,7 @@
 #include <tensorkit/plan/fusion.hpp>
 #include <tensorkit/plan/graph.hpp>
 #include <tensorkit/plan/pass.hpp>
+#include <tensorkit/plan/recomputation.hpp>
 #include <tensorkit/plan/signature.hpp>
 #include <tensorkit/plan/temporaries.hpp>
 
@@ -41,9 +42,12 @@ class Blueprint {
 
   /// Plans `parts`, which are `requests` after splitting.
   [[gnu::cold]] Blueprint(const RequestList& parts, const Request* requests, FusionPredicate predicate) {
-    if (!schedule(Graph(parts, ReductionForm::plain), requests, predicate)) {
-      schedule(Graph(parts, ReductionForm::online), requests, predicate);
+    Graph graph(parts, ReductionForm::plain);
+    if (!schedule(graph, requests, predicate)) {
+      graph = Graph(parts, ReductionForm::online);
+      schedule(graph, requests, predicate);
     }
+    place_results(graph);
   }
 
   Blueprint(const Blueprint&) = delete;
@@ -121,13 +125,31 @@ class Blueprint {
   };
 
   /// Forms the passes. Returns false if the graph has the plain form of a reduction whose online form would suit them.
-  [[gnu::cold]] bool schedule(Graph graph, const Request* requests, FusionPredicate predicate) {
+  [[gnu::cold]] bool schedule(Graph& graph, const Request* requests, FusionPredicate predicate) {
+    const Graph unscheduled = graph;
+    Recomputation recomputation(graph);
+    FusionGroup group;
+    Pass pass;
     passes.clear();
-    Scheduler scheduler(graph, predicate, requests);
-    for (Pass pass; scheduler.next(pass);) {
-      if (scheduler.wants_online_form()) return false;
+    for (Scheduler trial(graph, predicate, requests); trial.next(group, pass);) {
+      if (trial.wants_online_form()) return false;
       passes.push_back(pass);
+      recomputation.add(group);
     }
+    if (passes.size() < 2) return true;
+    const InlineVector<int, 16> worth_storing = recomputation.choose();
+    if (worth_storing.empty()) return true;
+
+    // Storing shortens the later passes, which may then hold more.
+    graph = unscheduled;
+    for (const int n : worth_storing) graph.nodes[n].is_worth_storing = true;
+    passes.clear();
+    for (Scheduler scheduler(graph, predicate, requests); scheduler.next(group, pass);) passes.push_back(pass);
+    return true;
+  }
+
+  /// Lays out the temporaries, and notes the outputs that are buffered or guarded.
+  [[gnu::cold]] void place_results(const Graph& graph) {
     const TemporaryLayout layout(graph, passes);
     temporary_bytes = layout.bytes();
     for (Pass& pass : passes) {
@@ -143,7 +165,6 @@ class Blueprint {
       writebacks.push_back({node.output, node.result_shape(), node.target, node.target, layout.offset_of(n)});
       writebacks.back().from.strides = node.result_strides();
     }
-    return true;
   }
 
   InlineVector<Patch, 8> patches_;

@@ -13,14 +13,13 @@
 #include <cstdint>
 #include <optional>
 
-#include <tensorkit/core/error.hpp>
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/graph.hpp>
 #include <tensorkit/plan/hazards.hpp>
 #include <tensorkit/plan/lowering.hpp>
+#include <tensorkit/plan/oversized.hpp>
 #include <tensorkit/plan/pass.hpp>
-#include <tensorkit/plan/recomputation.hpp>
 
 namespace tensorkit::detail {
 
@@ -44,8 +43,8 @@ class Scheduler {
     break_long_chains();
   }
 
-  /// Fills in the next pass, or returns false if none is left.
-  [[gnu::cold]] bool next(Pass& pass) {
+  /// Fills in the next group and its pass, or returns false if none is left.
+  [[gnu::cold]] bool next(FusionGroup& group, Pass& pass) {
     for (;;) {
       for (int n = 0; n < state_.size(); ++n) {
         if (state_[n] == State::deferred) state_[n] = State::waiting;
@@ -58,7 +57,7 @@ class Scheduler {
       while (outcome == Outcome::blocked) {
         const int seed = choose_seed();
         if (seed == none) break;
-        outcome = form_pass(seed, pass);
+        outcome = form_pass(seed, group, pass);
         if (blocked == none) blocked = seed;
       }
       if (blocked == none || outcome == Outcome::formed) return blocked != none;
@@ -154,15 +153,15 @@ class Scheduler {
 
   /// Grows a group from `seed` and lowers it to `pass`. If a member would overwrite something too early, that member is
   /// deferred and the group is grown again without it.
-  [[gnu::cold]] Outcome form_pass(int seed, Pass& pass) {
-    FusionGroup group;
+  [[gnu::cold]] Outcome form_pass(int seed, FusionGroup& group, Pass& pass) {
+    group = FusionGroup();
     group.domain = node_at(seed).domain;
     DimMap identity;
     for (int d = 0; d < group.domain.size(); ++d) identity.to[d] = static_cast<std::int8_t>(d);
     const bool was_added = add(group, seed, identity) != none;
     if (was_added) set_placed(seed, true);
     if (!was_added || !fits(group, pass)) {
-      const int producer = producer_to_store(seed, group, was_added && !pass.has_axes);
+      const int producer = was_added ? member_to_store(graph_, group, pass.has_axes) : producer_to_store(graph_, seed);
       shrink(group, 0, 0);
       graph_.nodes[producer].stored = true;
       return Outcome::graph_changed;
@@ -190,37 +189,18 @@ class Scheduler {
     return Outcome::formed;
   }
 
-  /// For a seed that does not fit in one pass with the producers that it would recompute, returns one of them to read
-  /// from memory instead. That is the smallest that it reads directly. But if the dimensions have too many roles, the
-  /// cause is a producer that has only some of them, however far back that is.
-  [[gnu::cold]] int producer_to_store(int seed, const FusionGroup& group, bool has_too_many_roles) const {
-    int smallest = none;
-    const auto consider = [&](int n) {
-      if (node_at(n).stored) return;
-      if (smallest == none || node_at(n).domain.numel() < node_at(smallest).domain.numel()) smallest = n;
-    };
-    for (const Member& member : group.members) {
-      const int rank = node_at(member.node).domain.size();
-      if (has_too_many_roles && rank > 0 && rank < group.domain.size()) consider(member.node);
-    }
-    if (smallest != none) return smallest;
-    for (const Input& input : graph_.inputs(node_at(seed))) {
-      if (input.producer != none) consider(input.producer);
-    }
-    if (smallest == none) fail<ValueError>("eval", "one stage of the expression is too large for a kernel");
-    return smallest;
-  }
-
-  /// Makes the pass also store those of its pointwise values that later passes would take longer to compute again.
+  /// Makes the pass also store those of its values that are worth it, if a later pass needs them and there is room.
   [[gnu::cold]] void store_costly_values(const FusionGroup& group, Pass& pass) {
-    const InlineVector<int, 16> chosen = Recomputation::nodes_to_store(graph_, group);
     // Readers go first, so that a value is not stored if only they needed it.
     InlineVector<int, 16> stored;
-    for (int c = chosen.size() - 1; c >= 0; --c) {
-      if (!node_at(chosen[c]).runs_later()) continue;
-      graph_.nodes[chosen[c]].stored = true;
-      set_placed(chosen[c], true);
-      stored.push_back(chosen[c]);
+    for (int m = group.members.size() - 1; m >= 0; --m) {
+      const int n = group.members[m].node;
+      Node& node = graph_.nodes[n];
+      if (!node.is_worth_storing || node.stored || !node.runs_later() || !group.computes_once(group.members[m]))
+        continue;
+      node.stored = true;
+      set_placed(n, true);
+      stored.push_back(n);
     }
     if (stored.empty() || fits(group, pass)) return;
     for (int s = stored.size() - 1; s >= 0; --s) {

@@ -79,6 +79,8 @@ struct Node {
   /// A stored node is computed exactly once, and its result goes to memory if a later pass reads it. Any other node is
   /// pointwise, and is recomputed in each pass that reads it.
   bool stored = false;
+  /// Whether a pointwise node should become a stored one in the first pass that computes it.
+  bool is_worth_storing = false;
   /// The index of the request whose target this node writes, or `none`.
   int output = none;
   /// The piecewise node in whose temporary this node fills a region, or `none`. `target` is then that region.

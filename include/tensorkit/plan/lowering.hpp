@@ -20,6 +20,13 @@
 
 namespace tensorkit::detail {
 
+/// Returns the image of the set `dims` under `map`.
+inline DimSet mapped_dims(const DimMap& map, DimSet dims) {
+  DimSet result = 0;
+  for (int d = 0; d < max_rank; ++d) result |= contains(dims, d) && map.to[d] != none ? 1U << map.to[d] : 0;
+  return result;
+}
+
 /// A node in a group. `dims` maps the node's dimensions to the group's.
 struct Member {
   int node = none;
@@ -35,7 +42,7 @@ struct FusionGroup {
   Shape domain;
   /// The dimensions that must stay untiled.
   DimSet untiled = 0;
-  InlineVector<Member, max_steps> members;
+  InlineVector<Member, 16> members;
 
   int find(int node) const {
     for (int m = 0; m < members.size(); ++m) {
@@ -43,14 +50,14 @@ struct FusionGroup {
     }
     return none;
   }
-};
 
-/// Returns the image of the set `dims` under `map`.
-inline DimSet mapped_dims(const DimMap& map, DimSet dims) {
-  DimSet result = 0;
-  for (int d = 0; d < max_rank; ++d) result |= contains(dims, d) && map.to[d] != none ? 1U << map.to[d] : 0;
-  return result;
-}
+  /// Whether the pass computes each element of a member's node exactly once, and so can store it.
+  [[gnu::cold]] bool computes_once(const Member& member) const {
+    int uses = 0;
+    for (const Member& other : members) uses += other.node == member.node ? 1 : 0;
+    return uses == 1 && mapped_dims(member.dims, ~0U) == first_members(domain.size());
+  }
+};
 
 class Lowering {
  public:

@@ -1,11 +1,10 @@
 #pragma once
 
-// Chooses which pointwise values of a pass are stored for later passes, and which those compute again.
+// Chooses which pointwise values are stored by the first pass that computes them, and which later passes compute again.
 //
-// Recomputing a value takes its instructions, and needs its inputs in turn. Storing it takes a write and a read. With
-// bytes priced in instructions, the cheapest choice is a minimum cut. Each value has two vertices, "is computed later"
-// and "is needed later", and the sink's side holds those that are true. A value that is needed but not computed is
-// stored. So of a long chain only the end is stored, and nothing is for the `exp(x - m)` of a softmax.
+// The choice depends on what each later pass needs, so it starts from a schedule that recomputes everything. With bytes
+// priced in instructions, each pass has an estimated cost, and a greedy search stores the value that lowers the total
+// most until none does. So of a long chain only the end is stored, and nothing is for the `exp(x - m)` of a softmax.
 
 #include <cstdint>
 
@@ -14,135 +13,171 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/graph.hpp>
 #include <tensorkit/plan/lowering.hpp>
-#include <tensorkit/plan/min_cut.hpp>
+#include <tensorkit/plan/prices.hpp>
 
 namespace tensorkit::detail {
 
 class Recomputation {
  public:
-  /// Returns the nodes to store, among the members of a group whose stored nodes have been placed.
-  [[gnu::cold]] static InlineVector<int, 16> nodes_to_store(const Graph& graph, const FusionGroup& group) {
-    return Recomputation(graph, group).choose();
+  [[gnu::cold]] explicit Recomputation(const Graph& graph)
+      : graph_(graph), values_(graph.nodes.size(), {}), needed_(graph.nodes.size(), 0) {}
+
+  /// Adds the next pass of the schedule.
+  [[gnu::cold]] void add(const FusionGroup& group) {
+    const int pass = starts_.size() - 1;
+    for (const Member& member : group.members) {
+      Value& value = values_[member.node];
+      if (value.home == none && group.computes_once(member)) value.home = pass;
+      const bool is_first_use = value.last_use == none || uses_[value.last_use].pass != pass;
+      if (is_first_use) value.last_use = uses_.push_back({member.node, pass, value.last_use});
+    }
+    starts_.push_back(uses_.size());
   }
 
- private:
-  /// About what a GPU, or a core with its vector lanes, runs in the time that it moves one byte.
-  static constexpr double instructions_per_byte = 7;
-  /// What a step costs for each element besides its formula.
-  static constexpr double step_instructions = 3;
-  /// A temporary also takes memory, so it has to win by this factor.
-  static constexpr double margin = 1.25;
-  /// No value is stored that has more elements than this many of the evaluation's largest tensor. The pairs of an
-  /// N-body sum may well not fit in memory.
-  static constexpr std::int64_t max_growth = 4;
-
-  /// A member that later passes would compute again.
-  struct Value {
-    int node;
-    /// The vertex "is computed later". The next one is "is needed later".
-    int vertex;
-    /// The node's pending readers, less those that are values too.
-    int other_readers;
-    bool can_be_stored;
-  };
-
-  Recomputation(const Graph& graph, const FusionGroup& group) : graph_(graph), group_(group) {}
-
+  /// Returns the nodes that are worth storing.
   [[gnu::cold]] InlineVector<int, 16> choose() {
-    InlineVector<int, 16> chosen;
-    find_values();
-    if (values_.empty()) return chosen;
-    survey_graph();
-    for (const Value& value : values_) add_edges(value);
-    for (const Value& value : values_) {
-      if (value.other_readers > 0) cut_.add_edge(value.vertex + 1, MinCut::sink, MinCut::unbounded);
+    InlineVector<int, 16> candidates;
+    const std::int64_t largest = largest_tensor();
+    for (int n = 0; n < values_.size(); ++n) {
+      const Value& value = values_[n];
+      const Node& node = graph_.nodes[n];
+      if (node.stored || value.home == none || uses_[value.last_use].pass == value.home) continue;
+      if (node.domain.numel() / max_growth <= largest) candidates.push_back(n);
     }
-    cut_.solve();
-    for (const Value& value : values_) {
-      if (cut_.is_with_source(value.vertex) && !cut_.is_with_source(value.vertex + 1)) chosen.push_back(value.node);
+    if (candidates.empty()) return candidates;
+    number_arrays();
+    // Storing one value can make another worth storing, or needless.
+    for (int round = 0; round < max_rounds && improve(candidates); ++round) {
+    }
+    InlineVector<int, 16> chosen;
+    for (const int n : candidates) {
+      if (values_[n].is_kept) chosen.push_back(n);
     }
     return chosen;
   }
 
-  /// A value can be stored only if the pass computes each of its elements exactly once.
-  [[gnu::cold]] void find_values() {
-    for (const Member& member : group_.members) {
-      const Node& node = graph_.nodes[member.node];
-      if (node.stored || !node.runs_later() || group_.domain.numel() == 0) continue;
-      const int v = value_of_node_.find_or_insert(static_cast<std::uint64_t>(member.node), values_.size());
-      if (v < values_.size()) {
-        values_[v].can_be_stored = false;
-        continue;
-      }
-      values_.push_back(
-          {member.node, cut_.add_vertex(), node.pending_readers, node.domain.size() == group_.domain.size()});
-      cut_.add_vertex();
-    }
-  }
+ private:
+  static constexpr int max_rounds = 3;
+  /// No value is stored that has more elements than this many of the evaluation's largest tensor. The pairs of an
+  /// N-body sum may well not fit in memory.
+  static constexpr std::int64_t max_growth = 4;
 
-  int value_of(int node) const { return node == none ? none : value_of_node_.find(static_cast<std::uint64_t>(node)); }
+  struct Value {
+    /// The first pass that could store the node.
+    int home = none;
+    int last_use = none;
+    bool is_kept = false;
+  };
 
-  /// Stands for the array that an input reads. The rare collision only makes an estimate wrong.
-  static Hash array_of(const Input& input) {
-    return mixed(static_cast<Hash>(input.origin), static_cast<Hash>(input.producer) << 40U);
-  }
+  /// A pass computes a node. `previous` is the node's use in an earlier pass.
+  struct Use {
+    int node;
+    int pass;
+    int previous;
+  };
 
-  static std::int64_t numel_of(const Input& input, const Node& reader) {
-    return reduced_shape(reader.domain, input.broadcast_dims(), true).numel();
-  }
-
-  /// Finds the largest tensor, and the arrays that later passes read in any case, which so cost nothing more.
-  [[gnu::cold]] void survey_graph() {
-    for (int n = 0; n < graph_.nodes.size(); ++n) {
-      const Node& node = graph_.nodes[n];
-      if (!node.live() || node.is_piecewise()) continue;
-      if (node.output != none) largest_ = max(largest_, node.result_shape().numel());
-      const bool reads_later = node.runs_later() && value_of(n) == none;
+  [[gnu::cold]] std::int64_t largest_tensor() const {
+    std::int64_t largest = 0;
+    for (const Node& node : graph_.nodes) {
+      if (node.output != none) largest = max(largest, node.result_shape().numel());
       for (const Input& input : graph_.inputs(node)) {
-        if (input.source == Access::Source::memory) largest_ = max(largest_, numel_of(input, node));
-        if (reads_later) vertex_of_array_.find_or_insert(array_of(input), MinCut::sink);
+        if (input.source == Access::Source::memory) largest = max(largest, elements_read(input, node.domain));
       }
     }
+    return largest;
   }
 
-  /// The capacity for `instructions` on each of `numel` elements, in fixed point and relative to the size of the pass.
-  std::int64_t capacity(double instructions, std::int64_t numel) const {
-    return static_cast<std::int64_t>(256 * instructions * static_cast<double>(numel) /
-                                     static_cast<double>(group_.domain.numel()));
+  /// Numbers what each input reads, so that a pass pays once for the inputs that read the same, and prices it.
+  [[gnu::cold]] void number_arrays() {
+    IndexTable numbers;
+    for (const Node& node : graph_.nodes) {
+      first_read_.push_back(reads_.size());
+      for (const Input& input : graph_.inputs(node)) {
+        // A collision only makes an estimate wrong.
+        const Hash array = mixed(static_cast<Hash>(input.origin), static_cast<Hash>(input.producer) << 40U);
+        const double price = node.is_piecewise() ? 0 : price_of_reading(input, node.domain);
+        reads_.push_back({numbers.find_or_insert(array, reads_.size()), price});
+      }
+    }
+    paid_.assign(reads_.size(), 0);
   }
 
-  [[gnu::cold]] void add_edges(const Value& value) {
-    const Node& node = graph_.nodes[value.node];
-    const std::int64_t numel = node.domain.numel();
-    cut_.add_edge(MinCut::source, value.vertex, capacity(node.info->cost + step_instructions, numel));
-    cut_.add_edge(value.vertex, value.vertex + 1,
-                  value.can_be_stored && numel / max_growth <= largest_
-                      ? capacity(margin * instructions_per_byte * 2 * node.result_size, numel)
-                      : MinCut::unbounded);
-    for (const Input& input : graph_.inputs(node)) {
-      if (const int v = value_of(input.producer); v != none) {
-        --values_[v].other_readers;
-        cut_.add_edge(values_[v].vertex + 1, value.vertex, MinCut::unbounded);
-      } else if (input.source != Access::Source::position) {
-        int array = vertex_of_array_.find(array_of(input));
-        if (array == IndexTable::absent) {
-          array = cut_.add_vertex();
-          vertex_of_array_.insert(array_of(input), array);
-          cut_.add_edge(MinCut::source, array,
-                        capacity(instructions_per_byte * input.size, input.addressed ? numel : numel_of(input, node)));
+  /// Walks back from the results of a pass, through the nodes that it still has to compute.
+  [[gnu::cold]] double cost_of(int pass) {
+    ++visit_;
+    double cost = 0;
+    for (int u = starts_[pass + 1] - 1; u >= starts_[pass]; --u) {
+      const int n = uses_[u].node;
+      const Node& node = graph_.nodes[n];
+      const bool is_stored_here = values_[n].is_kept && values_[n].home == pass;
+      if (!node.stored && !is_stored_here && needed_[n] != visit_) continue;
+      cost += price_of_computing(*node.info, node.domain.numel());
+      if (is_stored_here) cost += price_of_storing(node.result_bytes());
+      const Read* next_read = reads_.begin() + first_read_[n];
+      for (const Input& input : graph_.inputs(node)) {
+        const Read& read = *next_read++;
+        if (input.producer != none && is_on_chip(input.producer, pass)) {
+          needed_[input.producer] = visit_;
+        } else if (paid_[read.array] != visit_) {
+          paid_[read.array] = visit_;
+          cost += read.price;
         }
-        if (array != MinCut::sink) cut_.add_edge(array, value.vertex, MinCut::unbounded);
       }
     }
+    return cost;
   }
+
+  bool is_on_chip(int n, int pass) const {
+    const Value& value = values_[n];
+    if (graph_.nodes[n].stored) return value.last_use != none && uses_[value.last_use].pass == pass;
+    return !value.is_kept || pass <= value.home;
+  }
+
+  /// By how much the total falls if the choice for node `n` is reversed.
+  [[gnu::cold]] double gain_of_changing(int n) {
+    double gain = 0;
+    for (const double sign : {1, -1}) {
+      for (int u = values_[n].last_use; u != none; u = uses_[u].previous) gain += sign * cost_of(uses_[u].pass);
+      values_[n].is_kept = !values_[n].is_kept;
+    }
+    return gain;
+  }
+
+  /// Makes the best change, again and again. A gain is estimated anew only when it seems the best (lazy greedy).
+  /// Returns whether anything changed.
+  [[gnu::cold]] bool improve(const InlineVector<int, 16>& candidates) {
+    InlineVector<double, 16> gains;
+    for (const int n : candidates) gains.push_back(gain_of_changing(n));
+    for (bool has_changed = false;;) {
+      int best = 0;
+      for (int c = 0; c < gains.size(); ++c) best = gains[c] > gains[best] ? c : best;
+      if (gains[best] < 1) return has_changed;
+      const double expected = gains[best];
+      gains[best] = gain_of_changing(candidates[best]);
+      if (gains[best] < expected) continue;
+      values_[candidates[best]].is_kept = !values_[candidates[best]].is_kept;
+      gains[best] = 0;
+      has_changed = true;
+    }
+  }
+
+  struct Read {
+    int array;
+    double price;
+  };
 
   const Graph& graph_;
-  const FusionGroup& group_;
   InlineVector<Value, 16> values_;
-  IndexTable value_of_node_;
-  IndexTable vertex_of_array_;
-  MinCut cut_;
-  std::int64_t largest_ = 0;
+  /// The members of all passes in order, and where each pass begins among them.
+  InlineVector<Use, 16> uses_;
+  InlineVector<int, 8> starts_{1, 0};
+  /// One for each input of each node, and where each node's begin.
+  InlineVector<Read, 16> reads_;
+  InlineVector<int, 16> first_read_;
+  /// The last walk in which each node was needed, and in which each array was paid for.
+  InlineVector<int, 16> needed_;
+  InlineVector<int, 16> paid_;
+  int visit_ = 0;
 };
 
 }  // namespace tensorkit::detail

@@ -109,6 +109,8 @@ class Signature {
     words_.push_back(bits_of_address(&info));
     add(std::int64_t{count} << 8 | domain.size());
     for (const std::int64_t extent : domain) add(extent);
+    // This parameter chooses slots, and so is part of the wiring.
+    if (info.structure.gradient_slots != 0) add(object_at<std::uint32_t>(params));
     for (int w = 0; w < info.params; ++w) {
       add(values_.find_or_insert(math::bit_cast<std::uint64_t>(params[w]), words_.size()));
     }

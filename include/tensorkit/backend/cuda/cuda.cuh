@@ -2,8 +2,8 @@
 
 // The CUDA back end's entry points. Its folders are layers, each of which includes only those before it:
 //
-//   plan/        plain C++ that turns a pass into a tile, a grid and a program for the tile kernel
-//   kernels/     the tile kernel, which interprets that program, and two small kernels beside it
+//   plan/        plain C++ that chooses a kernel for a pass, and turns the pass into a grid and a program for it
+//   kernels/     the tile kernel and the row kernel, which interpret those programs, and two small kernels beside them
 //   runtime/     devices, streams, memory and launches
 //   algorithms/  scans, sorts, scatters and matrix products, which have their own kernels and are opt-in
 //
@@ -18,9 +18,11 @@
 
 #include <tensorkit/backend/cuda/kernels/flat_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
+#include <tensorkit/backend/cuda/kernels/row_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_kernel.cuh>
+#include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
 #include <tensorkit/backend/cuda/plan/launch_plan.hpp>
-#include <tensorkit/backend/cuda/plan/schedule.hpp>
+#include <tensorkit/backend/cuda/plan/row_plan.hpp>
 #include <tensorkit/backend/cuda/runtime/copy.cuh>
 #include <tensorkit/backend/cuda/runtime/faults.cuh>
 #include <tensorkit/backend/cuda/runtime/launch.cuh>
@@ -50,29 +52,55 @@ KernelHandle* merge_kernel_of() {
   }
 }
 
-/// Launches the tile kernel for a pass, and then a merge kernel for each split reduction. It is not a template and is
-/// not inlined, so that it is compiled once for all expressions.
-[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const CommandTypes& types, KernelHandle* kernel,
-                                       KernelHandle* const* merge_kernels) {
+/// The kernels of one evaluation.
+struct Kernels {
+  const CommandTypes& tile_types;
+  KernelHandle* tile;
+  /// Null if the evaluation has no row kernel.
+  const RowTypes* row_types;
+  KernelHandle* row;
+  /// One for each stage, which is null for a map.
+  KernelHandle* const* merges;
+};
+
+/// Launches one kernel for a pass, and then a merge kernel for each split reduction. It is not a template and is not
+/// inlined, so that it is compiled once for all expressions. `find_row_plan` is null if there is no row kernel, so that a
+/// program without one does not compile its planner.
+[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const Kernels& kernels,
+                                       decltype(&RowPlan::of) find_row_plan) {
   const DeviceScope scope(device);
   DeviceProfile gpu = device_state(device).profile;
-  gpu.has_bulk_copies &= kernel->is_modern(device);
-  const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, types);
-  if (plan->blocks == 0) return;
   bool reports = pass.is_guarded;
   for (const Step& step : pass.steps) reports |= step.info->outline.can_fault;
-  Fault* const of_stream = reports ? FaultTable::instance().for_current_stream(device) : nullptr;
-  const Guard guard{pass.is_guarded ? pass.fault : nullptr, of_stream};
-  const std::shared_ptr<Storage> storage =
-      plan->partial_bytes > 0 ? allocate_on_device(device, plan->partial_bytes) : nullptr;
-  const auto partials = reinterpret_cast<std::intptr_t>(storage ? storage->data() : nullptr);
-  TileLaunch launch;
-  plan->fill(launch, pass, partials, pass.fault ? pass.fault : of_stream);
-  launch.guard = guard;
-  kernel->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &launch);
-  plan->for_each_merge(pass, partials, [&](const Step& step, MergeLaunch& merge, std::int64_t blocks) {
-    merge.guard = guard;
-    merge_kernels[types.stages.index_of(step)]->launch(device, {blocks, tuning::merge_threads}, &merge);
+  const auto launch = [&](std::size_t partial_bytes, const Merges& merges, const auto& launch_first) {
+    Fault* const of_stream = reports ? FaultTable::instance().for_current_stream(device) : nullptr;
+    const Guard guard{pass.is_guarded ? pass.fault : nullptr, of_stream};
+    const std::shared_ptr<Storage> storage = partial_bytes > 0 ? allocate_on_device(device, partial_bytes) : nullptr;
+    const auto partials = reinterpret_cast<std::intptr_t>(storage ? storage->data() : nullptr);
+    launch_first(guard, pass.fault ? pass.fault : of_stream, partials);
+    merges.for_each(pass, partials, [&](const Step& step, MergeLaunch& merge, std::int64_t blocks) {
+      merge.guard = guard;
+      kernels.merges[kernels.tile_types.stages.index_of(step)]->launch(device, {blocks, tuning::merge_threads}, &merge);
+    });
+  };
+
+  if (const std::shared_ptr<const RowPlan> plan = find_row_plan ? find_row_plan(pass, gpu, *kernels.row_types) : nullptr) {
+    return launch(static_cast<std::size_t>(plan->launch.partial_bytes), plan->program.merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
+      // The kernel takes as much of this as it has room for.
+      RowLaunch<max_row_program_bytes> parameter;
+      parameter.guard = guard;
+      plan->program.fill(parameter.program, pass, partials, fault);
+      kernels.row->launch(device, {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster}, &parameter);
+    });
+  }
+  gpu.has_bulk_copies &= kernels.tile->is_modern(device);
+  const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, kernels.tile_types);
+  if (plan->blocks == 0) return;
+  launch(plan->partial_bytes, plan->merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
+    TileLaunch parameter;
+    plan->fill(parameter, pass, partials, fault);
+    parameter.guard = guard;
+    kernels.tile->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &parameter);
   });
 }
 
@@ -131,11 +159,11 @@ struct backend_traits<Cuda> {
   }
 
   static bool can_fuse(const Cuda& gpu, const detail::Pass& pass) {
-    return detail::cuda::LeastTile(detail::cuda::Geometry(pass), detail::cuda::device_state(gpu.device).profile).fits;
+    return detail::cuda::fits_a_kernel(pass, detail::cuda::device_state(gpu.device).profile);
   }
 
   static PassCost cost(const Cuda& gpu, const detail::Pass& pass) {
-    return detail::cuda::Schedule(detail::cuda::Geometry(pass), detail::cuda::device_state(gpu.device).profile).cost();
+    return detail::cuda::cost_on(detail::cuda::device_state(gpu.device).profile, pass);
   }
 
   template <class F>
@@ -153,9 +181,16 @@ struct backend_traits<Cuda> {
 
   template <class... Stages>
   static void run(const Cuda& gpu, const Kernel<Stages...>& kernel) {
-    detail::cuda::KernelHandle* const merge_kernels[] = {detail::cuda::merge_kernel_of<Stages>()...};
-    detail::cuda::run_pass(gpu.device, pass_of(kernel), detail::cuda::command_types<Stages...>,
-                           detail::cuda::handle_of<&detail::cuda::tile_kernel<Stages...>>(), merge_kernels);
+    using namespace detail::cuda;
+    KernelHandle* const merges[] = {merge_kernel_of<Stages>()...};
+    Kernels kernels{command_types<Stages...>, handle_of<&tile_kernel<Stages...>>(), nullptr, nullptr, merges};
+    if constexpr (has_row_kernel<Stages...>) {
+      kernels.row_types = &row_types<Stages...>;
+      kernels.row = handle_of<&row_kernel<Stages...>>();
+      run_pass(gpu.device, pass_of(kernel), kernels, &RowPlan::of);
+    } else {
+      run_pass(gpu.device, pass_of(kernel), kernels, nullptr);
+    }
   }
 };
 

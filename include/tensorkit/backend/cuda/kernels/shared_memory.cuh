@@ -27,6 +27,19 @@ __device__ __forceinline__ int shared_address(int offset) {
   return static_cast<int>(__cvta_generic_to_shared(shared_memory())) + offset;
 }
 
+/// Copies a program from the kernel's parameters to the start of shared memory.
+__device__ __forceinline__ void fetch_program(const std::byte* program, int bytes) {
+  const int4* from = reinterpret_cast<const int4*>(program);
+#if defined(__CUDA_ARCH__)
+  // Hiding that these are parameters makes the loads coalesce. Constant loads would serve one thread at a time.
+  asm("" : "+l"(from));
+#endif
+#pragma unroll 1
+  for (int i = static_cast<int>(threadIdx.x); i * chunk_bytes < bytes; i += static_cast<int>(blockDim.x)) {
+    reinterpret_cast<int4*>(shared_memory())[i] = from[i];
+  }
+}
+
 /// Returns the block's own copy of the program.
 __device__ __forceinline__ Program& current_program() { return *reinterpret_cast<Program*>(shared_memory()); }
 

@@ -70,7 +70,7 @@ __device__ __forceinline__ void await(Wait wait, bool has_written) {
   if (wait == Wait::loads) {
     // It is enough for one warp to wait for bulk copies, because __syncthreads follows.
     if (threadIdx.x < warp_size && current_program().has_bulk_loads)
-      wait_for_bulk_copies(bulk_barrier(), current_program().round);
+      wait_for_phase(bulk_barrier(), current_program().round & 1);
     wait_for_copies();
   }
   __syncthreads();
@@ -103,18 +103,6 @@ __device__ __forceinline__ bool execute(const Command& command, const Command::H
   }
 }
 
-/// Copies the program from the kernel's parameters to shared memory.
-__device__ __forceinline__ void fetch_program(const TileLaunch& launch) {
-  const int4* from = reinterpret_cast<const int4*>(launch.program);
-  // Hiding that these are parameters makes the loads coalesce. Constant loads would serve one thread at a time.
-  asm("" : "+l"(from));
-#pragma unroll 1
-  for (int i = static_cast<int>(threadIdx.x); i * chunk_bytes < launch.program_bytes;
-       i += static_cast<int>(blockDim.x)) {
-    reinterpret_cast<int4*>(shared_memory())[i] = from[i];
-  }
-}
-
 /// Whether a stage would spill registers under the usual launch bounds.
 template <class Stage>
 inline constexpr bool needs_registers =
@@ -126,7 +114,7 @@ __global__ void __launch_bounds__(tuning::max_threads, tuning::blocks_of_max_thr
     tile_kernel(const __grid_constant__ TileLaunch launch) {
   constexpr bool reduces = (Stages::reduces || ...);
   Program& program = current_program();
-  fetch_program(launch);
+  fetch_program(launch.program, launch.program_bytes);
   // A block has one tile, unless it loops over the tiles of a cross-tile reduction.
 #pragma unroll 1
   for (int round = 0;; ++round) {

@@ -10,23 +10,33 @@
 
 namespace tensorkit::detail::cuda {
 
-/// Applies `__shfl_down_sync` over the whole warp to a state of any size.
-template <class State>
-__device__ __forceinline__ State shuffle_down(State state, int delta) {
+/// Passes each word of a state of any size through `shuffle`.
+template <class State, class Shuffle>
+__device__ __forceinline__ State shuffle_words(State state, const Shuffle& shuffle) {
   std::uint32_t words[(sizeof(State) + 3) / 4] = {};
   std::memcpy(words, &state, sizeof(State));
 #pragma unroll
-  for (std::uint32_t& word : words) word = __shfl_down_sync(~0U, word, delta);
+  for (std::uint32_t& word : words) word = shuffle(word);
   std::memcpy(&state, words, sizeof(State));
   return state;
 }
 
-/// Reduces each group of `lanes` consecutive lanes, a power of two, into the group's first lane. The whole warp must
-/// call it.
+template <class State>
+__device__ __forceinline__ State shuffle_down(State state, int delta) {
+  return shuffle_words(state, [&](std::uint32_t word) { return __shfl_down_sync(~0U, word, delta); });
+}
+
+template <class State>
+__device__ __forceinline__ State shuffle_from(State state, int lane) {
+  return shuffle_words(state, [&](std::uint32_t word) { return __shfl_sync(~0U, word, lane); });
+}
+
+/// Reduces each group of `lanes` consecutive lanes into its first `width` lanes, each of which gets those that are a
+/// multiple of `width` after it. Both numbers are powers of two. The whole warp must call it.
 template <class Reducer>
-__device__ __forceinline__ StateOf<Reducer> warp_reduce(const Reducer& reducer, StateOf<Reducer> state, int lanes) {
+__device__ __forceinline__ StateOf<Reducer> warp_reduce(const Reducer& reducer, StateOf<Reducer> state, int lanes, int width = 1) {
 #pragma unroll 1
-  for (int gap = 1; gap < lanes; gap *= 2) {
+  for (int gap = width; gap < lanes; gap *= 2) {
     state = reducer.combine(state, shuffle_down(state, gap));
   }
   return state;

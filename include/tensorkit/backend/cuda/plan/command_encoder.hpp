@@ -28,7 +28,7 @@ namespace tensorkit::detail::cuda {
 class CommandEncoder {
  public:
   /// For each step that is a split reduction, the operand that receives its partials in global memory.
-  int split_partials[max_steps] = {};
+  int split_partials[max_tile_steps] = {};
   /// The estimated instructions for one tile, and the part of them that is in commands which leave many threads idle.
   double cost = 0;
   double uneven_cost = 0;
@@ -36,7 +36,7 @@ class CommandEncoder {
   CommandEncoder(Encoder& encoder, const CommandTypes& types)
       : encoder_(encoder), geometry_(encoder.geometry), program_(encoder.program), types_(types) {
     const Pass& pass = geometry_.pass;
-    bool is_implied[max_steps] = {};
+    bool is_implied[max_tile_steps] = {};
     for (int s = 0; s < pass.steps.size(); ++s) {
       if (const int implied = implied_by(s); implied != none && !std::exchange(is_implied[implied], true))
         implied_[s] = implied + 1;
@@ -185,7 +185,7 @@ class CommandEncoder {
     for (int s = 0; s < tile_rank; ++s)
       problem.reduced |= encoder_.extent(s, geometry_.reduced_by(step)) > 1 ? 1U << s : 0;
     problem.has_two_loops = has_two_loops_for(outline, problem.width);
-    problem.jam_factor = reduces && !geometry_.is_empty ? jam_factor_for(outline) : 0;
+    problem.jam_factor = reduces && !geometry_.is_empty ? jam_factor_for(*step.info) : 0;
     problem.state_size = step.info->state_size;
     problem.partials_capacity = partials.capacity;
     problem.spans_tiles = partials.spans_tiles;
@@ -199,7 +199,7 @@ class CommandEncoder {
   static int result_of(const Step& step) { return step.on_chip != none ? step.on_chip : step.target; }
 
   static int width_of_step(const Step& step) {
-    return width_for(step.info->outline, step.reduced_axis != none ? 8 : step.info->declared_size);
+    return width_for(*step.info, step.reduced_axis != none ? 8 : step.info->declared_size);
   }
 
   void encode(int s) {
@@ -329,13 +329,13 @@ class CommandEncoder {
   const Geometry& geometry_;
   Program& program_;
   const CommandTypes& types_;
-  InlineVector<PendingReduce, max_steps> after_last_tile_;
+  InlineVector<PendingReduce, max_tile_steps> after_last_tile_;
   /// For each step, 1 plus the step that it implies, or 0.
-  int implied_[max_steps] = {};
+  int implied_[max_tile_steps] = {};
   const Command* previous_ = nullptr;
   int command_count_ = 0;
   /// For each operand, the number of commands up to and including the one that last wrote it.
-  int written_at_[max_operands + 3 * max_steps] = {};
+  int written_at_[max_tile_operands + 3 * max_tile_steps] = {};
   /// The number of commands before the latest barrier.
   int before_barrier_ = 0;
 };

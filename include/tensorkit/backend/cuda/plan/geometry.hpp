@@ -83,7 +83,7 @@ class Geometry {
   /// The dimensions along which views that share a load are shifted.
   DimSet haloed = 0;
   std::int64_t largest_bytes = 0;
-  OperandGeometry operands[max_operands];
+  OperandGeometry operands[max_tile_operands];
 
   explicit Geometry(const Pass& planned)
       : pass(planned),

@@ -35,6 +35,11 @@ inline constexpr int chunk_bytes = 16;
 /// Asynchronous copies are markedly faster when a cache line lands on one 128-byte row of shared memory.
 inline constexpr int cache_line_bytes = 128;
 
+/// The limits of a pass in the tile kernel. A single stage always fits.
+inline constexpr int max_tile_steps = 20;
+inline constexpr int max_tile_operands = 40;
+inline constexpr int max_tile_params = 112;
+
 /// A tile is longer than 1 along at most this many of a pass's dimensions, which are called its tile dimensions.
 inline constexpr int tile_rank = 4;
 /// A loop may name one of these in place of a tile dimension, to run once (`unit_dim`) or not at all (`empty_dim`).
@@ -285,14 +290,16 @@ struct TileLaunch {
 
   int program_bytes;
   Guard guard;
-  Param params[max_params + 1];
+  Param params[max_tile_params + 1];
   alignas(16) std::byte program[max_program_bytes];
 };
 
 /// The merge kernel's parameter. That kernel finishes a reduction that was split among blocks.
 struct MergeLaunch {
-  /// The address of the partials, which are `splits` consecutive states for each result.
+  /// The address of the partials, and the distances in states between those of neighbouring results and splits.
   std::int64_t partials;
+  std::int64_t result_pitch;
+  std::int64_t split_pitch;
   std::int64_t results;
   std::int64_t length;
   std::int64_t origin;
@@ -301,22 +308,31 @@ struct MergeLaunch {
   std::int64_t strides[max_rank];
   int rank;
   int splits;
-  /// The number of threads for each result: 1, a warp or a whole block.
+  /// The number of threads for each result. `width` teams are interleaved, and together are at most a warp or else a
+  /// whole block.
   int team_size;
+  int width;
   int size;
   Guard guard;
   Param reducer[17];
 };
 
+/// Whether a formula reads only results of reductions, and so probably runs once for a row.
+constexpr bool is_of_rows(const Outline& outline) {
+  return outline.slots > 0 && std::popcount(outline.uniform) == outline.slots;
+}
+
+/// Whether the tile kernel runs a stage only one element at a time, because the row kernel normally takes it.
+constexpr bool is_scalar_in_tiles(const StageInfo& info) {
+  return info.structure.gradient_slots != 0 || info.outline.fetches;
+}
+
 /// Returns the number of elements in a fragment, which a thread evaluates at once: 16 bytes of the narrowest type, but
 /// at most 8. A width of 1 omits the fragment loop, which saves compile time for formulas that run once a row or that
 /// gain nothing from it.
-constexpr int width_for(const Outline& outline, int result_size) {
-  const bool is_of_rows = outline.slots > 0 && std::popcount(outline.uniform) == outline.slots;
-  if (is_of_rows || outline.one_at_a_time) return 1;
-  // A formula that gathers from global memory holds a 64-bit address for each element, so it takes at most 4.
-  const auto narrowest = max(min(outline.narrowest, result_size), outline.fetches ? 4 : 2);
-  return chunk_bytes / static_cast<int>(narrowest);
+constexpr int width_for(const StageInfo& info, int result_size) {
+  if (is_of_rows(info.outline) || info.outline.one_at_a_time || is_scalar_in_tiles(info)) return 1;
+  return chunk_bytes / static_cast<int>(max(min(info.outline.narrowest, result_size), 2));
 }
 
 /// Returns whether the fragment loop is compiled twice: without branches for aligned data, and in a general form that
@@ -328,15 +344,15 @@ constexpr bool has_two_loops_for(const Outline& outline, int width) {
 
 /// Returns how many short rows a thread reduces at once (unroll and jam), or 0 if that loop is not compiled. It pays
 /// only for a formula so cheap that the overhead of each row would dominate.
-constexpr int jam_factor_for(const Outline& outline) {
-  return outline.slots <= 2 && outline.positions == 0 && width_for(outline, 8) > 1 ? 4 : 0;
+constexpr int jam_factor_for(const StageInfo& info) {
+  return info.outline.slots <= 2 && info.outline.positions == 0 && width_for(info, 8) > 1 ? 4 : 0;
 }
 
 template <class F>
-inline constexpr int jam_factor_of = jam_factor_for(F::outline);
+inline constexpr int jam_factor_of = jam_factor_for(describe_stage<MapStage<F>>());
 
 template <class F, int ResultSize>
-inline constexpr int width_of = width_for(F::outline, ResultSize);
+inline constexpr int width_of = width_for(describe_stage<MapStage<F>>(), ResultSize);
 
 }  // namespace tensorkit::detail::cuda
 

@@ -79,8 +79,8 @@ struct PartialsLayout {
 
 class SharedLayout {
  public:
-  OperandLayout operands[max_operands];
-  PartialsLayout partials[max_steps];
+  OperandLayout operands[max_tile_operands];
+  PartialsLayout partials[max_tile_steps];
   /// The estimated time for one tile, as an equivalent number of bytes moved.
   double cost = tuning::tile_cost;
 

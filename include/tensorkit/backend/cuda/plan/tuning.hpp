@@ -27,6 +27,10 @@ struct DeviceProfile {
   /// A long row is divided among a cluster until this many blocks, each with its part, fit on a multiprocessor.
   int resident_rows = 2;
 
+  /// Which kernel a pass gets if both can run it. Tests set this, so that each kernel meets every kind of pass.
+  enum class Preference : std::uint8_t { fastest, tile_kernel, row_kernel };
+  Preference preference = Preference::fastest;
+
   std::int64_t bytes_for_each_of(int blocks) const { return multiprocessor_bytes / blocks - reserved_bytes; }
 
   /// The shared memory that the driver reserves for each block.
@@ -53,6 +57,8 @@ inline constexpr int max_lean_slots = 7;
 /// the first of these calls them, through functions that each hold at most the second number.
 inline constexpr int max_inlined_commands = 32;
 inline constexpr int commands_in_a_group = 8;
+/// The same limit for the row kernel, whose commands are smaller.
+inline constexpr int max_inlined_row_commands = 96;
 /// A block gets an extra warp or two if that cuts its estimated time to this fraction.
 inline constexpr double gain_for_more_threads = 0.95;
 /// Blocks get `max_threads` if shared memory allows no more than this many of them on a multiprocessor.
@@ -141,6 +147,55 @@ inline constexpr double cache_line_cost = 6;
 inline constexpr double ragged_store_factor = 2;
 /// The fraction of an idle warp's time that is lost, and not used by other blocks.
 inline constexpr double idle_cost = 0.5;
+
+/// The merge kernel gives a warp 32 neighbouring results, and not 8, if there are this many.
+inline constexpr std::int64_t many_results = 4096;
+
+/// The row kernel's launch bound, which leaves each thread 80 registers.
+inline constexpr int row_resident_threads = 768;
+inline constexpr int max_resident_blocks = 16;
+inline constexpr int max_row_threads = 512;
+/// Smaller teams share a block of about this many threads.
+inline constexpr int min_row_block = 128;
+/// A pass is not fused if shared memory would leave a multiprocessor fewer threads than this.
+inline constexpr int min_row_threads = 128;
+/// The most fragments of a thread if it must hold its part of a row, and if it need not.
+inline constexpr int max_row_fragments = 32;
+inline constexpr int max_free_fragments = 8;
+/// A team takes at most this many tiles, and fewer if the grid would otherwise have less than `row_waves` waves.
+inline constexpr std::int64_t max_row_rounds = 16;
+inline constexpr int row_waves = 8;
+/// Teams move along the row only if that is this many times as long as any other dimension they could move along.
+inline constexpr std::int64_t min_moving_row = 1024;
+/// Partial results may take this much, plus a byte for each element of the pass.
+inline constexpr std::int64_t free_partial_bytes = 1 << 20;
+/// The tile kernel keeps a pass that cannot use vector accesses if that has no more steps than this.
+inline constexpr int max_steps_in_odd_tiles = 4;
+
+/// The weights of the row kernel's cost model, in instructions of one thread: to locate a tile, to begin a command, to
+/// reach a register, to follow one index, to address one access to global memory, and to combine one word of a state.
+inline constexpr double row_tile_cost = 90;
+inline constexpr double row_command_cost = 25;
+inline constexpr double row_register_cost = 3;
+inline constexpr double row_shift_cost = 40;
+inline constexpr double row_lane_access_cost = 3;
+inline constexpr double row_combine_cost = 5;
+/// Its latencies, in cycles: between the instructions of one warp, of a load, of barriers, and of the merge kernel.
+inline constexpr double row_issue_interval = 2.5;
+inline constexpr double row_load_latency = 900;
+inline constexpr double row_barrier_latency = 150;
+inline constexpr double row_cluster_latency = 1200;
+inline constexpr double merge_cycles = 5000;
+/// A pass is not fused further if its layout would make it this many times slower than the best that its work allows,
+/// besides the time to move `bytes_to_divide` for each element. At best a step adds `row_step_cost` to each element.
+inline constexpr double row_waste_allowed = 1.5;
+inline constexpr double bytes_to_divide = 12;
+inline constexpr double row_step_cost = 6;
+/// The instructions of single threads that a multiprocessor sustains.
+inline constexpr double instructions_per_cycle = 90;
+/// The bandwidth of memory for each multiprocessor, and the shortest run of bytes that gets all of it.
+inline constexpr double bytes_per_cycle = 13;
+inline constexpr std::int64_t row_sector_bytes = 64;
 
 /// A contiguous map of up to this many elements skips planning, and runs with one thread for each element.
 inline constexpr std::int64_t max_flat_elements = 1 << 20;

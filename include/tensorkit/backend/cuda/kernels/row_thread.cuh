@@ -1,0 +1,210 @@
+#pragma once
+
+// Where a thread of the row kernel is in its tile, and how it reaches its registers in shared memory.
+
+#include <cstddef>
+#include <cstdint>
+
+#include <tensorkit/backend/cuda/kernels/fragment.cuh>
+#include <tensorkit/backend/cuda/kernels/shared_memory.cuh>
+#include <tensorkit/backend/cuda/plan/row_program.hpp>
+
+namespace tensorkit::detail::cuda {
+
+__device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
+
+/// The block's copy of the grid, for code that is too seldom run to keep the kernel's parameter at hand.
+__device__ __forceinline__ const RowGrid& current_grid() { return shared_at<RowGrid>(0); }
+
+__device__ __forceinline__ unsigned team_index(const RowGrid& grid) {
+  return blockIdx.x * (blockDim.x >> grid.log_team_size) + (threadIdx.x >> grid.log_team_size);
+}
+
+__device__ __forceinline__ unsigned quotient(unsigned number, Divider by) {
+  return __umulhi(2 * number, by.magic) >> by.shift;
+}
+
+/// The coordinate of the team's first tile along a dimension.
+__device__ __forceinline__ int first_tile(const RowGrid& grid, int d) {
+  const unsigned above = quotient(team_index(grid), grid.dims[d].by_below);
+  return static_cast<int>(above - quotient(above, grid.dims[d].by_tiles) * grid.dims[d].tiles);
+}
+
+/// `sum + a * b`. Given in C++, the compiler would widen the factors once and then multiply in 64 bits.
+__device__ __forceinline__ std::int64_t add_product(std::int64_t sum, int a, int b) {
+#if defined(__CUDA_ARCH__)
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(sum) : "r"(a), "r"(b));
+  return sum;
+#else
+  return sum + std::int64_t{a} * b;
+#endif
+}
+
+/// A thread's part of a register, in shared memory.
+struct RowPlace {
+  int at;
+  int pitch;
+
+  __device__ __forceinline__ int of(int k) const { return at + k * pitch; }
+};
+
+/// A thread's part of the current tile, and all else that it needs to run a command.
+struct RowThread {
+  /// The coordinates of its first element.
+  int at[row_rank];
+  /// One byte for each `RowCommand::shape`, which counts the thread's fragments that begin inside the pass.
+  unsigned counts;
+  /// How many of its fragments end inside the row, and the last lane of the others that is inside.
+  int whole;
+  int last;
+  /// Its own offset in shared memory.
+  int offset;
+  /// How many more tiles the team has, and how many of those are whole.
+  int tiles_left[2];
+  bool is_first_round;
+  /// The number of barriers that it has passed. Block partials alternate between two buffers, with a mailbox for each.
+  int barriers;
+
+  __device__ __forceinline__ int parity() const { return barriers & 1; }
+  __device__ __forceinline__ int mailbox() const { return shared_address(offsetof(RowGrid, mailboxes)) + 8 * parity(); }
+
+  /// Puts the thread in its team's first tile.
+  template <int N>
+  __device__ __forceinline__ void start(const RowGrid& grid) {
+    int moved = 0;
+#pragma unroll
+    for (int d = 0; d < row_rank; ++d) {
+      const int tile = d < grid.rank ? first_tile(grid, d) : 0;
+      at[d] = tile * grid.dims[d].length;
+      moved = d == grid.moving_dim ? tile : moved;
+    }
+    at[0] += (thread_index() >> grid.thread_shift[0] & grid.thread_mask[0]) * grid.spacing;
+    at[1] += thread_index() >> grid.thread_shift[1] & grid.thread_mask[1];
+#pragma unroll
+    for (int kind = 0; kind < 2; ++kind) {
+      const bool has_any = team_index(grid) < grid.teams && moved < grid.moves[kind];
+      tiles_left[kind] = has_any ? static_cast<int>(quotient(grid.moves[kind] - 1 - moved, grid.by_carriers)) : -1;
+    }
+    offset = thread_index() / warp_size * grid.warp_bytes + thread_index() % warp_size * chunk_bytes;
+    measure<N>(grid);
+  }
+
+  template <int N>
+  __device__ __forceinline__ void advance(const RowGrid& grid) {
+    is_first_round = false;
+    --tiles_left[1];
+    if (--tiles_left[0] >= 0) {
+#pragma unroll
+      for (int d = 0; d < row_rank; ++d) at[d] += grid.steps[d];
+    }
+    if (tiles_left[1] < 0) measure<N>(grid);
+  }
+
+  __device__ __forceinline__ int count(int shape) const { return static_cast<int>(counts >> shape & 0xff); }
+
+  /// The last lane of fragment k that lies inside the row. The lanes after it repeat it, so that a formula only ever
+  /// sees values that it was given.
+  template <int N>
+  __device__ __forceinline__ int last_lane(int k) const {
+    return k < whole ? N - 1 : last;
+  }
+
+  __device__ __forceinline__ std::int64_t address(const RowOperand& operand) const {
+    std::int64_t sum = operand.origin;
+#pragma unroll
+    for (int d = 0; d < row_rank; ++d) sum = add_product(sum, at[d], operand.strides[d]);
+    return sum;
+  }
+
+  /// Takes the register by value, so that it is read with one instruction.
+  __device__ __forceinline__ RowPlace place(RowRegister value) const { return {value.base + (offset & value.mask), value.pitch}; }
+
+  /// Whether this thread is the first of those that share a register.
+  __device__ __forceinline__ bool owns(const RowRegister& value) const { return (offset & ~value.mask) == 0; }
+
+ private:
+  template <int N>
+  __device__ __forceinline__ void measure(const RowGrid& grid) {
+    const int left[] = {grid.extent[0] - at[0], grid.extent[1] - at[1]};
+    const bool over_rows = grid.loops_over_rows != 0;
+    const int fragments = ::min((((over_rows ? left[1] : left[0]) - 1) >> grid.log_increment) + 1, grid.fragments);
+    const int along = left[0] <= 0 ? 0 : over_rows ? 1 : fragments;
+    const int across = left[1] <= 0 ? 0 : over_rows ? fragments : 1;
+    const int leads = (thread_index() & grid.followers) == 0 ? 1 : 0;
+    counts = tiles_left[0] >= 0 ? static_cast<unsigned>((leads | along << 16) * (1 | across << 8)) : 0;
+    last = ::min((left[0] - 1 - ::max(along - 1, 0) * grid.row_increment) >> grid.log_gap, N - 1);
+    whole = last == N - 1 ? grid.fragments : over_rows ? 0 : along - 1;
+  }
+};
+
+/// The number of bytes from the start of the partial results to this thread's.
+__device__ __forceinline__ std::int64_t offset_of(const RowSplit& split) {
+  std::int64_t index = thread_index() >> split.thread_shift & split.thread_mask;
+#pragma unroll 1
+  for (int d = 0; d < current_grid().rank; ++d) index = add_product(index, first_tile(current_grid(), d), split.strides[d]);
+  return index * split.bytes;
+}
+
+/// Returns the offset of one byte of the fragment that begins at `at`.
+__device__ __forceinline__ int offset_of_byte(int at, int byte) {
+  return at + (byte >> 4) * row_chunk_pitch + (byte & (chunk_bytes - 1));
+}
+
+/// What one instruction moves: `Bytes`, or else a whole chunk.
+template <int Bytes>
+struct alignas(Bytes < chunk_bytes ? Bytes : chunk_bytes) Piece {
+  std::uint32_t words[(Bytes < chunk_bytes ? Bytes : chunk_bytes) / 4];
+};
+
+/// Reads a number of bytes that is a power of two.
+template <int Bytes>
+__device__ __forceinline__ void read_words(std::uint32_t* words, int at) {
+#pragma unroll
+  for (int c = 0; c * chunk_bytes < Bytes; ++c) {
+    const Piece<Bytes> piece = shared_at<Piece<Bytes>>(at + c * row_chunk_pitch);
+#pragma unroll
+    for (int w = 0; w < static_cast<int>(sizeof(piece) / 4); ++w) words[4 * c + w] = piece.words[w];
+  }
+}
+
+template <int Bytes>
+__device__ __forceinline__ void write_words(const std::uint32_t* words, int at) {
+#pragma unroll
+  for (int c = 0; c * chunk_bytes < Bytes; ++c) {
+    Piece<Bytes> piece;
+#pragma unroll
+    for (int w = 0; w < static_cast<int>(sizeof(piece) / 4); ++w) piece.words[w] = words[4 * c + w];
+    shared_at<Piece<Bytes>>(at + c * row_chunk_pitch) = piece;
+  }
+}
+
+/// Reads M lanes from `lane` on, of the fragment that begins at `at`.
+template <class T, int M>
+__device__ __forceinline__ Fragment<Compute<T>, M> read_lanes(int at, int lane = 0) {
+  at = offset_of_byte(at, lane * static_cast<int>(sizeof(T)));
+  if constexpr (M == 1) {
+    return {{shared_at<T>(at)}};
+  } else {
+    Packed<T, M> packed;
+    read_words<sizeof(packed)>(packed.words, at);
+    return packed.unpack();
+  }
+}
+
+template <class T, int M>
+__device__ __forceinline__ void write_lanes(int at, int lane, const Fragment<Compute<T>, M>& values) {
+  at = offset_of_byte(at, lane * static_cast<int>(sizeof(T)));
+  if constexpr (M == 1) {
+    shared_at<T>(at) = static_cast<T>(values.element[0]);
+  } else {
+    write_words<M * sizeof(T)>(Packed<T, M>::pack(values).words, at);
+  }
+}
+
+/// Writes a value that is constant along the row to all N lanes.
+template <class T, int N>
+__device__ __forceinline__ void write_uniform(int at, Compute<T> value) {
+  write_lanes<T, N>(at, 0, FragmentValues<N>::splat(value));
+}
+
+}  // namespace tensorkit::detail::cuda

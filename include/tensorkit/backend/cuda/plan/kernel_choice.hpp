@@ -1,0 +1,70 @@
+#pragma once
+
+// Chooses between the two kernels that run passes.
+//
+// The tile kernel copies a tile to shared memory as it lies, and gives each step the thread layout that suits it. That
+// handles any strides, and is the faster for a pass of few steps over transposed or misaligned tensors. The row kernel
+// has one layout for all steps, which makes each step far cheaper, and it follows indices as it loads.
+
+#include <cstdint>
+#include <optional>
+
+#include <tensorkit/backend/cuda/plan/geometry.hpp>
+#include <tensorkit/backend/cuda/plan/row_graph.hpp>
+#include <tensorkit/backend/cuda/plan/row_schedule.hpp>
+#include <tensorkit/backend/cuda/plan/schedule.hpp>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/core/backend.hpp>
+#include <tensorkit/plan/pass.hpp>
+
+namespace tensorkit::detail::cuda {
+
+inline bool fits_tile_kernel(const Pass& pass, const DeviceProfile& gpu) {
+  int params = 0;
+  for (const Step& step : pass.steps) params += step.info->params;
+  return pass.has_axes && pass.steps.size() <= max_tile_steps && pass.operands.size() <= max_tile_operands &&
+         params <= max_tile_params && (pass.steps.size() == 1 || LeastTile(Geometry(pass), gpu).fits);
+}
+
+/// Whether the tile kernel would take far longer than the pass's work requires.
+inline bool is_slow_in_tiles(const Pass& pass) {
+  int steps = 0;
+  for (const Step& step : pass.steps) {
+    if (step.dims != first_members(pass.extents.size())) continue;
+    if (is_scalar_in_tiles(*step.info)) return true;
+    ++steps;
+  }
+  return steps > tuning::max_steps_in_odd_tiles;
+}
+
+/// Whether the steps of a pass should be fused. If the row kernel could run them apart, the tile kernel does not take
+/// them slowly together.
+inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
+  const bool fits_tiles = fits_tile_kernel(pass, gpu);
+  if (fits_tiles && (!is_slow_in_tiles(pass) || pass.extents.numel() <= tuning::max_flat_elements)) return true;
+  const RowGraph graph(pass);
+  return graph.is_suitable ? RowSchedule::suits(graph, gpu) : fits_tiles;
+}
+
+/// Whether a pass should get the row kernel, with the given schedule.
+inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedule, const DeviceProfile& gpu) {
+  if (!schedule.estimate.fits) return false;
+  if (!fits_tile_kernel(graph.pass, gpu)) return true;
+  if (gpu.preference != DeviceProfile::Preference::fastest) return gpu.preference == DeviceProfile::Preference::row_kernel;
+  return schedule.is_vectorized || is_slow_in_tiles(graph.pass);
+}
+
+inline PassCost cost_on(const DeviceProfile& gpu, const Pass& pass) {
+  const RowGraph graph(pass);
+  const RowSchedule schedule(graph, gpu, graph.lanes);
+  if (prefers_row_kernel(graph, schedule, gpu)) return schedule.cost();
+  PassCost cost = Schedule(Geometry(pass), gpu).cost();
+  cost.strategy = "tile kernel, " + cost.strategy;
+  if (is_slow_in_tiles(pass) && !schedule.estimate.fits) {
+    cost.strategy += std::string("; slow, since the row kernel cannot take ") +
+                     (graph.obstacle ? graph.obstacle : "these reductions together, or rows of this length");
+  }
+  return cost;
+}
+
+}  // namespace tensorkit::detail::cuda

@@ -1,0 +1,420 @@
+#pragma once
+
+// The last phase of planning for the row kernel: writes its program. Addresses and scalars differ from call to call, so
+// the encoder leaves them out and lists where they go.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include <tensorkit/backend/cuda/plan/merge_plan.hpp>
+#include <tensorkit/backend/cuda/plan/row_code.hpp>
+#include <tensorkit/backend/cuda/plan/row_cost.hpp>
+#include <tensorkit/backend/cuda/plan/row_layout.hpp>
+#include <tensorkit/backend/cuda/plan/row_program.hpp>
+#include <tensorkit/backend/cuda/plan/row_types.hpp>
+
+namespace tensorkit::detail::cuda {
+
+/// A program without its addresses and scalars.
+struct RowProgram {
+  struct Blank {
+    enum class Kind : std::uint8_t { address, position, partials, formula, reducer };
+
+    Kind kind;
+    int at;
+    /// An operand, a step, or an offset in the partial results.
+    std::int64_t subject;
+  };
+
+  RowGrid grid{};
+  std::vector<std::byte> bytes;
+  InlineVector<Blank, 16> blanks;
+  Merges merges;
+
+  /// Writes the program for a pass to `program`. `partials` is the address of the scratch memory.
+  void fill(std::byte* program, const Pass& pass, std::int64_t partials, Fault* fault) const {
+    std::memcpy(program, bytes.data(), bytes.size());
+    std::memcpy(program + offsetof(RowGrid, fault), static_cast<const void*>(&fault), sizeof(Fault*));
+    for (const Blank& blank : blanks) {
+      const auto index = static_cast<int>(blank.subject);
+      if (blank.kind >= Blank::Kind::formula) {
+        const Step& step = pass.steps[index];
+        const int first = blank.kind == Blank::Kind::reducer ? step.info->outline.params : 0;
+        std::memcpy(program + blank.at, step.params + first, static_cast<std::size_t>(step.info->params - first) * sizeof(Param));
+        continue;
+      }
+      const std::int64_t origin = blank.kind == Blank::Kind::partials ? partials + blank.subject
+                                  : blank.kind == Blank::Kind::address ? pass.operands[index].origin * pass.operands[index].size
+                                                                       : pass.operands[index].origin;
+      std::memcpy(program + blank.at, &origin, sizeof(origin));
+    }
+  }
+};
+
+class RowEncoder {
+ public:
+  RowEncoder(const RowLayout& layout, const RowEstimate& launch, const RowTypes& types, RowProgram& program)
+      : layout_(layout), code_(layout.code), graph_(code_.graph), pass_(graph_.pass), launch_(launch), types_(types), out_(program) {
+    order_dims();
+    describe_grid();
+    append(out_.grid);
+    for (int o = 0; o < pass_.operands.size(); ++o) {
+      positions_.push_back(end());
+      if (pass_.operands[o].place == PassOperand::Place::position) append(operand_at(out_.bytes.size(), o, Blank::position));
+    }
+    write_prologue();
+    // The loop begins with its loads, so its first command is known.
+    overwrite(offsetof(RowGrid, loop), RowLink{end(), static_cast<int>(RowOpcode::load)});
+    for (const RowInstruction& instruction : code_.instructions) write(instruction);
+    append(command(RowOpcode::next_round));
+    for (int s = 0; s < pass_.steps.size(); ++s) {
+      if (code_.steps[s].carried != none) write_partials(s);
+    }
+    command(RowOpcode::exit);
+    overwrite(offsetof(RowGrid, end), end());
+  }
+
+ private:
+  using Blank = RowProgram::Blank::Kind;
+  using Into = RowCombine::Into;
+
+  int end() const { return static_cast<int>(out_.bytes.size()); }
+
+  template <class Record>
+  void append(const Record& record) {
+    static_assert(sizeof(Record) % chunk_bytes == 0);
+    out_.bytes.resize(out_.bytes.size() + sizeof(Record));
+    std::memcpy(out_.bytes.data() + out_.bytes.size() - sizeof(Record), &record, sizeof(Record));
+  }
+
+  void append_params(Blank kind, int s, int count) {
+    if (count > 0) out_.blanks.push_back({kind, end(), s});
+    out_.bytes.resize(out_.bytes.size() + static_cast<std::size_t>(round_up(count * std::int64_t{8}, chunk_bytes)));
+  }
+
+  template <class Field>
+  void overwrite(std::size_t at, const Field& field) {
+    std::memcpy(out_.bytes.data() + at, &field, sizeof(field));
+  }
+
+  /// Begins a command, which must be the next thing that is appended, and links the previous one to it.
+  template <class Type>
+  RowCommand command(Type type, DimSet dims = 0, int number = 0) {
+    overwrite(std::exchange(last_link_, out_.bytes.size()), RowLink{end(), static_cast<int>(type)});
+    return {{}, code_.shape_of(dims), number};
+  }
+
+  RowRegister register_of(int value) const { return value == none ? RowRegister{-1, 0, 0, 0} : layout_.register_of(code_.values[value]); }
+
+  void order_dims() {
+    dims_[0] = code_.axes.row;
+    dims_[1] = code_.axes.across;
+    for (int d = pass_.extents.size() - 1; d >= 0; --d) {
+      if (d != dims_[0] && d != dims_[1]) dims_[rank_++] = d;
+    }
+    // The blocks of a cluster are neighbours. The moving dimension comes last, since teams begin in only a part of it.
+    std::int64_t below = 1;
+    const DimSet clustered = layout_.cluster > 1 ? 1U << code_.axes.loop_dim() : 0;
+    for (const DimSet group : {clustered, ~code_.moving_dims() & ~clustered, code_.moving_dims()}) {
+      for (int d = pass_.extents.size() - 1; d >= 0; --d) {
+        if (contains(group, d)) below_[d] = std::exchange(below, below * layout_.tiles_along(d));
+      }
+    }
+  }
+
+  void describe_grid() {
+    const auto log = [](int power) { return std::countr_zero(static_cast<unsigned>(power)); };
+    const RowAxes& axes = code_.axes;
+    RowGrid& grid = out_.grid;
+    grid.rank = rank_;
+    grid.teams = static_cast<unsigned>(launch_.teams);
+    grid.log_team_size = log(layout_.team_size());
+    grid.cluster = layout_.cluster;
+    grid.rounds = static_cast<int>(launch_.rounds);
+    grid.moving_dim = none;
+    grid.moves[0] = grid.moves[1] = 1;
+    grid.by_carriers = Divider::by(launch_.carriers);
+    for (const int side : {0, 1}) {
+      grid.extent[side] = dims_[side] == none ? 1 : static_cast<int>(pass_.extents[dims_[side]]);
+      grid.thread_shift[side] = log(side == 0 ? layout_.pitch_along() : layout_.pitch_across());
+      grid.thread_mask[side] = (side == 0 ? layout_.along : layout_.across) - 1;
+    }
+    grid.spacing = layout_.is_striped ? 1 : code_.lanes;
+    grid.log_gap = log(layout_.gap());
+    grid.fragments = layout_.fragments;
+    grid.log_increment = log(layout_.increment());
+    grid.loops_over_rows = axes.loops_over_rows ? 1 : 0;
+    grid.row_increment = axes.loops_over_rows ? 0 : layout_.increment();
+    grid.followers = layout_.followers();
+    grid.warp_bytes = layout_.warp_bytes();
+    for (int k = 0; k < rank_; ++k) {
+      const int d = dims_[k];
+      const std::int64_t tiles = d == none ? 1 : layout_.tiles_along(d);
+      grid.dims[k] = {Divider::by(d == none ? 1 : below_[d]), Divider::by(tiles), static_cast<int>(tiles),
+                           d == none ? 1 : static_cast<int>(layout_.tile_length(d))};
+      if (d == none || d != code_.moving) continue;
+      grid.moving_dim = k;
+      grid.moves[0] = static_cast<int>(tiles);
+      grid.moves[1] = static_cast<int>(pass_.extents[d] / layout_.tile_length(d));
+      grid.steps[k] = launch_.rounds > 1 ? static_cast<int>(launch_.carriers * layout_.tile_length(d)) : 0;
+    }
+  }
+
+  RowOperand strided(const std::int64_t* strides, std::int64_t unit) const {
+    RowOperand operand{};
+    for (int k = 0; k < rank_; ++k) operand.strides[k] = dims_[k] == none ? 0 : static_cast<int>(strides[dims_[k]] * unit);
+    operand.fragment_stride = operand.strides[code_.axes.loops_over_rows ? 1 : 0] * layout_.increment();
+    return operand;
+  }
+
+  /// Describes an operand for a record that will lie at `at` in the program.
+  RowOperand operand_at(std::size_t at, int o, Blank kind) {
+    out_.blanks.push_back({kind, static_cast<int>(at), o});
+    return strided(pass_.operands[o].strides, kind == Blank::address ? pass_.operands[o].size : 1);
+  }
+
+  bool is_vectorized(const PassOperand& operand) const {
+    return !layout_.is_striped && is_aligned(operand, pass_.extents, code_.axes.row, code_.lanes);
+  }
+
+  /// Describes a load or a store, which must be the next thing that is appended.
+  RowTransfer transfer(int o, DimSet dims, int value) {
+    RowTransfer record{};
+    record.value = register_of(value);
+    record.operand = operand_at(out_.bytes.size() + offsetof(RowTransfer, operand), o, Blank::address);
+    record.shape = code_.shape_of(dims);
+    record.size = pass_.operands[o].size;
+    record.is_vectorized = is_vectorized(pass_.operands[o]) ? 1 : 0;
+    if (launch_.rounds > 1) {
+      record.ahead = pass_.operands[o].strides[code_.moving] * record.size * out_.grid.steps[out_.grid.moving_dim];
+    }
+    return record;
+  }
+
+  /// Counts one more load in the list that is being written, and begins a list if there is none.
+  void add_to_list(int count) {
+    if (list_at_ == 0) {
+      list_at_ = out_.bytes.size();
+      list_length_ = 0;
+      append(command(RowOpcode::load));
+    }
+    overwrite(list_at_ + offsetof(RowCommand, number), list_length_ += count);
+  }
+
+  void write_load(const RowInstruction& load) {
+    add_to_list(1);
+    append(transfer(load.subject, graph_.dims_of(load.subject), load.value));
+  }
+
+  void write_prologue() {
+    for (const RowInstruction& load : code_.instructions) {
+      if (load.kind == RowCode::Kind::load && code_.values[load.value].is_kept) write_load(load);
+    }
+    if (std::exchange(list_at_, 0) != 0 && layout_.along < layout_.threads) append(command(RowOpcode::share));
+    for (int s = 0; s < pass_.steps.size(); ++s) {
+      if (!code_.axes.sums_columns(pass_.steps[s])) continue;
+      append(command(RowOpcode::clear, 0, code_.values[code_.steps[s].carried].chunks * chunk_bytes));
+      append(register_of(code_.steps[s].carried));
+    }
+  }
+
+  void write(const RowInstruction& instruction) {
+    switch (instruction.kind) {
+      case RowCode::Kind::load: return code_.values[instruction.value].is_kept ? void() : write_load(instruction);
+      case RowCode::Kind::fetch: return write_fetch(instruction);
+      case RowCode::Kind::formula: return write_formula(instruction);
+      case RowCode::Kind::end_of_level: return write_combines(instruction.subject);
+      case RowCode::Kind::wait:
+        add_to_list(0);
+        list_at_ = 0;
+        return;
+      case RowCode::Kind::store:
+        const Step& step = pass_.steps[instruction.subject];
+        append(command(RowOpcode::store));
+        return append(transfer(step.target, step.dims & ~step.reduced, instruction.value));
+    }
+  }
+
+  void write_fetch(const RowInstruction& instruction) {
+    const RowFetch& fetch = graph_.fetches[instruction.subject];
+    const auto source = static_cast<int>(fetch.operand);
+    add_to_list(1);
+    RowTransfer load = transfer(source, graph_.dims_of(fetch), instruction.value);
+    DimSet shifting = 0;
+    for (int j = 0; j < fetch.count; ++j) shifting |= graph_.dims_of(fetch.shifts[j]);
+    load.is_vectorized = 0;
+    load.shifts = static_cast<int>(fetch.count);
+    load.shifts_with_fragment = code_.has_fragments(shifting) ? 1 : 0;
+    if ((shifting & code_.moving_dims()) != 0) load.ahead = 0;
+    append(load);
+    for (int j = 0; j < fetch.count; ++j) {
+      const RowFetch::Shift& given = fetch.shifts[j];
+      RowShift shift{};
+      if (given.is_lookup == 0) shift.position = operand_at(out_.bytes.size(), static_cast<int>(given.operand), Blank::position);
+      shift.lookup = register_of(code_.slots[instruction.first_slot + j]);
+      shift.extent = static_cast<int>(given.extent);
+      shift.stride = static_cast<int>(given.stride * pass_.operands[source].size);
+      for (const int side : {0, 1}) {
+        shift.slope[side] = static_cast<int>(given.slope[side]);
+        shift.offset[side] = static_cast<int>(given.offset[side]);
+      }
+      for (int i = 0; i < j; ++i) shift.outer_strides[i] = static_cast<int>(given.outer_strides[i]);
+      append(shift);
+    }
+  }
+
+  /// The number of a thread's results in a reduction.
+  int states_of(const Step& step) const { return code_.has_fragments(step.dims & ~step.reduced) ? layout_.fragments : 1; }
+
+  void write_formula(const RowInstruction& instruction) {
+    const Step& step = pass_.steps[instruction.subject];
+    const RowCode::Sink* const sinks = &code_.sinks[instruction.first_sink];
+    RowFormula formula{};
+    formula.command = command(types_.stages.index_of(step), step.dims, code_.single_lanes(instruction));
+    formula.states = code_.axes.sums_columns(step) ? 0 : states_of(step);
+    for (int n = 0; n < sink_count(*step.info); ++n) {
+      formula.stores |= sinks[n].to != none ? 1U << n : 0;
+      formula.adds |= sinks[n].addend != none ? 1U << n : 0;
+      formula.narrows |= sinks[n].narrows ? 1U << n : 0;
+    }
+    append(formula);
+    for (int slot = 0; slot < step.info->outline.slots; ++slot) {
+      const int value = code_.slots[instruction.first_slot + slot];
+      append(value == none ? RowRegister{positions_[graph_.operand_of(step, slot)], 0, 0, 0} : register_of(value));
+    }
+    for (int n = 0; n < sink_count(*step.info); ++n) append(RowSink{register_of(sinks[n].to), register_of(sinks[n].addend)});
+    append_params(Blank::formula, instruction.subject, step.info->params);
+  }
+
+  /// A combine that joins the states in register `from` within each warp.
+  RowCombine combine_in_warp(int s, int from) const {
+    const Step& step = pass_.steps[s];
+    const RowJoin join = layout_.join_of(step);
+    RowCombine combine{};
+    combine.from = register_of(from);
+    combine.length = product_over(pass_.extents, step.reduced);
+    combine.turns = 1;
+    combine.joined = static_cast<int>(min(join.span, warp_size)) - join.low;
+    combine.source_mask = ~combine.joined;
+    combine.in_warp = join.low;
+    return combine;
+  }
+
+  void append_combine(int s, RowCombine combine, Into into, const RowRegister& to) {
+    const Step& step = pass_.steps[s];
+    combine.command = command(types_.combines[types_.stages.index_of(step)], step.dims & ~step.reduced, states_of(step));
+    combine.into = into == Into::result && step.result_size < step.info->result_size ? Into::narrow_result : into;
+    combine.to = to;
+    append(combine);
+    append_params(Blank::reducer, s, step.info->params - step.info->outline.params);
+  }
+
+  void write_combines(int level) {
+    struct Waiting {
+      int step;
+      RowRegister partials;
+    };
+    InlineVector<Waiting, 8> waiting;
+    int at = layout_.partials_at();
+    int sent_bytes = 0;
+    for (int s = 0; s < pass_.steps.size(); ++s) {
+      if (!code_.is_folded_at(s, level)) continue;
+      const RowCode::StepValues& values = code_.steps[s];
+      RowCombine combine = combine_in_warp(s, values.state);
+      if (values.carried != none) {
+        combine.turns = 2;
+        combine.turn_pitch = register_of(values.carried).base - combine.from.base;
+        combine.joined = 0;
+        append_combine(s, combine, Into::carried_state, register_of(values.carried));
+      } else if (!layout_.crosses_warps(pass_.steps[s])) {
+        append_combine(s, combine, Into::result, register_of(values.result));
+      } else {
+        const Step& step = pass_.steps[s];
+        const int count = layout_.block_partials(step);
+        waiting.push_back({s, {at, static_cast<int>(min(count, warp_size) - 1) * chunk_bytes, 0, 0}});
+        at += layout_.block_partial_bytes(step);
+        sent_bytes += count * static_cast<int>(std::bit_ceil(static_cast<unsigned>(max(step.info->state_size, 4))));
+        combine.to_flip = launch_.buffer_bytes;
+        append_combine(s, combine, Into::block_partials, waiting.back().partials);
+      }
+    }
+    if (!waiting.empty()) append(command(RowOpcode::barrier, 0, sent_bytes));
+    for (const auto& [s, partials] : waiting) {
+      const int count = layout_.block_partials(pass_.steps[s]);
+      RowCombine combine = combine_in_warp(s, none);
+      combine.from = partials;
+      combine.from_flip = launch_.buffer_bytes;
+      combine.turns = static_cast<int>(divide_up(count, warp_size));
+      combine.turn_pitch = code_.values[code_.steps[s].state].chunks * row_chunk_pitch;
+      combine.joined = static_cast<int>(min(count, warp_size)) - combine.in_warp;
+      combine.source_mask = combine.in_warp - 1;
+      append_combine(s, combine, Into::result, register_of(code_.steps[s].result));
+    }
+  }
+
+  /// Writes what a team has carried through its tiles to global memory, for the merge kernel.
+  void write_partials(int s) {
+    const Step& step = pass_.steps[s];
+    const DimSet kept = step.dims & ~step.reduced;
+    const bool sums_columns = code_.axes.sums_columns(step);
+    PassOperand array{.size = static_cast<std::uint8_t>(step.info->state_size)};
+    const Shape strides = row_major(reduced_shape(pass_.extents, step.reduced, true)).strides;
+    for (int d = 0; d < strides.size(); ++d) array.strides[d] = strides[d];
+
+    RowSplit split{layout_.split_bytes(step), {}, 0, layout_.parts_in_team(step) - 1};
+    split.thread_shift = std::countr_zero(static_cast<unsigned>(sums_columns ? layout_.pitch_across() : warp_size));
+    std::int64_t splits = layout_.parts_in_team(step);
+    for (int k = 0; k < rank_; ++k) {
+      if (dims_[k] == none || !contains(step.reduced, dims_[k])) continue;
+      split.strides[k] = static_cast<int>(splits);
+      splits *= dims_[k] == code_.moving ? launch_.carriers : layout_.tiles_along(dims_[k]);
+    }
+
+    if (sums_columns) {
+      append(command(RowOpcode::store));
+      RowTransfer store{};
+      store.shape = code_.shape_of(kept);
+      store.size = array.size;
+      store.value = register_of(code_.steps[s].carried);
+      store.operand = strided(array.strides, array.size);
+      store.is_vectorized = is_vectorized(array) && split.bytes % chunk_bytes == 0 ? 1 : 0;
+      store.is_partial = 1;
+      out_.blanks.push_back({Blank::partials, end() + static_cast<int>(offsetof(RowTransfer, operand)), partials_at_});
+      append(store);
+    } else {
+      append_combine(s, combine_in_warp(s, code_.steps[s].carried), Into::global_partials, {});
+      out_.blanks.push_back({Blank::partials, end(), partials_at_});
+      append(strided(array.strides, array.size));
+    }
+    append(split);
+    out_.merges.add_by_split(pass_, s, partials_at_, splits, split.bytes / array.size);
+    partials_at_ += round_up(splits * split.bytes, chunk_bytes);
+  }
+
+  const RowLayout& layout_;
+  const RowCode& code_;
+  const RowGraph& graph_;
+  const Pass& pass_;
+  const RowEstimate& launch_;
+  const RowTypes& types_;
+  RowProgram& out_;
+  /// The pass's dimension for each of the kernel's.
+  int dims_[row_rank] = {};
+  int rank_ = 2;
+  /// For each of the pass's dimensions, the distance between the indices of neighbouring tiles.
+  std::int64_t below_[max_rank] = {};
+  /// The offset of the record of each operand that is a position.
+  InlineVector<int, 32> positions_;
+  /// The offset of the link that will lead to the next command.
+  std::size_t last_link_ = offsetof(RowGrid, start);
+  /// The offset of the list of loads that is being written, or 0.
+  std::size_t list_at_ = 0;
+  int list_length_ = 0;
+  std::int64_t partials_at_ = 0;
+};
+
+}  // namespace tensorkit::detail::cuda

@@ -1,0 +1,259 @@
+#pragma once
+
+// The first phase of planning for the row kernel: the dataflow of a pass, whichever way its tiles lie.
+//
+// It finds the steps that differentiate one formula for different slots, which run as one command with several results.
+// It also turns each slot under `cat`, `pad`, `roll` or a lookup into a fetch, which is a load with a list of shifts.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+
+#include <tensorkit/backend/cuda/plan/row_program.hpp>
+#include <tensorkit/backend/cuda/plan/row_types.hpp>
+#include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/shape.hpp>
+#include <tensorkit/ir/reindexing.hpp>
+#include <tensorkit/plan/pass.hpp>
+
+namespace tensorkit::detail::cuda {
+
+/// A load at simple indices. Strides are in elements, and the members have one size, so that there is no padding.
+struct RowFetch {
+  struct Shift {
+    /// The operand that gives the position or, for a lookup, the index. The index may itself come from a fetch.
+    std::int64_t operand;
+    std::int64_t is_lookup;
+    std::int64_t fetch;
+    std::int64_t extent;
+    std::int64_t stride;
+    std::int64_t slope[2];
+    std::int64_t offset[2];
+    std::int64_t outer_strides[Reindexings::max_depth - 1];
+  };
+
+  std::int64_t operand;
+  std::int64_t count;
+  Shift shifts[Reindexings::max_depth];
+};
+
+class RowGraph {
+ public:
+  const Pass& pass;
+  /// Whether the evaluation is sure to have a row kernel, and the pass is within that kernel's limits.
+  bool is_suitable = false;
+  /// What keeps the row kernel from the pass, if that is one of its limits.
+  const char* obstacle = nullptr;
+  /// The room for programs that the types of stage in the pass give. Its evaluation has at least as much.
+  int room = 0;
+  /// The fewest lanes that the kernel's fragments can have.
+  int lanes = 4;
+  /// The dimensions that each tile must span.
+  DimSet untiled = 0;
+  InlineVector<RowFetch, 4> fetches;
+
+  struct Links {
+    /// The first of the steps that run as one command with this one.
+    int leader;
+    /// The longest chain of reductions that the step waits for.
+    int level = 0;
+    /// The step that reads the result, if exactly one slot does and the result is not stored. Otherwise `none`.
+    int only_reader = none;
+    int readers = 0;
+  };
+
+  InlineVector<Links, 16> links;
+
+  explicit RowGraph(const Pass& planned) : pass(planned) {
+    if (pass.extents.size() > row_rank) obstacle = "more than five dimensions";
+    if (pass.extents.empty() || pass.extents.numel() == 0) obstacle = "a pass without a row";
+    if (obstacle || !count_types()) return;
+    for (int o = 0; o < pass.operands.size(); ++o) producers_.push_back(none);
+    for (int s = 0; s < pass.slots.size(); ++s) fetch_of_slot_.push_back(none);
+    for (int s = 0; s < pass.steps.size(); ++s) link(s);
+    is_suitable = fits_in_32_bits();
+    if (!is_suitable) obstacle = "extents or strides beyond 32 bits";
+  }
+
+  int operand_of(const Step& step, int slot) const { return pass.slots[step.first_slot + slot]; }
+  int fetch_of(const Step& step, int slot) const { return fetch_of_slot_[step.first_slot + slot]; }
+  int producer_of(int operand) const { return producers_[operand]; }
+
+  /// The slots whose gradients a step adds up. It is 0 if the step differentiates nothing.
+  static std::uint32_t chosen_slots(const Step& step) {
+    const std::uint32_t all = step.info->structure.gradient_slots;
+    return (all & (all - 1)) == 0 ? all : all & object_at<std::uint32_t>(step.params);
+  }
+
+  /// The dimensions along which an operand's values differ.
+  DimSet dims_of(int operand) const {
+    if (const int producer = producers_[operand]; producer != none) {
+      return pass.steps[producer].dims & ~pass.steps[producer].reduced;
+    }
+    DimSet dims = 0;
+    for (int d = 0; d < pass.extents.size(); ++d) dims |= pass.operands[operand].strides[d] != 0 ? 1U << d : 0;
+    return dims;
+  }
+
+  DimSet dims_of(const RowFetch::Shift& shift) const {
+    return shift.fetch == none ? dims_of(static_cast<int>(shift.operand)) : dims_of(fetches[static_cast<int>(shift.fetch)]);
+  }
+
+  DimSet dims_of(const RowFetch& fetch) const {
+    DimSet dims = dims_of(static_cast<int>(fetch.operand));
+    for (int j = 0; j < fetch.count; ++j) dims |= dims_of(fetch.shifts[j]);
+    return dims;
+  }
+
+  /// A bound on the bytes, or the positions, by which any operand moves for one step along a dimension.
+  std::int64_t greatest_stride(int dim) const {
+    std::int64_t greatest = 0;
+    for (const PassOperand& operand : pass.operands) {
+      if (operand.place != PassOperand::Place::on_chip) greatest = max(greatest, abs(operand.strides[dim]) * operand.size);
+    }
+    for (const RowFetch& fetch : fetches) {
+      const PassOperand& source = pass.operands[static_cast<int>(fetch.operand)];
+      std::int64_t slopes[Reindexings::max_depth] = {};
+      std::int64_t total = abs(source.strides[dim]);
+      for (int j = 0; j < fetch.count; ++j) {
+        const RowFetch::Shift& shift = fetch.shifts[j];
+        if (shift.is_lookup == 0) slopes[j] = abs(pass.operands[static_cast<int>(shift.operand)].strides[dim]);
+        for (int i = 0; i < j; ++i) slopes[j] = min(slopes[j] + slopes[i] * abs(shift.outer_strides[i]), limit);
+        total = min(total + slopes[j] * abs(shift.stride), limit);
+      }
+      greatest = max(greatest, total * source.size);
+    }
+    return greatest;
+  }
+
+  /// The kernel counts in 32 bits, and needs some room beyond the edges of a pass.
+  static constexpr std::int64_t limit = std::numeric_limits<int>::max() - (1 << 24);
+
+ private:
+  /// A shared library that hides its symbols has infos of its own.
+  static bool are_one_type(const StageInfo& a, const StageInfo& b) {
+    return &a == &b || (a.outline.slots == b.outline.slots && a.params == b.params && a.type && b.type && *a.type == *b.type);
+  }
+
+  bool count_types() {
+    int weight = 0;
+    for (const Step* step = pass.steps.begin(); step != pass.steps.end(); ++step) {
+      if (!suits_row_kernel(*step->info)) {
+        obstacle = "a state of more than 32 bytes, or a functor with effects";
+        return false;
+      }
+      bool is_new = true;
+      for (const Step* earlier = pass.steps.begin(); is_new && earlier != step; ++earlier) {
+        is_new = !are_one_type(*earlier->info, *step->info);
+      }
+      if (!is_new) continue;
+      room += room_for(*step->info);
+      weight += row_kernel_weight(*step->info);
+      lanes = static_cast<int>(max(lanes, lanes_for(*step->info)));
+    }
+    if (weight < 2) obstacle = "a pass with one type of stage";
+    return weight >= 2;
+  }
+
+  void link(int s) {
+    const Step& step = pass.steps[s];
+    Links own{.leader = s};
+    // An index comes after the slots that it moves, and may have to be fetched before them.
+    for (int slot = step.info->outline.slots - 1; slot >= 0; --slot) {
+      if (contains(step.info->structure.simply_indexed(), slot)) add_fetch(step, slot);
+      const int producer = producers_[operand_of(step, slot)];
+      if (producer == none) continue;
+      Links& source = links[producer];
+      own.level = static_cast<int>(max(own.level, source.level + (pass.steps[producer].reduced != 0 ? 1 : 0)));
+      source.only_reader = ++source.readers == 1 && pass.steps[producer].target == none ? s : none;
+    }
+    for (int leader = 0; leader < s && own.leader == s; ++leader) {
+      if (can_join(leader, s)) own.leader = leader;
+    }
+    links.push_back(own);
+    if (step.on_chip != none) {
+      producers_[step.on_chip] = s;
+      untiled |= step.reduced;
+    }
+    if (step.target != none) untiled |= first_members(pass.extents.size()) & ~step.dims;
+  }
+
+  /// Whether two steps differentiate the same formula, and no step of the leader's has chosen the same slots.
+  bool can_join(int leader, int s) const {
+    const Step& a = pass.steps[leader];
+    const Step& b = pass.steps[s];
+    const auto params = static_cast<std::size_t>(a.info->params);
+    if (a.info != b.info || a.info->structure.gradient_slots == 0 || links[leader].leader != leader || a.dims != b.dims ||
+        std::memcmp(a.params + 1, b.params + 1, (params - 1) * sizeof(Param)) != 0) {
+      return false;
+    }
+    for (int slot = 0; slot < a.info->outline.slots; ++slot) {
+      if (operand_of(a, slot) != operand_of(b, slot)) return false;
+    }
+    for (int other = leader; other < s; ++other) {
+      if (links[other].leader == leader && (chosen_slots(pass.steps[other]) & chosen_slots(b)) != 0) return false;
+    }
+    return true;
+  }
+
+  void add_fetch(const Step& step, int slot) {
+    const Reindexings& nodes = *step.info->structure.reindexings;
+    const Reindexing* around[Reindexings::max_depth] = {};
+    RowFetch fetch{};
+    fetch.operand = operand_of(step, slot);
+    for (const Reindexing* node = nodes.of; node != nodes.of + nodes.count; ++node) {
+      if (!node->holds(slot)) continue;
+      RowFetch::Shift& shift = fetch.shifts[fetch.count];
+      shift.operand = operand_of(step, node->index_slot);
+      shift.is_lookup = node->index == Reindexing::Index::slot ? 1 : 0;
+      shift.fetch = fetch_of(step, node->index_slot);
+      shift.extent = node->extent(step.params);
+      shift.stride = node->stride(step.params, slot);
+      // Every mode of padding is affine before the dimension and after it.
+      for (const int side : {0, 1}) {
+        const std::int64_t edge = side == 0 ? -1 : shift.extent;
+        const std::int64_t outward = side == 0 ? -1 : 1;
+        shift.slope[side] = (node->index_at(step.params, edge + outward) - node->index_at(step.params, edge)) * outward;
+        shift.offset[side] = node->index_at(step.params, edge) - shift.slope[side] * edge;
+      }
+      for (int i = 0; i < fetch.count; ++i) shift.outer_strides[i] = around[i]->stride(step.params, node->index_slot);
+      around[fetch.count++] = node;
+    }
+    int index = 0;
+    while (index < fetches.size() && std::memcmp(&fetches[index], &fetch, sizeof(fetch)) != 0) ++index;
+    if (index == fetches.size()) fetches.push_back(fetch);
+    fetch_of_slot_[step.first_slot + slot] = index;
+  }
+
+  bool fits_in_32_bits() const {
+    for (const RowFetch& fetch : fetches) {
+      for (int j = 0; j < fetch.count; ++j) {
+        if (!fits_in_32_bits(fetch, j)) return false;
+      }
+    }
+    for (int d = 0; d < pass.extents.size(); ++d) {
+      if (pass.extents[d] >= limit || greatest_stride(d) >= limit) return false;
+    }
+    return true;
+  }
+
+  bool fits_in_32_bits(const RowFetch& fetch, int j) const {
+    const RowFetch::Shift& shift = fetch.shifts[j];
+    if (abs(shift.stride) * pass.operands[static_cast<int>(fetch.operand)].size >= limit) return false;
+    if (shift.is_lookup != 0) return shift.extent < limit;
+    const PassOperand& position = pass.operands[static_cast<int>(shift.operand)];
+    double reach = static_cast<double>(abs(position.origin)) + static_cast<double>(shift.extent);
+    const auto add = [&](std::int64_t stride, std::int64_t extent) {
+      reach += static_cast<double>(abs(stride)) * static_cast<double>(extent);
+    };
+    for (int d = 0; d < pass.extents.size(); ++d) add(position.strides[d], pass.extents[d]);
+    for (int i = 0; i < j; ++i) add(shift.outer_strides[i], fetch.shifts[i].extent);
+    return 2 * reach < static_cast<double>(limit);
+  }
+
+  InlineVector<int, 32> producers_;
+  InlineVector<int, 64> fetch_of_slot_;
+};
+
+}  // namespace tensorkit::detail::cuda

@@ -1,0 +1,213 @@
+#pragma once
+
+// The parameter of the row kernel, which the host writes and the GPU reads.
+//
+// The row kernel is a vector machine. A team of threads takes one tile of the iteration space after another, and runs
+// the same list of commands on each. A thread keeps the same elements through all commands, as a few fragments of N
+// lanes. So values pass from command to command through registers that are private to the thread, with no barrier. Those
+// registers are in shared memory, because a command names them at run time.
+//
+// A tile has two dimensions. The lanes of a fragment run along the first, the row, which is the one that softmax and the
+// norms reduce. The second holds several short rows, or the rest of a row that has two dimensions. For rows of 768
+// bfloat16, a team may be one warp in which each thread has 3 fragments of 8 lanes.
+//
+// A program is a RowGrid and a list of records, each of which begins with a RowCommand. It has a prologue, the loop over
+// tiles, and an epilogue that writes the partial results which were carried from tile to tile. Each block copies the
+// program to the start of its shared memory, where one instruction reads four fields.
+
+#include <cstddef>
+#include <cstdint>
+
+#include <tensorkit/backend/cuda/plan/program.hpp>
+#include <tensorkit/ir/fault.hpp>
+#include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/reindexing.hpp>
+
+namespace tensorkit::detail::cuda {
+
+/// The most dimensions of a pass. The kernel numbers them so that the two of the tile come first.
+inline constexpr int row_rank = 5;
+
+/// One chunk for each thread of a warp. The chunks of a fragment are this far apart in shared memory.
+inline constexpr int row_chunk_pitch = warp_size * chunk_bytes;
+
+/// How a team's index gives the coordinate of its first tile along one dimension: `index / below % tiles`.
+struct RowDim {
+  Divider by_below;
+  Divider by_tiles;
+  int tiles;
+  /// The tile's extent.
+  int length;
+};
+
+/// The commands that need no code of their own for each formula or reducer. The others are numbered from 0.
+enum class RowOpcode : int { load = -7, store, barrier, next_round, clear, share, exit };  // NOLINT(*-enum-size)
+
+/// Leads to a command. Its type is here and not in its record, so that one load gives both.
+struct alignas(8) RowLink {
+  int at;
+  int type;
+};
+
+struct alignas(16) RowGrid {
+  /// Room for the two mbarriers of a block in a cluster.
+  std::uint64_t mailboxes[2];
+  Fault* fault;
+  int rank;
+  unsigned teams;
+  int log_team_size;
+  int cluster;
+  /// In each round a team moves on by `steps`, which is 0 but along one dimension. Along that there are `moves[0]` tiles,
+  /// of which `moves[1]` are whole, and a step passes `carriers` of them.
+  int rounds;
+  int moving_dim;
+  int moves[2];
+  Divider by_carriers;
+  int steps[row_rank];
+  /// For each dimension of the tile: its extent in the pass, and the bits of a thread's index that count along it.
+  int extent[2];
+  int thread_shift[2];
+  int thread_mask[2];
+  /// The distance along the row between neighbouring threads, and the logarithm of that between lanes. They are N and 0
+  /// for vector accesses. Otherwise the lanes are striped: threads are neighbours, and lanes are a team apart.
+  int spacing;
+  int log_gap;
+  /// A thread has this many fragments, which are 2^`log_increment` apart along one of the two dimensions.
+  int fragments;
+  int log_increment;
+  int loops_over_rows;
+  /// The distance along the row between fragments, which is 0 if they are in different rows.
+  int row_increment;
+  /// The bits of a thread's index that count along the row within a warp. A value that is constant along the row is
+  /// computed by the thread that has none of them set.
+  int followers;
+  /// The shared memory of each warp's registers.
+  int warp_bytes;
+  /// The first commands of the program and of its loop, and the offset of its end.
+  RowLink start;
+  RowLink loop;
+  int end;
+  RowDim dims[row_rank];
+};
+
+/// A value in shared memory. A thread's own offset is 16 times its lane plus `warp_bytes` times its warp, and its
+/// fragment k is at `base + (offset & mask) + k * pitch`. Threads that the mask merges share the value.
+struct alignas(16) RowRegister {
+  int base;
+  int mask;
+  int pitch;
+  /// Whether the value is constant along the row. All its lanes are then copies of the first.
+  int is_uniform;
+};
+
+/// An array in global memory, with strides in bytes, or a position.
+struct alignas(16) RowOperand {
+  std::int64_t origin;
+  int strides[row_rank];
+  int fragment_stride;
+};
+
+struct alignas(16) RowCommand {
+  RowLink next;
+  /// Selects the number of fragments to run: 16 if the command's domain has the row's dimension, plus 8 if it has the
+  /// other dimension of the tile.
+  int shape;
+  /// The number of records that follow, or whatever else a simple command needs.
+  int number;
+};
+
+/// A Reindex node around a load. An index is `slope * position + offset`, where those two numbers depend on whether the
+/// position lies before the dimension (0) or after it (1). Within it they are 1 and 0.
+struct RowShift {
+  RowOperand position;
+  /// For a lookup, the register that holds the index. Otherwise its base is negative.
+  RowRegister lookup;
+  int extent;
+  /// How far the load's address moves for each unit of the index.
+  int stride;
+  int slope[2];
+  int offset[2];
+  /// How far the position moves for each unit of the indices of the enclosing nodes.
+  int outer_strides[Reindexings::max_depth - 1];
+};
+
+/// Where a team's partial results go. They are an array [split][result], whose first index is linear in the tile's
+/// coordinates and in some bits of the thread's index.
+struct alignas(16) RowSplit {
+  std::int64_t bytes;
+  int strides[row_rank];
+  int thread_shift;
+  int thread_mask;
+};
+
+/// A load or a store. A command has a list of loads, each followed by its RowShifts, and ends by waiting for them. It has
+/// one store, which is followed by a RowSplit if it stores partial results.
+struct RowTransfer {
+  RowRegister value;
+  RowOperand operand;
+  int shape;
+  int size;
+  /// Whether every whole fragment is contiguous and aligned.
+  int is_vectorized;
+  int shifts;
+  /// The distance to the team's next tile, which is fetched into the L2 cache. With 0 it is not.
+  std::int64_t ahead;
+  /// Whether a shift differs among a thread's fragments.
+  int shifts_with_fragment;
+  int is_partial;
+};
+
+/// Where a value of a formula goes. It may first be added to another, which makes sums of gradients and column sums free.
+struct RowSink {
+  RowRegister to;
+  RowRegister addend;
+};
+
+/// A stage. It is followed by a RowRegister for each slot, the sinks, and the parameters. For a position, the base of
+/// the register is the offset of a RowOperand in the program.
+struct RowFormula {
+  /// `number` is 0 to evaluate whole fragments. Otherwise that many lanes are evaluated one by one.
+  RowCommand command;
+  /// Sets of sinks: those that are used, that have an addend, and that round to a narrow type.
+  unsigned stores;
+  unsigned adds;
+  unsigned narrows;
+  /// The number of states that a reduction leaves in its sink: one, or one for each fragment. With 0, a sum instead adds
+  /// each element to the sink.
+  int states;
+};
+
+/// Combines a reduction's states, first `turns` of them in each thread and then across a warp. It is followed by the
+/// reducer's parameters and, for `Into::global_partials`, by a RowOperand and a RowSplit.
+struct RowCombine {
+  enum class Into : int { result, narrow_result, block_partials, carried_state, global_partials };
+
+  /// `number` counts the results of each thread.
+  RowCommand command;
+  RowRegister from;
+  RowRegister to;
+  /// Shuffles combine the lanes of a warp that differ in these bits of their index.
+  int joined;
+  /// Masks a lane's index to give the lane that ends up with its result.
+  int source_mask;
+  int turns;
+  int turn_pitch;
+  Into into;
+  /// Block partials alternate between two buffers. This is the distance to the second, for the side that has them.
+  int from_flip;
+  int to_flip;
+  /// The number of block partials that each warp writes.
+  int in_warp;
+  alignas(16) std::int64_t length;
+};
+
+template <int Bytes>
+struct RowLaunch {
+  Guard guard;
+  alignas(16) std::byte program[Bytes];
+};
+
+/// Kernel parameters may take 32764 bytes.
+inline constexpr int max_row_program_bytes = 32000;
+
+}  // namespace tensorkit::detail::cuda

@@ -1,0 +1,82 @@
+#pragma once
+
+// What the row kernel is compiled for: which evaluations get one, which stages it can run, and how wide its fragments
+// are. The kernel and the planner must agree on these, so each is a function of a StageInfo.
+
+#include <bit>
+#include <cstddef>
+
+#include <tensorkit/backend/cuda/plan/command_types.hpp>
+#include <tensorkit/backend/cuda/plan/row_program.hpp>
+#include <tensorkit/core/type_list.hpp>
+#include <tensorkit/ir/stage.hpp>
+#include <tensorkit/ir/stage_table.hpp>
+
+namespace tensorkit::detail::cuda {
+
+/// A thread holds whole states in registers, and may evaluate an element more than once.
+constexpr bool suits_row_kernel(const StageInfo& info) {
+  return info.state_size <= 2 * chunk_bytes && !info.outline.one_at_a_time && !info.outline.has_effects && !info.engine;
+}
+
+/// An evaluation has a row kernel if the weights of its types of stage add up to 2. For a single map or reduction of
+/// plain views the tile kernel is as fast, and a second kernel would only take time to compile.
+constexpr int row_kernel_weight(const StageInfo& info) {
+  if (!suits_row_kernel(info)) return 0;
+  return info.outline.positions != 0 || is_scalar_in_tiles(info) ? 2 : info.reads_one_slot && info.state_size == 0 ? 0 : 1;
+}
+
+/// The number of lanes in a fragment, which fill a chunk with 16-bit elements or else with floats.
+constexpr int lanes_for(const StageInfo& info) {
+  const bool fetches_narrow = info.structure.reindexings && info.structure.reindexings->narrowest <= 2;
+  return info.outline.narrowest <= 2 || info.declared_size == 2 || fetches_narrow ? 8 : 4;
+}
+
+constexpr int sink_count(const StageInfo& info) {
+  return info.structure.gradient_slots == 0 ? 1 : std::popcount(info.structure.gradient_slots);
+}
+
+/// The size of a stage's record in a program.
+constexpr int formula_bytes(const StageInfo& info) {
+  return static_cast<int>(sizeof(RowFormula) + sizeof(RowRegister) * static_cast<std::size_t>(info.outline.slots + 2 * sink_count(info)) +
+                          sizeof(Param) * static_cast<std::size_t>(info.params + info.params % 2));
+}
+
+/// What a type of stage adds to the room for programs: enough to run twice, with its loads and a store. A launch takes
+/// longer with each kilobyte, so a kernel of few stages gets little.
+constexpr int room_for(const StageInfo& info) {
+  const int transfers = 1 + std::popcount(info.structure.simply_indexed()) + (info.outline.slots > 3 ? 2 : 1);
+  return 2 * formula_bytes(info) + (info.state_size != 0 ? 4 * static_cast<int>(sizeof(RowCombine)) : 0) +
+         transfers * static_cast<int>(sizeof(RowTransfer)) +
+         (info.outline.fetches ? info.outline.slots * static_cast<int>(sizeof(RowOperand) + 2 * sizeof(RowShift)) : 0);
+}
+
+constexpr int row_program_bytes(int room) { return static_cast<int>(min(1024 + room, max_row_program_bytes)); }
+
+template <class... Stages>
+inline constexpr int row_program_bytes_of = row_program_bytes((room_for(describe_stage<Stages>()) + ...));
+
+template <class... Stages>
+inline constexpr bool has_row_kernel = (row_kernel_weight(describe_stage<Stages>()) + ...) >= 2;
+
+template <class... Stages>
+inline constexpr int lanes_of = ((lanes_for(describe_stage<Stages>()) == 8) || ...) ? 8 : 4;
+
+/// The commands of a row kernel, after those of RowOpcode: its stages, and a BlockReduceCommand for each reducer.
+template <class... Stages>
+using RowCommandsOf = Union<TypeSet<Stages...>, TypeSet<typename BlockReduceOf<Stages>::type...>>;
+
+struct RowTypes {
+  StageTable stages;
+  /// For each stage, the index of the command that combines its states.
+  const int* combines;
+  int lanes;
+};
+
+template <class... Stages>
+inline constexpr int row_combines[] = {index_in<typename BlockReduceOf<Stages>::type>(RowCommandsOf<Stages...>{})...};
+
+template <class... Stages>
+inline constexpr RowTypes row_types{stage_table<Stages...>, row_combines<Stages...>, lanes_of<Stages...>};
+
+}  // namespace tensorkit::detail::cuda

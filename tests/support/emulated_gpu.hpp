@@ -1,0 +1,90 @@
+#pragma once
+
+// A back end that runs the row kernel and the merge kernel on the host, with the plans that a GPU would get. A stage that
+// the row kernel does not take runs alone, in a plain loop.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <tensorkit/backend/cuda/plan/row_plan.hpp>
+#include <tensorkit/tensorkit.hpp>
+
+#include "support/device_code_on_host.hpp"
+#include "support/reference_backend.hpp"
+#include "support/simt.hpp"
+
+namespace testing {
+
+struct EmulatedGpu {
+  bool operator==(const EmulatedGpu&) const = default;
+};
+
+/// Few multiprocessors give small tensors the layouts of large ones.
+inline constexpr tensorkit::detail::cuda::DeviceProfile small_gpu{
+    .multiprocessors = 1, .preference = tensorkit::detail::cuda::DeviceProfile::Preference::row_kernel};
+
+/// The device that is emulated, and the plans of the row kernels that have run.
+inline tensorkit::detail::cuda::DeviceProfile emulated_profile = small_gpu;
+inline std::vector<std::shared_ptr<const tensorkit::detail::cuda::RowPlan>> emulated_launches;
+
+}  // namespace testing
+
+template <>
+struct tensorkit::backend_traits<testing::EmulatedGpu> {
+  using Gpu = testing::EmulatedGpu;
+  using Plain = backend_traits<testing::Reference>;
+
+  static std::string name(const Gpu& /*gpu*/) { return "emulated"; }
+  static std::shared_ptr<Storage> allocate(const Gpu& /*gpu*/, std::size_t bytes) { return Plain::allocate({}, bytes); }
+  static void upload(const Gpu& /*gpu*/, void* to, const void* from, std::size_t bytes) { Plain::upload({}, to, from, bytes); }
+  static void download(const Gpu& /*gpu*/, void* to, const void* from, std::size_t bytes) { Plain::download({}, to, from, bytes); }
+  static void synchronize(const Gpu& /*gpu*/) {}
+
+  static bool can_fuse(const Gpu& /*gpu*/, const detail::Pass& pass) {
+    return detail::cuda::RowSchedule::suits(detail::cuda::RowGraph(pass), testing::emulated_profile);
+  }
+
+  static PassCost cost(const Gpu& /*gpu*/, const detail::Pass& pass) {
+    return detail::cuda::cost_on(testing::emulated_profile, pass);
+  }
+
+  template <class... Stages>
+  static void run(const Gpu& /*gpu*/, const Kernel<Stages...>& kernel) {
+    using namespace detail::cuda;
+    if constexpr (has_row_kernel<Stages...>) {
+      const detail::Pass& pass = pass_of(kernel);
+      if (const auto plan = RowPlan::of(pass, testing::emulated_profile, row_types<Stages...>)) {
+        testing::emulated_launches.push_back(plan);
+        const std::shared_ptr<Storage> scratch = allocate({}, static_cast<std::size_t>(plan->launch.partial_bytes));
+        std::memset(scratch->data(), 0xff, static_cast<std::size_t>(plan->launch.partial_bytes));
+        const auto partials = reinterpret_cast<std::intptr_t>(scratch->data());
+        detail::Fault fault;
+        RowLaunch<row_program_bytes_of<Stages...>> parameter{};
+        if (plan->program.bytes.size() > sizeof(parameter.program)) throw std::logic_error("the program is too long");
+        plan->program.fill(parameter.program, pass, partials, &fault);
+        testing::simt::launch(plan->launch.blocks, plan->choice.threads, plan->choice.cluster, plan->launch.shared_bytes,
+                              [&] { row_kernel<Stages...>(parameter); });
+        plan->program.merges.for_each(pass, partials, [&](const detail::Step& step, const MergeLaunch& merge, std::int64_t blocks) {
+          ((step.info == &detail::stage_info<Stages> ? run_merge<Stages>(merge, blocks) : void()), ...);
+        });
+        return fault.throw_if_set();
+      }
+    }
+    if (pass_of(kernel).steps.size() > 1) throw std::logic_error("the row kernel refuses a pass that it had accepted");
+    Plain::run({}, kernel);
+  }
+
+ private:
+  template <class Stage>
+  static void run_merge([[maybe_unused]] const detail::cuda::MergeLaunch& merge, [[maybe_unused]] std::int64_t blocks) {
+    if constexpr (Stage::reduces) {
+      testing::simt::launch(blocks, detail::cuda::tuning::merge_threads, 1, 0, [&] {
+        detail::cuda::merge_kernel<typename Stage::value_type, typename Stage::Reducer>(merge);
+      });
+    }
+  }
+};
