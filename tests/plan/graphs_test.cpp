@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 
 #include "support/program_ops.hpp"
 #include "support/testing.hpp"
@@ -56,6 +57,21 @@ TEST_CASE("planning a deep graph does not follow each of its paths", "[graphs]")
     out.assign(tk::detach(e));
     check_equal(out, {-5 * 0x1p60, -4 * 0x1p60, -3 * 0x1p60});
   }
+}
+
+TEST_CASE("slices of a cheap stage are computed where they are read", "[graphs]") {
+  constexpr std::size_t rows = 6, half = 20;
+  const Values values = noise(rows * 2 * half);
+  const Any x = ops::as_any(ops::constant(make<double>(values, {rows, 2 * half})));
+  const Any centred = ops::as_any(ops::difference(x, ops::as_any(ops::total(x, 1))));
+  const auto gated = tk::detach(ops::product_plus(centred.slice(1, 0, half), centred.slice(1, half)));
+  Values expected;
+  for (auto row = values.begin(); row != values.end(); row += 2 * half) {
+    const double total = std::accumulate(row, row + 2 * half, 0.0);
+    for (auto at = row; at != row + half; ++at) expected.push_back((*at - total) * (at[half] - total + 1));
+  }
+  check_close(gated, expected);
+  CHECK(tk::explain(gated).temporary_bytes == rows * sizeof(double));
 }
 
 TEST_CASE("a temporary takes the place of a dead one", "[graphs]") {

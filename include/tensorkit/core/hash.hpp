@@ -26,15 +26,20 @@ class IndexTable {
   /// Returns an index under `key` that `accepts(index)`, or `absent`.
   template <class Accepts>
   int find(std::uint64_t key, const Accepts& accepts) const {
-    if (count_ == 0) return absent;
-    for (int at = home_of(key); entries_[at].index != absent; at = after(at)) {
-      if (entries_[at].key == key && accepts(entries_[at].index)) return entries_[at].index;
+    for (int at = next_with(key, absent); at != absent; at = next_with(key, at)) {
+      if (accepts(entries_[at].index)) return entries_[at].index;
     }
     return absent;
   }
 
   int find(std::uint64_t key) const {
-    return find(key, [](int /*index*/) { return true; });
+    const int at = next_with(key, absent);
+    return at == absent ? absent : entries_[at].index;
+  }
+
+  void clear() {
+    entries_.truncate(0);
+    count_ = 0;
   }
 
   [[gnu::noinline]] void insert(std::uint64_t key, int index) {
@@ -58,7 +63,16 @@ class IndexTable {
   int home_of(std::uint64_t key) const { return static_cast<int>(mixed(0, key) >> 33U) & (entries_.size() - 1); }
   int after(int at) const { return (at + 1) & (entries_.size() - 1); }
 
-  void place(const Entry& entry) {
+  /// Returns the place of the next entry with `key` after `previous`, or of the first if that is `absent`.
+  [[gnu::noinline]] int next_with(std::uint64_t key, int previous) const {
+    if (count_ == 0) return absent;
+    for (int at = previous == absent ? home_of(key) : after(previous); entries_[at].index != absent; at = after(at)) {
+      if (entries_[at].key == key) return at;
+    }
+    return absent;
+  }
+
+  [[gnu::noinline]] void place(const Entry& entry) {
     int at = home_of(entry.key);
     while (entries_[at].index != absent) at = after(at);
     entries_[at] = entry;

@@ -7,74 +7,92 @@
 
 namespace tensorkit::detail {
 
-/// A vector of trivially copyable values that touches the heap only beyond N of them, so that small evaluations
-/// allocate nothing.
-template <class T, int N>
-class InlineVector {
-  static_assert(std::is_trivially_copyable_v<T>);
-
+/// The part of an InlineVector that does not depend on its type, and so is compiled only once.
+class InlineVectorBase {
  public:
-  InlineVector() {}  // NOLINT(modernize-use-equals-default): `{}` must not zero the storage
-  InlineVector(int count, const T& value) { assign(count, value); }
-  InlineVector(const InlineVector& other) { copy_from(other); }
-  InlineVector& operator=(const InlineVector& other) {
-    if (this != &other) copy_from(other);
-    return *this;
-  }
-  ~InlineVector() { release(); }
+  InlineVectorBase(const InlineVectorBase&) = delete;
+  InlineVectorBase& operator=(const InlineVectorBase&) = delete;
 
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  T* begin() { return data_; }
-  T* end() { return data_ + size_; }
-  const T* begin() const { return data_; }
-  const T* end() const { return data_ + size_; }
-  T& operator[](int i) { return data_[i]; }
-  const T& operator[](int i) const { return data_[i]; }
-  T& back() { return data_[size_ - 1]; }
-
-  /// Returns the new value's index.
-  int push_back(T value) {
-    if (size_ == capacity_) reserve(2 * capacity_);
-    new (static_cast<void*>(data_ + size_)) T(value);
-    return size_++;
-  }
-
   void truncate(int size) { size_ = size; }
 
-  void assign(int count, T value) {
-    size_ = 0;
-    if (count > capacity_) reserve(count);
-    for (T* at = data_; at != data_ + count; ++at) new (static_cast<void*>(at)) T(value);
-    size_ = count;
+ protected:
+  InlineVectorBase(void* storage, int capacity) : data_(storage), capacity_(capacity) {}
+  [[gnu::noinline]] ~InlineVectorBase() {
+    if (is_on_heap_) ::operator delete(data_);
   }
 
- private:
-  static std::size_t bytes_of(int count) { return sizeof(T) * static_cast<std::size_t>(count); }
+  /// Makes room for at least `count` values of `bytes` each.
+  [[gnu::noinline]] void grow(int count, std::size_t bytes) {
+    const int capacity = count > 2 * capacity_ ? count : 2 * capacity_;
+    void* const larger = ::operator new(bytes* static_cast<std::size_t>(capacity));
+    std::memcpy(larger, data_, bytes * static_cast<std::size_t>(size_));
+    if (is_on_heap_) ::operator delete(data_);
+    data_ = larger;
+    capacity_ = capacity;
+    is_on_heap_ = true;
+  }
 
-  void copy_from(const InlineVector& other) {
+  [[gnu::noinline]] void copy_from(const InlineVectorBase& other, std::size_t bytes) {
     size_ = 0;
-    if (other.size_ > capacity_) reserve(other.size_);
-    std::memcpy(static_cast<void*>(data_), static_cast<const void*>(other.data_), bytes_of(other.size_));
+    if (other.size_ > capacity_) grow(other.size_, bytes);
+    std::memcpy(data_, other.data_, bytes * static_cast<std::size_t>(other.size_));
     size_ = other.size_;
   }
 
-  [[gnu::noinline]] void reserve(int capacity) {
-    void* larger = ::operator new(bytes_of(capacity));
-    std::memcpy(larger, static_cast<const void*>(data_), bytes_of(size_));
-    release();
-    data_ = static_cast<T*>(larger);
-    capacity_ = capacity;
-  }
-
-  void release() {
-    if (capacity_ > N) ::operator delete(static_cast<void*>(data_));
-  }
-
-  alignas(T) std::byte storage_[sizeof(T) * N];
-  T* data_ = reinterpret_cast<T*>(storage_);
+  void* data_;
   int size_ = 0;
-  int capacity_ = N;
+  int capacity_;
+
+ private:
+  bool is_on_heap_ = false;
+};
+
+/// A vector of trivially copyable values that touches the heap only beyond N of them, so that small evaluations
+/// allocate nothing.
+template <class T, int N>
+class InlineVector : public InlineVectorBase {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  InlineVector() : InlineVectorBase(storage_, N) {}
+  InlineVector(int count, const T& value) : InlineVector() { assign(count, value); }
+  InlineVector(const InlineVector& other) : InlineVector() { copy_from(other, sizeof(T)); }
+  InlineVector& operator=(const InlineVector& other) {
+    if (this != &other) copy_from(other, sizeof(T));
+    return *this;
+  }
+  ~InlineVector() = default;
+
+  T* begin() { return static_cast<T*>(data_); }
+  T* end() { return begin() + size_; }
+  const T* begin() const { return static_cast<const T*>(data_); }
+  const T* end() const { return begin() + size_; }
+  T& operator[](int i) { return begin()[i]; }
+  const T& operator[](int i) const { return begin()[i]; }
+  T& back() { return begin()[size_ - 1]; }
+
+  /// Returns the new value's index.
+  int push_back(T value) {
+    new (static_cast<void*>(extend(1))) T(value);
+    return size_ - 1;
+  }
+
+  /// Adds `count` values that the caller must set, and returns the first.
+  T* extend(int count) {
+    if (size_ + count > capacity_) grow(size_ + count, sizeof(T));
+    size_ += count;
+    return end() - count;
+  }
+
+  [[gnu::noinline]] void assign(int count, T value) {
+    size_ = 0;
+    for (T* at = extend(count); at != end(); ++at) new (static_cast<void*>(at)) T(value);
+  }
+
+ private:
+  alignas(T) std::byte storage_[sizeof(T) * N];
 };
 
 }  // namespace tensorkit::detail

@@ -39,6 +39,8 @@ class Blueprint {
   InlineVector<int, 4> guarded_outputs;
   /// The size of the one block of memory that holds all temporaries.
   std::int64_t temporary_bytes = 0;
+  /// The signature that `record_patches` was given.
+  Signature::Words key;
 
   /// Plans `parts`, which are `requests` after splitting.
   [[gnu::cold]] Blueprint(const RequestList& parts, const Request* requests, FusionPredicate predicate) {
@@ -52,10 +54,12 @@ class Blueprint {
 
   Blueprint(const Blueprint&) = delete;
   Blueprint& operator=(const Blueprint&) = delete;
+  [[gnu::cold, gnu::noinline]] ~Blueprint() = default;
 
   /// Notes how the addresses and parameters follow from `signature`, which is that of the evaluation that was planned.
   /// Returns false if one does not, so that the blueprint cannot be used again.
   [[gnu::cold]] bool record_patches(const Signature& signature) {
+    key = signature.words();
     IndexTable formulas;
     for (int f = 0; f < signature.params().size(); ++f)
       formulas.find_or_insert(bits_of_address(signature.params()[f]), f);
@@ -101,7 +105,8 @@ class Blueprint {
 
   /// Roughly the host memory that the blueprint takes.
   [[gnu::cold]] std::size_t bytes() const {
-    std::size_t total = sizeof(Blueprint) + passes.capacity() * sizeof(Pass);
+    std::size_t total =
+        sizeof(Blueprint) + passes.capacity() * sizeof(Pass) + sizeof(key[0]) * static_cast<std::size_t>(key.size());
     for (const Pass& pass : passes) {
       total += static_cast<std::size_t>(pass.operands.size()) * (sizeof(PassOperand) + sizeof(Patch)) +
                static_cast<std::size_t>(pass.steps.size()) * sizeof(Step);

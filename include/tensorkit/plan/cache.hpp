@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include <tensorkit/core/hash.hpp>
@@ -37,31 +36,26 @@ class PlanCache {
   [[gnu::noinline]] const std::shared_ptr<Blueprint>* find(const Signature& signature) const {
     const Signature::Words& words = signature.words();
     const int found = table_.find(hash_of(words), [&](int index) {
-      const Signature::Words& known = entries_[static_cast<std::size_t>(index)].words;
+      const Signature::Words& known = entries_[static_cast<std::size_t>(index)]->key;
       return known.size() == words.size() && std::memcmp(known.begin(), words.begin(), bytes_of(words)) == 0;
     });
-    return found == IndexTable::absent ? nullptr : &entries_[static_cast<std::size_t>(found)].blueprint;
+    return found == IndexTable::absent ? nullptr : &entries_[static_cast<std::size_t>(found)];
   }
 
-  [[gnu::cold]] void insert(const Signature& signature, std::shared_ptr<Blueprint> blueprint) {
-    const std::size_t bytes = blueprint->bytes() + bytes_of(signature.words());
+  [[gnu::cold]] void insert(const std::shared_ptr<Blueprint>& blueprint) {
+    const std::size_t bytes = blueprint->bytes();
     if (bytes > max_bytes) return;
     if (entries_.size() == max_entries || bytes_ + bytes > max_bytes) {
       entries_.clear();
-      table_ = {};
+      table_.clear();
       bytes_ = 0;
     }
-    entries_.push_back({signature.words(), std::move(blueprint)});
-    table_.insert(hash_of(signature.words()), static_cast<int>(entries_.size()) - 1);
+    entries_.push_back(blueprint);
+    table_.insert(hash_of(blueprint->key), static_cast<int>(entries_.size()) - 1);
     bytes_ += bytes;
   }
 
  private:
-  struct Entry {
-    Signature::Words words;
-    std::shared_ptr<Blueprint> blueprint;
-  };
-
   PlanCache() = default;
 
   static bool& is_closed() {
@@ -70,17 +64,17 @@ class PlanCache {
   }
 
   static std::size_t bytes_of(const Signature::Words& words) {
-    return sizeof(std::uint64_t) * static_cast<std::size_t>(words.size());
+    return sizeof(words[0]) * static_cast<std::size_t>(words.size());
   }
 
   /// The words are mixed apart from each other, so that the multiplications overlap.
-  static Hash hash_of(const Signature::Words& words) {
+  [[gnu::noinline]] static Hash hash_of(const Signature::Words& words) {
     Hash hash = 0;
-    for (int w = 0; w < words.size(); ++w) hash += mixed(words[w], static_cast<Hash>(w) << 40U);
+    for (int w = 0; w < words.size(); ++w) hash += mixed(static_cast<Hash>(words[w]), static_cast<Hash>(w) << 40U);
     return hash;
   }
 
-  std::vector<Entry> entries_;
+  std::vector<std::shared_ptr<Blueprint>> entries_;
   IndexTable table_;
   std::size_t bytes_ = 0;
 };

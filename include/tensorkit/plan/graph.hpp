@@ -2,10 +2,11 @@
 
 // The first phase of planning: turns the stages of one evaluation into a dataflow graph, and simplifies it. A stage is
 // a pointwise formula over an iteration space (its domain), perhaps followed by a reduction. The graph lists one node
-// for each, in topological order. Four rewrites give fusion more to work with:
+// for each, in topological order. Five rewrites give fusion more to work with:
 //
 //   Common subexpression elimination   Equal stages over equal inputs become one node.
 //   Copy propagation                   A reader of a plain copy, as `reshape` makes, reads the source if strides allow.
+//   Restriction                        A reader of a slice of a cheap result gets a node that computes only the slice.
 //   Copy elision                       If an output only copies a stage's result, that stage writes the output itself.
 //   Dimension splitting                If a result of shape (6) is read as (2, 3), its domain becomes (2, 3) too.
 //
@@ -14,8 +15,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <initializer_list>
-#include <memory>
 #include <optional>
 
 #include <tensorkit/core/hash.hpp>
@@ -23,96 +22,10 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/ir/stage.hpp>
+#include <tensorkit/plan/node.hpp>
+#include <tensorkit/plan/prices.hpp>
 
 namespace tensorkit::detail {
-
-/// Stands for an absent index.
-inline constexpr int none = -1;
-
-/// One output of an evaluation: a pointwise stage whose result goes to the caller's memory.
-struct Request {
-  const StageInfo* info;
-  const Shape* shape;
-  const Binding* slots;
-  const Param* params;
-  Access target;
-  /// Copies the output from a temporary, if it cannot be written in place. Null if the target is newly allocated and so
-  /// overlaps no input, not even an empty one whose address happens to lie inside it.
-  const Copier* copier = nullptr;
-  /// Records the write, so that older expressions over the target can be refused. Null if there can be no such
-  /// expression.
-  WriteLog* log = nullptr;
-  /// After outputs have been split, the index of the request that this is a part of.
-  int part_of = none;
-};
-
-struct RequestList {
-  const Request* first;
-  int count;
-  /// Holds the requests, if they are not the caller's.
-  std::shared_ptr<const void> owner;
-};
-
-/// What one slot of a node's formula reads. `producer` is the node that computes it, if any does.
-struct Input : Access {
-  int producer = none;
-};
-
-/// A stage in the graph. Dimensions of extent 1 are dropped from its domain, but a reduction keeps one if it would
-/// otherwise have nothing to reduce.
-struct Node {
-  const StageInfo* info = nullptr;
-  const char* op = "pointwise";
-  const Param* params = nullptr;
-  Shape domain;
-  DimSet reduced = 0;
-  /// The index in the graph's list of the first of this node's inputs, which are consecutive.
-  int first_input = 0;
-  int input_count = 0;
-  int result_size = 0;
-  /// The number of inputs that read the result. A node with no readers and no output is dead.
-  int readers = 0;
-  /// While passes are formed, the number of those inputs whose nodes still run later.
-  int pending_readers = 0;
-  /// Whether a stored node is in the pass that is being formed, or in an earlier one.
-  bool placed = false;
-  /// A stored node is computed exactly once, and its result goes to memory if a later pass reads it. Any other node is
-  /// pointwise, and is recomputed in each pass that reads it.
-  bool stored = false;
-  /// Whether a pointwise node should become a stored one in the first pass that computes it.
-  bool is_worth_storing = false;
-  /// The index of the request whose target this node writes, or `none`.
-  int output = none;
-  /// The piecewise node in whose temporary this node fills a region, or `none`. `target` is then that region.
-  int piece_of = none;
-  /// Whether the output goes to a temporary first, because it overlaps an input.
-  bool buffered = false;
-  /// Whether the output is also read, and so may be written only after every index check of the evaluation has passed.
-  bool guarded = false;
-  /// Whether the stage has an online form, which this graph did not take.
-  bool has_online_form = false;
-  Access target;
-
-  /// Such a node is in no pass. Its inputs are its pieces, and it is done when they are.
-  bool is_piecewise() const { return info == &piecewise_info; }
-  bool has_target() const { return output != none || piece_of != none; }
-  bool live() const { return readers > 0 || output != none; }
-  /// Whether the node has to run in a pass after the one that is being formed.
-  bool runs_later() const { return stored ? !placed : pending_readers > 0; }
-  Shape result_shape() const { return reduced_shape(domain, reduced, true); }
-
-  std::int64_t result_bytes() const { return result_shape().numel() * result_size; }
-
-  /// The strides of the result in a temporary: row-major, and 0 along reduced dimensions.
-  Shape result_strides() const { return row_major(result_shape()).strides; }
-};
-
-/// For each dimension of one domain, the corresponding dimension of another.
-struct DimMap {
-  std::int8_t to[max_rank] = {none, none, none, none, none, none, none, none};
-
-  bool operator==(const DimMap&) const = default;
-};
 
 /// Selects between two ways to compute a reduction that depends on another. The plain form of softmax finds the maximum
 /// and then sums exp(x - maximum). Its online form ("online softmax") rescales a running sum whenever the maximum
@@ -190,8 +103,20 @@ class Graph {
     return result;
   }
 
+  using Inputs = InlineVector<Input, 2>;
+
   /// Adds a stage's producers and inputs to the graph, and returns its node without adding that.
   [[gnu::cold]] Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, const Binding* slots,
+                             const Param* params) {
+    Inputs given;
+    for (const Binding* slot = slots; slot != slots + info->outline.slots; ++slot) {
+      given.push_back({*slot, slot->source == Access::Source::stage ? add(*slot->stage()) : none});
+    }
+    return prepare(info, domain, reduced, given, params);
+  }
+
+  /// The same where the producers are in the graph already.
+  [[gnu::cold]] Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, Inputs& given,
                              const Param* params) {
     Node node;
     node.info = info;
@@ -205,19 +130,53 @@ class Graph {
       node.reduced = 1U << node.domain.size();
       node.domain.push_back(1);
     }
-    InlineVector<int, 32> producers;
-    for (int s = 0; s < info->outline.slots; ++s) {
-      producers.push_back(slots[s].source == Access::Source::stage ? add(*slots[s].stage()) : none);
-    }
-    node.first_input = inputs_.size();
-    node.input_count = info->outline.slots;
-    for (int s = 0; s < info->outline.slots; ++s) {
-      Input input{slots[s], producers[s]};
+    for (Input& input : given) {
       input.strides = without_unit_dims(input.strides, domain, node);
       if (input.producer != none) propagate_copy(input, node.domain);
+      if (input.producer != none) restrict_producer(input, node.domain);
+    }
+    node.first_input = inputs_.size();
+    node.input_count = given.size();
+    node.price = price_of_computing(*info, 1);
+    for (const Input& input : given) {
       inputs_.push_back(input);
+      node.price += price_of(input, node.domain) / static_cast<double>(max(node.domain.numel(), 1));
     }
     return node;
+  }
+
+  /// The price of giving `input` its values, by computing them if it shows all of a pointwise result.
+  [[gnu::cold]] double price_of(const Input& input, const Shape& domain) const {
+    const double reading = price_of_reading(input, domain);
+    if (input.producer == none || input.addressed || nodes[input.producer].stored) return reading;
+    const Node& producer = nodes[input.producer];
+    const std::int64_t elements = producer.domain.numel();
+    if (elements_read(input, domain) < elements) return reading;
+    const double computing = producer.price * static_cast<double>(elements);
+    return producer.is_restrictable() ? computing : computing + price_of_storing(producer.result_bytes()) + reading;
+  }
+
+  /// A result that is read in part has to be stored whole. If computing the part is cheaper than that, this redirects
+  /// `input` to a node that does so. Storing is shared among the readers, of which there are taken to be
+  /// two, or enough to cover the result.
+  [[gnu::cold]] void restrict_producer(Input& input, const Shape& domain) {
+    const Node whole = nodes[input.producer];
+    const Shape own = reduced_shape(domain, input.broadcast_dims(), true);
+    if (input.addressed || !whole.is_restrictable() || domain.numel() == 0 || own.numel() >= whole.domain.numel())
+      return;
+    const double views = static_cast<double>(whole.domain.numel()) / static_cast<double>(own.numel());
+    const double storing = price_of_computing(*whole.info, 1) + price_of_storing(whole.result_size);
+    if (whole.price > instructions_per_byte * whole.result_size + storing * (views < 2 ? views / 2 : 1)) return;
+    const std::optional<ViewMap> map = input.as_view_of(whole.domain, own);
+    if (!map) return;
+    Inputs given;
+    for (const Input& source : inputs(whole)) given.push_back(viewed(source, *map));
+    Node part = prepare(whole.info, own, 0, given, whole.params);
+    part.op = whole.op;
+    part.result_size = whole.result_size;
+    input.producer = add_unless_equal(part);
+    input.origin = 0;
+    input.set_strides(own, row_major_strides(own));
   }
 
   /// Adds a node that writes its result to `target`, a view of `shape`, and returns its index.
@@ -262,6 +221,13 @@ class Graph {
     node.has_online_form = stage.online_form != nullptr;
     node.result_size = stage.result_size;
     node.stored = stage.stored || node.reduced != 0;
+    const int index = add_unless_equal(node);
+    seen_.insert(bits_of_address(&stage), index);
+    return index;
+  }
+
+  /// `node` must be the last that was prepared.
+  [[gnu::cold]] int add_unless_equal(const Node& node) {
     const Hash hash = hash_of(node);
     int index = by_value_.find(hash, [&](int n) { return same_value(nodes[n], node); });
     if (index == IndexTable::absent) {
@@ -270,7 +236,6 @@ class Graph {
     } else {
       inputs_.truncate(node.first_input);
     }
-    seen_.insert(bits_of_address(&stage), index);
     return index;
   }
 

@@ -34,7 +34,7 @@ class Plan {
  public:
   [[gnu::noinline]] Plan(const char* op, const Request* requests, int count, FusionPredicate predicate)
       : parts_(split(requests, count)),
-        signature_(parts_, {reinterpret_cast<std::uintptr_t>(predicate.can_fuse), predicate.key.value_or(0)}) {
+        signature_(parts_, reinterpret_cast<std::uintptr_t>(predicate.can_fuse), predicate.key.value_or(0)) {
     PlanCache* const cache = predicate.key ? PlanCache::of_this_thread() : nullptr;
     const std::shared_ptr<Blueprint>* const known = cache ? cache->find(signature_) : nullptr;
     // A blueprint has another owner if this evaluation runs inside one that uses it, as from a functor.
@@ -44,8 +44,7 @@ class Plan {
       return;
     }
     check_targets(op, requests, count);
-    blueprint_ = std::make_shared<Blueprint>(parts_, requests, predicate);
-    if (cache && !known && blueprint_->record_patches(signature_)) cache->insert(signature_, blueprint_);
+    plan_anew(requests, predicate, known ? nullptr : cache);
   }
 
   Plan(const Plan&) = delete;
@@ -79,6 +78,11 @@ class Plan {
   }
 
  private:
+  [[gnu::cold]] void plan_anew(const Request* requests, const FusionPredicate& predicate, PlanCache* cache) {
+    blueprint_ = std::make_shared<Blueprint>(parts_, requests, predicate);
+    if (cache && blueprint_->record_patches(signature_)) cache->insert(blueprint_);
+  }
+
   /// The requests, with those that read a piecewise stage split along its pieces.
   [[gnu::cold]] static RequestList split(const Request* requests, int count) {
     for (const Request* request = requests; request != requests + count; ++request) {

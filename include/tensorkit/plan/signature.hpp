@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <initializer_list>
 #include <optional>
 
@@ -25,7 +26,7 @@ namespace tensorkit::detail {
 
 class Signature {
  public:
-  using Words = InlineVector<std::uint64_t, 128>;
+  using Words = InlineVector<std::int64_t, 128>;
 
   /// A back end's choice of what to fuse may depend on addresses only modulo this many bytes.
   static constexpr std::int64_t alignment = 16;
@@ -36,9 +37,10 @@ class Signature {
     std::int64_t distance;
   };
 
-  /// `backend` identifies the back end and the device.
-  [[gnu::noinline]] Signature(const RequestList& requests, std::initializer_list<std::uint64_t> backend) {
-    for (const std::uint64_t word : backend) words_.push_back(word);
+  /// `backend` and `device` identify what decides on fusion.
+  [[gnu::noinline]] Signature(const RequestList& requests, std::uint64_t backend, std::uint64_t device) {
+    add(static_cast<std::int64_t>(backend));
+    add(static_cast<std::int64_t>(device));
     for (const Request* request = requests.first; request != requests.first + requests.count; ++request) {
       add(2 * request->part_of + (request->copier ? 1 : 0));
       add_formula(*request->info, *request->shape, request->slots, request->info->outline.slots, request->params);
@@ -81,7 +83,15 @@ class Signature {
     int number;
   };
 
-  void add(std::int64_t word) { words_.push_back(static_cast<std::uint64_t>(word)); }
+  [[gnu::noinline]] void add(std::int64_t word) { words_.push_back(word); }
+
+  /// Adds a shape, and some bits that share a word with its rank.
+  [[gnu::noinline]] void add(const Shape& shape, std::int64_t bits) {
+    std::int64_t* const words = words_.extend(1 + max_rank);
+    words[0] = bits << 4 | shape.size();
+    std::memcpy(words + 1, shape.begin(), sizeof(std::int64_t) * max_rank);
+    words_.truncate(words_.size() - max_rank + shape.size());
+  }
 
   /// Stages are numbered as they are first met, and only then described.
   [[gnu::noinline]] void add_stage(const StageNode& stage) {
@@ -89,14 +99,13 @@ class Signature {
     add(number);
     if (number != stage_count_) return;
     ++stage_count_;
-    words_.push_back(bits_of_address(stage.op));
+    add(reinterpret_cast<std::intptr_t>(stage.op));
     add(std::int64_t{stage.reduced} << 32 | stage.result_size << 2 | (stage.stored ? 2 : 0) |
         (stage.online_form ? 1 : 0));
     add_formula(*stage.info, stage.domain, stage.slots.data(), static_cast<int>(stage.slots.size()),
                 stage.params.data());
     for (const Region& region : stage.regions) {
-      add(region.shape.size());
-      for (const std::int64_t extent : region.shape) add(extent);
+      add(region.shape, 0);
       add_view(region.view);
       add(region.view.origin);
     }
@@ -106,9 +115,8 @@ class Signature {
   [[gnu::noinline]] void add_formula(const StageInfo& info, const Shape& domain, const Binding* slots, int count,
                                      const Param* params) {
     params_.push_back(params);
-    words_.push_back(bits_of_address(&info));
-    add(std::int64_t{count} << 8 | domain.size());
-    for (const std::int64_t extent : domain) add(extent);
+    add(reinterpret_cast<std::intptr_t>(&info));
+    add(domain, count);
     // This parameter chooses slots, and so is part of the wiring.
     if (info.structure.gradient_slots != 0) add(object_at<std::uint32_t>(params));
     for (int w = 0; w < info.params; ++w) {
@@ -122,12 +130,11 @@ class Signature {
   }
 
   /// Adds all of a view but its origin.
-  void add_view(const Access& view) {
+  [[gnu::noinline]] void add_view(const Access& view) {
     const Reach& reach = view.reach;
     const bool has_reach = reach.inner.last != 0;
-    add(view.strides.size() << 16 | view.size << 8 | static_cast<int>(view.source) << 2 | (view.addressed ? 2 : 0) |
-        (has_reach ? 1 : 0));
-    for (const std::int64_t stride : view.strides) add(stride);
+    add(view.strides,
+        view.size << 8 | static_cast<int>(view.source) << 2 | (view.addressed ? 2 : 0) | (has_reach ? 1 : 0));
     if (!has_reach) return;
     for (const auto word : {reach.low, reach.inner.stride, reach.inner.last, reach.outer.stride, reach.outer.last}) {
       add(word);
@@ -161,16 +168,14 @@ class Signature {
                  const Span& y = *static_cast<const Span*>(b);
                  return x.low == y.low ? x.number - y.number : x.low < y.low ? -1 : 1;
                });
-    const int first_word = words_.size();
-    for (int word = 0; word < 2 * spans_.size(); ++word) add(0);
+    std::int64_t* const places = words_.extend(2 * spans_.size());
     int count = 0;
     for (const Span span : clusters_) {
       if (count == 0 || span.low >= clusters_[count - 1].high) clusters_[count++] = span;
       Span& cluster = clusters_[count - 1];
       cluster.high = max(cluster.high, span.high);
-      std::uint64_t* const place = &words_[first_word + 2 * span.number];
-      place[0] = static_cast<std::uint64_t>(cluster.number * alignment + cluster.address % alignment);
-      place[1] = static_cast<std::uint64_t>(span.address - cluster.address);
+      places[2 * span.number] = cluster.number * alignment + cluster.address % alignment;
+      places[2 * span.number + 1] = span.address - cluster.address;
     }
     clusters_.truncate(count);
   }

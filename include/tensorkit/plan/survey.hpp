@@ -44,7 +44,7 @@ class Survey {
   }
 
  private:
-  void add(const char* op, const StageNode& stage, bool is_live) {
+  [[gnu::noinline]] void add(const char* op, const StageNode& stage, bool is_live) {
     // A visit that checks the stage's tensors also serves for one that would not.
     const auto serves = [&](int was_live) { return is_live || was_live == 0; };
     if (seen_.find(bits_of_address(&stage), serves) != IndexTable::absent) return;
