@@ -1,6 +1,6 @@
-// Gradients of slices, cat, pad and roll. Each function here only moves elements, so running it forwards on the numbers
-// 1, 2, 3... shows where each element of a cotangent belongs.
+// Gradients of slices, windows, cat, pad and roll.
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -9,60 +9,13 @@
 #include <tuple>
 #include <vector>
 
+#include "support/moved_elements.hpp"
 #include "support/testing.hpp"
 
 namespace slices_test {
 
 using namespace testing;
-using std::int64_t;
-using std::size_t;
-using tk::Shape;
-
-/// Small whole numbers, whose sums are exact in any order.
-Values whole_numbers(int64_t count, int64_t first = 1, int64_t period = 7) {
-  Values values;
-  for (int64_t i = 0; i < count; ++i) values.push_back(static_cast<double>((first + i) % period));
-  return values;
-}
-
-Tensor<float> numbered(const Shape& shape) { return make<float>(whole_numbers(shape.numel(), 1, tk::end), shape); }
-
-/// Adds each weight to the element that `moved` names. Padding is 0, and names none.
-void add_at(Values& totals, const Values& moved, const Values& weights) {
-  for (size_t i = 0; i < moved.size(); ++i) {
-    if (moved[i] > 0) totals[static_cast<size_t>(moved[i]) - 1] += weights[i];
-  }
-}
-
-/// Returns the plan of the gradient.
-template <class Move>
-tk::Explanation check_gradient(const Shape& shape, const Move& move) {
-  const Tensor<float> x = numbered(shape);
-  const auto moved = tk::eval(move(x));
-  const Values weights = whole_numbers(moved.numel());
-  Values expected(static_cast<size_t>(x.numel()));
-  add_at(expected, values_of(moved), weights);
-  const auto gradient = tk::vjp(move, make<float>(weights, moved.shape()), x);
-  check_equal(gradient, expected);
-  return tk::explain(gradient);
-}
-
-/// Slices, flips, transposes and splits of dimensions. A seed gives the same view of a tensor and of a variable.
-template <class E>
-E random_view(E view, unsigned seed) {
-  std::mt19937 random(seed);
-  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random()) % limit; };
-  if (below(6) == 0) view = view.view({-1});
-  for (int64_t count = below(5); count > 0 && view.dim() > 0; --count) {
-    const int64_t d = below(view.dim()), extent = view.size(d), start = below(extent), kind = below(8);
-    if (kind == 0) view = view.select(d, start);
-    if (kind == 1) view = view.flip(d);
-    if (kind == 2) view = view.transpose(0, d);
-    if (kind == 3 && extent > 1) view = view.unfold(d, 2, 2);
-    if (kind > 3) view = view.slice(d, start / 2, start + 1 + below(extent), kind == 4 ? 2 + below(3) : 1);
-  }
-  return view;
-}
+using namespace testing::moved_elements;
 
 TEST_CASE("the gradients of random overlapping slices add up", "[grad][slices]") {
   for (unsigned seed = 0; seed < case_count(500); ++seed) {
@@ -146,6 +99,41 @@ TEST_CASE("cat, pad and roll have gradients when they are nested and viewed", "[
       if (seed % 3 == 0) padded = padded.unfold(1, 2 + seed % 2, 2);
       return seed % 7 < 3 ? padded.flip(1).slice(d, 1, tk::end, 1 + seed % 7) : padded.transpose(0, d);
     });
+  }
+}
+
+TEST_CASE("the gradients of overlapping and dilated windows add up", "[grad][slices]") {
+  for (unsigned seed = 0; seed < case_count(600); ++seed) {
+    CAPTURE(seed);
+    const auto windows = [=](const auto& v) {
+      std::mt19937 random(seed);
+      const auto below = [&](int64_t limit) { return static_cast<int64_t>(random()) % limit; };
+      auto view = v;
+      if (below(3) == 0) view = view.view({-1}).slice(0, below(9));
+      for (int64_t count = 1 + below(4); count > 0; --count) {
+        const int64_t d = below(view.dim()), length = 1 + below(std::min<int64_t>(view.size(d), 9));
+        view = view.unfold(d, length, 1 + below(length + 1));
+        if (below(3) == 0) view = view.slice(below(view.dim()), 0, tk::end, 2 + below(2));
+        if (below(4) == 0) view = view.flip(below(view.dim()));
+      }
+      return view;
+    };
+    const Shape shapes[] = {{40}, {11, 13}, {2, 9, 7}};
+    check_gradient(shapes[seed % 3], windows);
+  }
+  check_gradient({2, 4, 4, 5},
+                 [](const auto& v) { return v.unfold(1, 3, 1).unfold(2, 2, 1).unfold(3, 4, 1).unfold(6, 3, 1); });
+}
+
+TEST_CASE("long windows over padding take few kernels, and memory like their own", "[grad][slices]") {
+  for (const auto mode : {tk::PadMode::constant, tk::PadMode::reflect}) {
+    for (const int step : {1, 7, 150}) {
+      CAPTURE(mode, step);
+      const auto framed = [=](const auto& v) { return tk::pad(v, {200, 200}, mode).unfold(1, 400, step); };
+      const tk::Explanation plan = check_gradient({2, 500}, framed);
+      CHECK(plan.kernels < 40);
+      CHECK(plan.temporary_bytes < 4 * sizeof(float) * static_cast<size_t>(framed(numbered({2, 500})).numel()));
+    }
   }
 }
 

@@ -14,6 +14,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
 #include <tensorkit/tensorkit.hpp>
 
 #include "support/fused_formulas.hpp"
@@ -60,7 +61,7 @@ struct tensorkit::backend_traits<gpu_coverage::CheckedGpu> {
   }
 
   static bool can_fuse(const Gpu& gpu, const detail::Pass& pass) {
-    return detail::cuda::LeastTile(detail::cuda::Geometry(pass), gpu_coverage::devices[gpu.device]).fits;
+    return detail::cuda::fits_tile_kernel(pass, gpu_coverage::devices[gpu.device]);
   }
 
   static PassCost cost(const Gpu& gpu, const detail::Pass& pass) {
@@ -199,6 +200,7 @@ TEST_CASE("GPU maps are given the position of each element", "[plan]") {
     const Shape shape = random.shape();
     const auto first = random.view(shape), second = random.view(shape);
     (void)tk::eval(tk::cat({first, second}, random.dim_of(shape)));
+    (void)tk::eval(first + tk::iota<float>(shape[shape.size() - 1], first.backend()));
   });
 }
 

@@ -11,7 +11,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <tensorkit/backend/cuda/plan/schedule.hpp>
+#include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
 #include <tensorkit/core/overlap.hpp>
 #include <tensorkit/tensorkit.hpp>
 
@@ -51,11 +51,11 @@ struct tensorkit::backend_traits<PlannedGpu> {
   }
 
   static bool can_fuse(const PlannedGpu& gpu, const detail::Pass& pass) {
-    return detail::cuda::LeastTile(detail::cuda::Geometry(pass), {.max_cluster = gpu.max_cluster}).fits;
+    return detail::cuda::fits_a_kernel(pass, {.max_cluster = gpu.max_cluster});
   }
 
   static PassCost cost(const PlannedGpu& gpu, const detail::Pass& pass) {
-    return detail::cuda::Schedule(detail::cuda::Geometry(pass), {.max_cluster = gpu.max_cluster}).cost();
+    return detail::cuda::cost_on({.max_cluster = gpu.max_cluster}, pass);
   }
 
   static void run(const PlannedGpu& gpu, const auto& kernel) {
@@ -102,6 +102,21 @@ TEST_CASE("formulas over rows are one kernel on the GPU", "[plan]") {
   check_one_kernel(tk::explain(formulas::softmax(input({16, 21, 64, 64}), 1)));
   check_one_kernel(tk::explain(tk::group_norm(input({16, 128, 32, 32}), 32, input({128}), input({128}))));
   check_one_kernel(tk::explain(formulas::rotary(input({512, 32, 128}), input({512, 1, 128}), input({512, 1, 128}))));
+}
+
+TEST_CASE("a norm's gradients share one reading, and `explain` names the kernel", "[plan]") {
+  const auto x = input<tk::bfloat16>({32768, 768}), w = input<tk::bfloat16>({768});
+  const auto norm = [](const auto& v, const auto& weight) { return tk::rms_norm(v, weight.shape(), weight); };
+  const tk::Explanation plan = tk::explain(tk::vjp(norm, input<tk::bfloat16>(x.shape()), x, w));
+  INFO(plan.account);
+  CHECK(plan.account.find("row kernel") != std::string::npos);
+  CHECK(plan.account.find("tensors read: 3") != std::string::npos);
+  CHECK(plan.temporary_bytes < static_cast<std::size_t>(x.numel()));
+  CHECK(tk::explain(x + w).account.find("tile kernel") != std::string::npos);
+
+  const auto scrambled = input({4, 4, 4, 4, 4, 64}).permute({4, 3, 2, 1, 0, 5});
+  const std::string slow = tk::explain(tk::roll(scrambled, 1, 5)).account;
+  CHECK(slow.find("slow, since the row kernel cannot take more than five dimensions") != std::string::npos);
 }
 
 TEST_CASE("a short reduction inside another stays on chip", "[plan]") {

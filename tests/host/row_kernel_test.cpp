@@ -54,7 +54,8 @@ TEST_CASE("the row kernel divides long rows among a cluster", "[row_kernel]") {
 TEST_CASE("without clusters, rows that do not fit take several row kernels", "[row_kernel]") {
   const Emulation gpu(64, 1);
   testing::rows::check_all<tk::bfloat16, EmulatedGpu>({9000}, 0);
-  CHECK(!gpu.has_run([](const RowPlan& plan) { return plan.choice.cluster > 1 || plan.launch.shared_bytes > 63 << 10; }));
+  CHECK(
+      !gpu.has_run([](const RowPlan& plan) { return plan.choice.cluster > 1 || plan.launch.shared_bytes > 63 << 10; }));
 }
 
 }  // namespace

@@ -91,7 +91,12 @@ TEST_CASE("randn has the moments of a standard normal", "[random]") {
 }
 
 TEST_CASE("dropout keeps the elements whose draw is at least p", "[random]") {
-  const Values values = noise(1000), draws = uniform(1000, 4, 2, 24, of_dropout);
+  const Values values = noise(1000);
+  Values draws;
+  for (std::uint32_t i = 0; i < 1000; i += 4) {
+    for (const std::uint32_t word : philox({i, of_dropout >> 32, 2, 0}, 4, 0))
+      draws.push_back(std::ldexp(word >> 8, -24));
+  }
   const auto x = make(values);
   Values expected = values;
   for (std::size_t i = 0; i < values.size(); ++i) expected[i] *= draws[i] >= 0.75 ? 4 : 0;

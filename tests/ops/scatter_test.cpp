@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #include <tensorkit/sort.hpp>
 
@@ -55,6 +57,82 @@ TEST_CASE("scattering follows PyTorch's shapes, and carries infinities", "[scatt
   check_thrown([&] { tk::scatter(x, 0, at, 1).to_vector(); },
                "IndexError: scatter, scatter_add or index_add: index 2 is out of range for size 2");
   check_equal(x, {1, 2, 3, 4, 5, 6});
+}
+
+/// `base`, of shape [outer, rows, inner], with `alpha` times each slice of `source` added at its index.
+Values with_slices_added(Values base, const tk::Shape& shape, const Values& index, const Values& source, double alpha) {
+  const auto rows = static_cast<std::size_t>(shape[1]), inner = static_cast<std::size_t>(shape[2]);
+  for (std::size_t i = 0; i < source.size(); ++i) {
+    const auto row = static_cast<std::size_t>(index[i / inner % index.size()]);
+    base[(i / inner / index.size() * rows + row) * inner + i % inner] += alpha * source[i];
+  }
+  return base;
+}
+
+TEST_CASE("index_add gives the same in place, in a view and as a copy", "[scatter]") {
+  for (const tk::Shape& shape : {tk::Shape{1, 50, 1}, tk::Shape{1, 9, 24}, tk::Shape{3, 700, 5}}) {
+    for (const int64_t count : {0, 1, 40, 5000}) {
+      CAPTURE(shape, count);
+      Values index;
+      for (int64_t i = 0; i < count; ++i) index.push_back(static_cast<double>(i % 3 == 0 ? i * i % shape[1] : 4));
+      const Values base = noise(shape.numel(), 1), source = noise(shape[0] * count * shape[2], 2);
+      const Values expected = with_slices_added(base, shape, index, source, -2);
+      const auto at = make<int64_t>(index);
+      const auto x = make<float>(base, shape), slices = make<float>(source, {shape[0], count, shape[2]});
+      check_equal(tk::index_add(x, 1, at, slices, -2), expected);
+      check_equal(x, base);
+      x.assign(tk::index_add(x, 1, at, slices, -2));
+      check_equal(x, expected);
+
+      const auto wide = tk::zeros<float>({shape[2] + 1, shape[1], shape[0]}, backend);
+      const auto view = wide.slice(0, 1).transpose(0, 2).flip(1);
+      view.assign(make<float>(base, shape));
+      view.assign(tk::index_add(view, 1, at, slices, -2));
+      check_equal(view, expected);
+      check_equal(wide[0], Values(static_cast<std::size_t>(shape[0] * shape[1])));
+    }
+  }
+}
+
+TEST_CASE("index_add in place does not touch other rows", "[scatter]") {
+  // Only the first two rows exist.
+  const auto memory = make<float>({1, 2, 3, 4}, {2, 2});
+  const auto x = tk::from_blob(memory.data(), {1 << 22, 2}, backend);
+  x.assign(tk::index_add(x, 0, make<int64_t>({1, 1}), make<float>({10, 20, 30, 40}, {2, 2})));
+  check_equal(memory, {1, 2, 43, 64});
+}
+
+TEST_CASE("index_add gives a tensor of its own, which later writes do not reach", "[scatter]") {
+  const auto at = make<int64_t>({1, 1});
+  const auto x = make({1, 2}), source = make({10, 20});
+  const auto named = tk::index_add(x, 0, at, source);
+  static_assert(std::is_same_v<decltype(named), const Tensor<float>>);
+  const auto earlier = x + x;
+  x.assign(tk::index_add(x, 0, at, x));
+  check_equal(x, {1, 5});
+  CHECK_THROWS_AS(tk::eval(earlier), tk::ValueError);
+  source.assign(tk::index_add(x, 0, at, source));
+  check_equal(source, {1, 35});
+  check_equal(x, {1, 5});
+  check_equal(named, {1, 32});
+
+  Tensor<float> kept;
+  [&](Tensor<float> result) {
+    kept = result;
+    x.assign(std::move(result));
+  }(tk::index_add(x, 0, at, source));
+  check_equal(x, {1, 41});
+  x.assign(0);
+  check_equal(kept, {1, 41});
+  const auto write_then_read = [&](const Tensor<float>& result) {
+    x.assign(7);
+    return values_of(result);
+  };
+  CHECK(write_then_read(tk::index_add(x, 0, at, source)) == Values{0, 36});
+#if !defined(__CUDACC__)
+  CHECK(tk::index_add(x, 0, at, source)(1) == 43);
+  CHECK(tk::index_add(x, 0, at, source).data()[1] == 43);
+#endif
 }
 
 TEST_CASE("masked_select and nonzero list elements in row-major order", "[scatter]") {

@@ -1,7 +1,7 @@
 #pragma once
 
-// Lets a C++ compiler build the kernels. The index arithmetic of the tile kernel has no barrier and no shuffle, so it can
-// run one thread after another. The row kernel and the merge kernel run whole, under simt.hpp.
+// Lets a C++ compiler build the kernels. The index arithmetic of the tile kernel has no barrier and no shuffle, so it
+// can run one thread after another. The row kernel and the merge kernel run whole, under simt.hpp.
 
 // The kernels' pragmas and CUDA's reserved names would otherwise draw warnings.
 #pragma GCC system_header
@@ -53,7 +53,8 @@ inline void __syncthreads() { testing::simt::Cluster::current->wait_for_block();
 inline bool __syncthreads_or(bool vote) { return __syncthreads(), vote; }
 
 inline bool __all_sync(unsigned /*mask*/, bool vote) {
-  for (unsigned bit = 1; bit < 32; bit *= 2) vote &= testing::simt::Cluster::current->shuffle(vote, (threadIdx.x % 32) ^ bit) != 0;
+  for (unsigned bit = 1; bit < 32; bit *= 2)
+    vote &= testing::simt::Cluster::current->shuffle(vote, (threadIdx.x % 32) ^ bit) != 0;
   return vote;
 }
 
@@ -67,7 +68,9 @@ inline std::uint32_t __shfl_down_sync(unsigned mask, std::uint32_t word, int del
 
 inline void wait_for_cluster() { testing::simt::Cluster::current->wait_for_cluster(); }
 
-inline void wait_for_messages(int /*mailbox*/, int bytes, int /*parity*/) { testing::simt::Cluster::current->receive(bytes); }
+inline void wait_for_messages(int /*mailbox*/, int bytes, int /*parity*/) {
+  testing::simt::Cluster::current->receive(bytes);
+}
 
 template <int Words>
 void send_to_cluster(int to, int /*mailbox*/, int /*blocks*/, const std::uint32_t (&words)[Words]) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// A back end that runs the row kernel and the merge kernel on the host, with the plans that a GPU would get. A stage that
-// the row kernel does not take runs alone, in a plain loop.
+// A back end that runs the row kernel and the merge kernel on the host, with the plans that a GPU would get. A stage
+// that the row kernel does not take runs alone, in a plain loop.
 
 #include <cstddef>
 #include <cstdint>
@@ -40,13 +40,19 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
 
   static std::string name(const Gpu& /*gpu*/) { return "emulated"; }
   static std::shared_ptr<Storage> allocate(const Gpu& /*gpu*/, std::size_t bytes) { return Plain::allocate({}, bytes); }
-  static void upload(const Gpu& /*gpu*/, void* to, const void* from, std::size_t bytes) { Plain::upload({}, to, from, bytes); }
-  static void download(const Gpu& /*gpu*/, void* to, const void* from, std::size_t bytes) { Plain::download({}, to, from, bytes); }
+  static void upload(const Gpu& /*gpu*/, void* to, const void* from, std::size_t bytes) {
+    Plain::upload({}, to, from, bytes);
+  }
+  static void download(const Gpu& /*gpu*/, void* to, const void* from, std::size_t bytes) {
+    Plain::download({}, to, from, bytes);
+  }
   static void synchronize(const Gpu& /*gpu*/) {}
 
   static bool can_fuse(const Gpu& /*gpu*/, const detail::Pass& pass) {
     return detail::cuda::RowSchedule::suits(detail::cuda::RowGraph(pass), testing::emulated_profile);
   }
+
+  static std::uint64_t plan_key(const Gpu& /*gpu*/) { return testing::emulated_profile.key(); }
 
   static PassCost cost(const Gpu& /*gpu*/, const detail::Pass& pass) {
     return detail::cuda::cost_on(testing::emulated_profile, pass);
@@ -66,11 +72,12 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
         RowLaunch<row_program_bytes_of<Stages...>> parameter{};
         if (plan->program.bytes.size() > sizeof(parameter.program)) throw std::logic_error("the program is too long");
         plan->program.fill(parameter.program, pass, partials, &fault);
-        testing::simt::launch(plan->launch.blocks, plan->choice.threads, plan->choice.cluster, plan->launch.shared_bytes,
-                              [&] { row_kernel<Stages...>(parameter); });
-        plan->program.merges.for_each(pass, partials, [&](const detail::Step& step, const MergeLaunch& merge, std::int64_t blocks) {
-          ((step.info == &detail::stage_info<Stages> ? run_merge<Stages>(merge, blocks) : void()), ...);
-        });
+        testing::simt::launch(plan->launch.blocks, plan->choice.threads, plan->choice.cluster,
+                              plan->launch.shared_bytes, [&] { row_kernel<Stages...>(parameter); });
+        plan->program.merges.for_each(
+            pass, partials, [&](const detail::Step& step, const MergeLaunch& merge, std::int64_t blocks) {
+              ((step.info == &detail::stage_info<Stages> ? run_merge<Stages>(merge, blocks) : void()), ...);
+            });
         return fault.throw_if_set();
       }
     }

@@ -626,7 +626,8 @@ class LaunchChecker {
       while (result_of[element] != result) ++element;
       uint64_t state = 0;
       for (int i = 0; i < merge.splits; ++i) {
-        state += read_partial(split_partials_, merge.partials + (result * merge.result_pitch + i * merge.split_pitch) * step.info->state_size);
+        state += read_partial(split_partials_, merge.partials + (result * merge.result_pitch + i * merge.split_pitch) *
+                                                                    step.info->state_size);
       }
       int64_t address = merge.origin;
       int64_t rest = result;

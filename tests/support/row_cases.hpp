@@ -1,7 +1,7 @@
 #pragma once
 
-// Formulas of many stages, over shapes and layouts that reach each mechanism of the row kernel. The expected values come
-// from plain loops in double, one stage at a time.
+// Formulas of many stages, over shapes and layouts that reach each mechanism of the row kernel. The expected values
+// come from plain loops in double, one stage at a time.
 
 #include <algorithm>
 #include <cmath>
@@ -31,7 +31,7 @@ template <class T, class B>
 class Inputs {
  public:
   /// With an `offset`, each row is a part of a longer one, so that it is misaligned.
-  explicit Inputs(int64_t offset) : offset_(offset) {}
+  explicit Inputs(int64_t offset) : offset_(offset), random_(static_cast<unsigned>(offset)) {}
 
   tk::Tensor<T, B> operator()(const Shape& shape) {
     Shape whole = shape;
@@ -49,7 +49,7 @@ class Inputs {
 
  private:
   int64_t offset_;
-  std::mt19937 random_{7};
+  std::mt19937 random_;
 };
 
 /// Evaluates `formula(inputs)`, which gives a tuple of tensors, and compares each with the plain loops'.
@@ -83,7 +83,9 @@ void check_norm_gradients(const Shape& shape, int64_t offset) {
   check<T, B>(offset, [&](auto& input) {
     const Shape row{shape[shape.size() - 1]};
     const auto x = input(shape), g = input(shape), w = input(row), b = input(row);
-    return tk::eval(tk::vjp([&](const auto& v, const auto& weight, const auto& bias) { return tk::layer_norm(v, row, weight, bias); }, g, x, w, b));
+    return tk::eval(tk::vjp(
+        [&](const auto& v, const auto& weight, const auto& bias) { return tk::layer_norm(v, row, weight, bias); }, g, x,
+        w, b));
   });
 }
 
@@ -123,7 +125,8 @@ void check_statistics(const Shape& shape, const tk::Dims& dims, int index_dim, i
     const auto spread = tk::var(x + y, dims, tk::keepdim);
     const auto signs = tk::empty<std::int8_t>(shape, x.backend());
     const auto index = tk::empty<int64_t>(tk::detail::reduced_shape(shape, 1U << index_dim, false), x.backend());
-    tk::assign(tk::tie(x, signs, index), x * tk::rsqrt(spread + 1) + y, tk::cast<std::int8_t>(x > y), tk::argmax(x + y, index_dim));
+    tk::assign(tk::tie(x, signs, index), x * tk::rsqrt(spread + 1) + y, tk::cast<std::int8_t>(x > y),
+               tk::argmax(x + y, index_dim));
     return std::tuple{x, signs, index};
   });
 }

@@ -3,8 +3,6 @@
 // Runs the threads of a CUDA kernel on the host as coroutines, which switch only at barriers and shuffles. A thread
 // therefore runs as far ahead of the others as the kernel allows, which shows a missing barrier as a wrong result.
 
-#include <ucontext.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -14,6 +12,8 @@
 #include <memory>
 #include <stdexcept>
 #include <vector>
+
+#include <ucontext.h>
 
 namespace tensorkit::detail::cuda {
 
@@ -55,7 +55,8 @@ class Cluster {
         threadIdx.x = static_cast<unsigned>(self_ % threads_);
         blockIdx.x = static_cast<unsigned>(first_block + self_ / threads_);
         blockDim.x = static_cast<unsigned>(threads_);
-        tensorkit::detail::cuda::shared_memory_of_block = reinterpret_cast<std::byte(*)[]>(shared_memory(self_ / threads_));
+        tensorkit::detail::cuda::shared_memory_of_block =
+            reinterpret_cast<std::byte(*)[]>(shared_memory(self_ / threads_));
         swapcontext(&scheduler_, &fiber(self_).context);
         is_done &= fiber(self_).is_done;
       }
@@ -80,7 +81,8 @@ class Cluster {
 
   /// Writes to the same place in the shared memory of every block.
   void send(int to, const void* from, int bytes) {
-    for (std::size_t rank = 0; rank < shared_.size(); ++rank) std::memcpy(shared_memory(static_cast<int>(rank)) + to, from, static_cast<std::size_t>(bytes));
+    for (std::size_t rank = 0; rank < shared_.size(); ++rank)
+      std::memcpy(shared_memory(static_cast<int>(rank)) + to, from, static_cast<std::size_t>(bytes));
     sent_[fiber(self_).waits[2]] += bytes;
   }
 
@@ -108,7 +110,9 @@ class Cluster {
   };
 
   Fiber& fiber(int index) { return fibers_[static_cast<std::size_t>(index)]; }
-  std::byte* shared_memory(int rank) { return reinterpret_cast<std::byte*>(shared_[static_cast<std::size_t>(rank)].data()); }
+  std::byte* shared_memory(int rank) {
+    return reinterpret_cast<std::byte*>(shared_[static_cast<std::size_t>(rank)].data());
+  }
 
   [[gnu::noinline]] void start(Fiber& fiber) {
     getcontext(&fiber.context);
@@ -147,7 +151,8 @@ class Cluster {
   std::int64_t arrivals_ = 0;
 };
 
-inline void launch(std::int64_t blocks, int threads, int cluster, std::int64_t shared_bytes, const std::function<void()>& kernel) {
+inline void launch(std::int64_t blocks, int threads, int cluster, std::int64_t shared_bytes,
+                   const std::function<void()>& kernel) {
   Cluster blocks_of_cluster(cluster, threads, static_cast<std::size_t>(shared_bytes));
   for (std::int64_t first = 0; first < blocks; first += cluster) blocks_of_cluster.run(first, kernel);
 }

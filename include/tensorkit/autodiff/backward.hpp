@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include <tensorkit/autodiff/pruning.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/fault.hpp>
 #include <tensorkit/ir/formula.hpp>
@@ -96,11 +97,6 @@ struct AddGradients : PointwiseOp {
   }
 };
 
-/// Whether a node whose first slot is S leads to one of the `Wanted` slots.
-template <class Node, int S, std::uint32_t Wanted>
-inline constexpr bool leads_to =
-    Floating<typename Node::value_type> && (Wanted >> S & ((1ULL << Node::outline.slots) - 1)) != 0;
-
 /// A node's value, and its descendants' as far as the way back needs them. `pull` hands each wanted slot's gradient to
 /// a sink. This primary template is for slots, and for whatever leads to no wanted slot.
 template <class Node, int S, int W, std::uint32_t Wanted, class Context, bool IsWanted = leads_to<Node, S, Wanted>>
@@ -163,7 +159,8 @@ struct AppliedTrace<T, Op, S, W, Wanted, Context, Placement<Child...>, std::inde
     if constexpr (TraceOf<C>::is_wanted) {
       const Partial<Op, I, ScalarOf<C>> partial{{}, object_at<Op>(context.params + W)};
       const auto own = Context::apply(partial, grad, value, child<K>(children).value...);
-      constexpr bool is_masked = Scales<Op> && wanted_children == 1 && !is_slot<typename C::type>;
+      constexpr bool is_masked =
+          Scales<Op> && wanted_children == 1 && !is_slot<typename C::type> && !is_unread<typename C::type>;
       if constexpr (Chooses<Op> || is_masked) {
         child<I>(children).pull(context, own, Context::apply(StillLive{}, live, own), sink);
       } else {

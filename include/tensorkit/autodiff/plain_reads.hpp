@@ -5,6 +5,9 @@
 // those views, and needs no scatter.
 //
 //   roll(x, 2) of 5 elements    the box [0, 2) reads x[3:5], and the box [2, 5) reads x[0:3]
+//
+// An index that depends on data cannot be followed on the host. A read that passes through one is a plain view plus
+// lookups, which lookup.hpp differentiates.
 
 #include <cstddef>
 #include <cstdint>
@@ -18,94 +21,80 @@
 #include <tensorkit/core/overlap.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/ir/formula.hpp>
-#include <tensorkit/ir/reindex.hpp>
+#include <tensorkit/ir/reindexing.hpp>
 #include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail {
 
-/// A Reindex node, and where its slots and parameters are among a formula's.
-struct Shift {
-  enum class Index : std::uint8_t { position, padded_position, computed };
-
-  Index index;
-  int first_slot;
-  int index_slot;
-  int param;
-  int index_param;
-};
-
-template <class Index>
-inline constexpr Shift::Index kind_of_index =
-    std::is_same_v<Index, Position<>>                                  ? Shift::Index::position
-    : std::is_same_v<Index, Apply<std::int64_t, PadIndex, Position<>>> ? Shift::Index::padded_position
-                                                                       : Shift::Index::computed;
-
-/// The Reindex nodes of a formula, each before those that it holds.
-struct Shifts {
-  Shift of[32] = {};
-  int count = 0;
-
-  template <class Node>
-  constexpr void add(const Node* /*leaf*/, int /*slot*/, int /*param*/) {}
-
-  template <class... Child>
-  constexpr void add(const Placement<Child...>* /*children*/, [[maybe_unused]] int slot, [[maybe_unused]] int param) {
-    (add(static_cast<typename Child::type*>(nullptr), slot + Child::slot, param + Child::param), ...);
-  }
-
-  template <class T, class Op, class... Nodes>
-  constexpr void add(const Apply<T, Op, Nodes...>* /*node*/, int slot, int param) {
-    add(static_cast<typename Apply<T, Op, Nodes...>::Children*>(nullptr), slot, param);
-  }
-
-  template <class Source, class Index>
-  constexpr void add(const Reindex<Source, Index>* /*node*/, int slot, int param) {
-    using Whole = Reindex<Source, Index>;
-    of[count++] = {kind_of_index<Index>, slot, slot + Whole::source_slots, param, param + Whole::index_param};
-    add(static_cast<Source*>(nullptr), slot, param + Whole::source_param);
-  }
-};
-
-template <class F>
-constexpr Shifts list_shifts() {
-  Shifts shifts;
-  shifts.add(static_cast<F*>(nullptr), 0, 0);
-  return shifts;
-}
-
-template <class F>
-inline constexpr Shifts shifts_of = list_shifts<F>();
-
 /// A part of a formula's domain, and the view over that part which one slot reads.
 struct PlainRead {
+  /// A shift whose index depends on data. It moves the view by that index, which is below `extent`, times `stride`.
+  struct Lookup {
+    int shift;
+    std::int64_t extent;
+    std::int64_t stride;
+
+    bool operator==(const Lookup&) const = default;
+  };
+
   Box box;
   Access view;
+  std::vector<Lookup> lookups;
+  /// The dimensions along which the index of some lookup changes.
+  DimSet key_dims = 0;
 
   bool operator==(const PlainRead&) const = default;
 };
 
 class PlainReads {
  public:
-  /// All the reads of one of the `count` slots of `x`. There is no such list if an index depends on data, or if windows
-  /// read an element several times.
+  /// Windows over padding need a box for each window that meets an edge, so they are better folded first.
+  enum class OnWindows : bool { give_up, go_on };
+
+  /// All the reads of one of the `count` slots of `x`, or no list if the search gives up.
   [[gnu::cold]] static std::optional<std::vector<PlainRead>> of(const FormulaData& x, int count, int slot,
-                                                                const Shifts& shifts) {
-    PlainReads search(x.params, static_cast<std::size_t>(slot), shifts);
-    if (x.shape.numel() > 0 && !search.follow(Box::around(x.shape), {x.slots, x.slots + count}, 0)) return std::nullopt;
+                                                                const Reindexings& shifts, OnWindows on_windows) {
+    PlainReads search(x.params, slot, shifts, on_windows);
+    const State whole{{Box::around(x.shape), {}, {}}, {x.slots, x.slots + count}};
+    if (x.shape.numel() > 0 && !search.follow(whole, 0)) return std::nullopt;
     return search.reads_;
   }
 
  private:
-  PlainReads(const Param* params, std::size_t slot, const Shifts& shifts)
-      : params_(params), slot_(slot), shifts_(shifts) {}
+  struct State {
+    PlainRead read;
+    /// The slots over the read's box.
+    std::vector<Access> views;
+    /// The slots that a lookup moves.
+    std::uint32_t moved = 0;
+  };
 
-  /// Applies the shifts from `next` on to `views`, which are the slots over `box`.
-  [[gnu::cold]] bool follow(const Box& box, std::vector<Access> views, int next) {
-    const Shape shape = box.shape();
+  PlainReads(const Param* params, int slot, const Reindexings& shifts, OnWindows on_windows)
+      : params_(params), slot_(slot), shifts_(shifts), gives_up_(on_windows == OnWindows::give_up) {}
+
+  [[gnu::cold]] void add_lookup(State& state, int number) const {
+    const Reindexing& shift = shifts_.of[number];
+    state.read.lookups.push_back(
+        {number, object_at<std::int64_t>(params_ + shift.param), shift.stride(params_, slot_)});
+    for (int s = shift.first_slot; s < shift.index_slot; ++s)
+      state.moved |= shift.stride(params_, s) != 0 ? 1U << s : 0;
+    for (int s = shift.index_slot; s < shift.end_slot; ++s) {
+      const Access& index = state.views[static_cast<std::size_t>(s)];
+      state.read.key_dims |= first_members(index.strides.size()) & ~index.broadcast_dims();
+    }
+  }
+
+  /// Applies the shifts from `next` on.
+  [[gnu::cold]] bool follow(State state, int next) {
+    const Shape shape = state.read.box.shape();
+    std::vector<Access>& views = state.views;
     for (; next < shifts_.count; ++next) {
-      const Shift& shift = shifts_.of[next];
-      if (std::cmp_less(slot_, shift.first_slot) || std::cmp_greater_equal(slot_, shift.index_slot)) continue;
-      if (shift.index == Shift::Index::computed) return false;
+      const Reindexing& shift = shifts_.of[next];
+      if (!shift.holds(slot_)) continue;
+      if (shift.depends_on_data() || contains(state.moved, shift.index_slot)) {
+        add_lookup(state, next);
+        continue;
+      }
       const Access position = views[static_cast<std::size_t>(shift.index_slot)];
       std::int64_t low = position.origin;
       std::int64_t high = position.origin;
@@ -115,32 +104,31 @@ class PlainReads {
       // Every mode of padding is affine before the dimension, within it and after it.
       const std::int64_t extent = object_at<std::int64_t>(params_ + shift.param);
       for (const std::int64_t edge : {std::int64_t{0}, extent}) {
-        if (low < edge && edge <= high) return divide(box, views, next, position, edge - low, high - low);
+        if (low < edge && edge <= high) return divide(state, next, position, edge - low, high - low);
       }
-      const auto index_at = [&](std::int64_t at) {
-        return shift.index == Shift::Index::position ? at : object_at<PadIndex>(params_ + shift.index_param)(at);
-      };
+      const auto index_at = [&](std::int64_t at) { return shift.index_at(params_, at); };
       if (index_at(low) < 0 || index_at(low) >= extent) return true;
       const std::int64_t slope = low == high ? 0 : index_at(low + 1) - index_at(low);
       for (int s = shift.first_slot; s < shift.index_slot; ++s) {
-        const std::int64_t stride = object_at<std::int64_t>(params_ + shift.param + 1 + (s - shift.first_slot));
+        const std::int64_t stride = shift.stride(params_, s);
         Access& view = views[static_cast<std::size_t>(s)];
         view.origin += stride * index_at(position.origin);
         for (int d = 0; d < shape.size(); ++d) view.strides[d] += stride * slope * position.strides[d];
       }
     }
-    Access& view = views[slot_];
+    Access& view = state.read.view = views[static_cast<std::size_t>(slot_)];
     view.addressed = false;
     view.reach = {};
-    reads_.push_back({box, view});
-    return !may_overlap_itself(reduced_shape(shape, view.broadcast_dims(), true), view.strides);
+    reads_.push_back(state.read);
+    return !gives_up_ || !may_overlap_itself(reduced_shape(shape, view.broadcast_dims(), true), view.strides);
   }
 
   /// Cuts a box whose positions span `span`, so that one half has only positions less than `edge` above the lowest, if
   /// any such half exists.
-  [[gnu::cold]] bool divide(const Box& box, const std::vector<Access>& views, int next, const Access& position,
-                            std::int64_t edge, std::int64_t span) {
-    if (--cuts_left_ < 0) return false;
+  [[gnu::cold]] bool divide(const State& state, int next, const Access& position, std::int64_t edge,
+                            std::int64_t span) {
+    if (gives_up_ && --cuts_left_ < 0) return false;
+    const Box& box = state.read.box;
     int dim = 0;
     for (int d = 1; d < position.strides.size(); ++d)
       dim = abs(position.strides[d]) > abs(position.strides[dim]) ? d : dim;
@@ -150,16 +138,18 @@ class PlainReads {
     const auto [first, second] =
         box.cut(dim, position.strides[dim] > 0 ? box.start[dim] + below : box.stop[dim] - below);
     for (const Box& half : {first, second}) {
-      std::vector<Access> narrowed = views;
-      for (Access& view : narrowed) view.apply(half.within(box));
-      if (!follow(half, narrowed, next)) return false;
+      State narrowed = state;
+      narrowed.read.box = half;
+      for (Access& view : narrowed.views) view.apply(half.within(box));
+      if (!follow(narrowed, next)) return false;
     }
     return true;
   }
 
   const Param* params_;
-  std::size_t slot_;
-  const Shifts& shifts_;
+  int slot_;
+  const Reindexings& shifts_;
+  bool gives_up_;
   /// Padding three dimensions on both sides takes 26.
   int cuts_left_ = 100;
   std::vector<PlainRead> reads_;

@@ -2,6 +2,7 @@
 
 // Connects one stage to the reverse sweep: the part of differentiation that depends on a formula's type.
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,8 +11,10 @@
 #include <vector>
 
 #include <tensorkit/autodiff/backward.hpp>
+#include <tensorkit/autodiff/lookup.hpp>
 #include <tensorkit/autodiff/plain_reads.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
+#include <tensorkit/autodiff/windows.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/ir/restriction.hpp>
 #include <tensorkit/ir/stage.hpp>
@@ -51,28 +54,42 @@ struct FloatingSlotTypes<Reindex<Source, Index>> : FloatingSlotTypes<Source> {};
 template <class U, class Op, class... Nodes>
 struct FloatingSlotTypes<Apply<U, Op, Nodes...>> : UnionOf<typename FloatingSlotTypes<Nodes>::type...> {};
 
+/// Whether a formula only moves the elements of one slot, so that its cotangent is their gradient.
+template <class F>
+inline constexpr bool only_moves = is_slot<F>;
+
+template <class Source, class Index>
+inline constexpr bool only_moves<Reindex<Source, Index>> = only_moves<Source>;
+
 /// The stage types that differentiate one formula, and its Reindex nodes.
 struct BackwardInfo {
-  const StageInfo* backward;
-  const StageInfo* locate;
-  const Shifts* shifts;
+  const StageInfo* backward = nullptr;
+  /// Whether `backward` is the formula of the cotangent, and not a Backward.
+  bool is_cotangent = false;
+  /// The slots of the formula that `backward` does not read.
+  std::uint32_t unread = 0;
+  const Reindexings* shifts = nullptr;
+  /// These are set only for a formula with lookups, so that other programs compile nothing for them.
+  LookupStages lookup_stages{};
+  decltype(&LookupGradient::push) push_lookup = nullptr;
 };
 
 /// Slots that read the same elements of the same stage, and so share one gradient.
 struct SlotGroup {
   int first;
   std::uint32_t members;
-  /// For slots that are read at computed addresses: where those are plain views, if they are.
+  /// For slots that are read at computed addresses: where they are read, unless that is in windows.
   std::optional<std::vector<PlainRead>> reads;
 };
 
 [[gnu::cold]] inline std::vector<SlotGroup> group_slots(const FormulaData& x, int count, std::uint32_t wanted,
-                                                        const Shifts* shifts) {
+                                                        const Reindexings* shifts) {
   std::vector<SlotGroup> groups;
   for (int s = 0; s < count; ++s) {
     const Binding& slot = x.slots[s];
     if (!contains(wanted, s) || !is_tracked(slot)) continue;
-    SlotGroup own{s, 1U << s, slot.addressed ? PlainReads::of(x, count, s, *shifts) : std::nullopt};
+    SlotGroup own{s, 1U << s, std::nullopt};
+    if (slot.addressed) own.reads = PlainReads::of(x, count, s, *shifts, PlainReads::OnWindows::give_up);
     for (SlotGroup& group : groups) {
       const Binding& other = x.slots[group.first];
       const bool reads_alike = slot.addressed ? own.reads && own.reads == group.reads : slot.Access::operator==(other);
@@ -83,21 +100,64 @@ struct SlotGroup {
   return groups;
 }
 
+/// Sends on the gradient of each read of one slot. `whole` has the formula's slots, and `params` its parameters.
+[[gnu::cold]] inline void push_reads(const Reading& whole, const Param* params, int slot,
+                                     const std::vector<PlainRead>& reads, const BackwardInfo& info,
+                                     Restriction& restriction, ReverseSweep& sweep) {
+  for (const PlainRead& read : reads) {
+    const Reading part = whole.part(read.box.within(Box::around(whole.domain)));
+    const bool is_whole = part.domain == whole.domain && !read.lookups.empty();
+    const Binding gradient = is_whole ? part.gradient : restriction.of(part.gradient, part.domain);
+    if (read.lookups.empty()) {
+      sweep.add({read.view, part.slots[static_cast<std::size_t>(slot)].owner}, gradient, part.domain);
+    } else {
+      const FormulaData x{part.domain, part.slots.data(), params};
+      info.push_lookup(info.lookup_stages, *info.shifts, x, slot, read, gradient, sweep);
+    }
+  }
+}
+
+/// The same for a slot that is read in windows. Only the slot itself and its indices say which reads coincide.
+[[gnu::cold]] inline void push_windows(Reading whole, const Param* params, int slot, const BackwardInfo& info,
+                                       Restriction& restriction, ReverseSweep& sweep) {
+  const auto count = static_cast<int>(whole.slots.size());
+  const std::uint32_t telling = info.shifts->indices_for(1U << slot) | 1U << slot;
+  for (int s = 0; s < count; ++s) {
+    if (!contains(telling, s)) whole.slots[static_cast<std::size_t>(s)].strides = zero_strides(whole.domain);
+  }
+  const Plumbing& plumbing = whole.slots[static_cast<std::size_t>(slot)].stage()->pullback->plumbing;
+  for (const Reading& part : sweep.fold_windows(plumbing, whole)) {
+    const FormulaData x{part.domain, part.slots.data(), params};
+    const auto reads = PlainReads::of(x, count, slot, *info.shifts, PlainReads::OnWindows::go_on);
+    if (reads) push_reads(part, params, slot, *reads, info, restriction, sweep);
+  }
+}
+
 /// Makes one Backward stage for each distinct view among the `wanted` slots of `x`, and sends it on.
 [[gnu::cold]] inline void push_slots(const FormulaData& x, const Outline& x_outline, const FormulaData& cotangent,
                                      const Outline& cotangent_outline, std::uint32_t wanted, const BackwardInfo& info,
                                      ReverseSweep& sweep) {
-  std::vector<Binding> slots(x.slots, x.slots + x_outline.slots);
+  const std::vector<Binding> x_slots(x.slots, x.slots + x_outline.slots);
+  std::vector<Binding> slots;
+  std::vector<Param> params;
+  if (!info.is_cotangent) {
+    slots = x_slots;
+    for (int s = 0; s < x_outline.slots; ++s) {
+      if (!contains(info.unread, s)) continue;
+      Binding& nothing = slots[static_cast<std::size_t>(s)] = {};
+      nothing.strides = zero_strides(x.shape);
+    }
+    params.resize(1);
+    params.insert(params.end(), x.params, x.params + x_outline.params);
+  }
   slots.insert(slots.end(), cotangent.slots, cotangent.slots + cotangent_outline.slots);
-  std::vector<Param> params(1);
-  params.insert(params.end(), x.params, x.params + x_outline.params);
   params.insert(params.end(), cotangent.params, cotangent.params + cotangent_outline.params);
   const std::vector<SlotGroup> groups = group_slots(x, x_outline.slots, wanted, info.shifts);
 
   // The parts of a `cat` each need their own part of the cotangent, which can then be computed part by part too.
   std::int64_t elements = 0;
   for (const SlotGroup& group : groups) {
-    for (const PlainRead& read : group.reads.value_or(std::vector{PlainRead{Box::around(x.shape), {}}})) {
+    for (const PlainRead& read : group.reads.value_or(std::vector{PlainRead{Box::around(x.shape), {}, {}}})) {
       elements += read.box.shape().numel();
     }
   }
@@ -105,19 +165,14 @@ struct SlotGroup {
 
   for (const SlotGroup& group : groups) {
     const Binding& slot = x.slots[group.first];
-    write_params(params.data(), group.members);
+    if (!info.is_cotangent) write_params(params.data(), group.members);
     const Binding gradient = sweep.stage(info.backward, x.shape, slots, 0, params.data());
     if (!slot.addressed) {
       sweep.add(slot, gradient, x.shape);
     } else if (group.reads) {
-      for (const PlainRead& read : *group.reads) {
-        const ViewMap part = read.box.within(Box::around(x.shape));
-        sweep.add({read.view, slot.owner}, restriction.of(viewed(gradient, part), part.shape), part.shape);
-      }
+      push_reads({x.shape, gradient, x_slots}, x.params, group.first, *group.reads, info, restriction, sweep);
     } else {
-      std::vector<Binding> located = slots;
-      located[static_cast<std::size_t>(group.first)] = ReverseSweep::as_position(slot);
-      sweep.scatter(*slot.stage(), gradient, sweep.stage(info.locate, x.shape, located, 0, params.data()), x.shape);
+      push_windows({x.shape, gradient, x_slots}, x.params, group.first, info, restriction, sweep);
     }
   }
 }
@@ -128,15 +183,15 @@ struct SlotGradients {
   using F = typename FormulaOf<X>::Self;
   static constexpr std::uint32_t wanted = Parts<X>::tracked & slots_of_type<T, F>;
   static constexpr std::uint32_t reindexed = wanted & F::outline.positions;
-  /// A formula that only reads a slot passes its cotangent on.
-  using Gradient = MapStage<typename std::conditional_t<
-      is_slot<F>, typename FormulaOf<G>::template As<typename Plain<T>::type>,
-      Backward<typename Plain<T>::type, typename F::Self, wanted, typename FormulaOf<G>::Self>>::Self>;
-  using Offsets = MapStage<typename Locate<typename F::Self, reindexed>::Self>;
-  using Stages =
-      std::conditional_t<wanted == 0, TypeSet<>,
-                         Union<TypeSet<typename Gradient::Self>, typename PlumbingOf<Compute<T>>::Stages,
-                               std::conditional_t<reindexed == 0, TypeSet<>, TypeSet<typename Offsets::Self>>>>;
+  static constexpr std::uint32_t looked_up = wanted & reindexings_of<F>.looked_up();
+  using Gradient =
+      MapStage<typename std::conditional_t<only_moves<F>, typename FormulaOf<G>::template As<typename Plain<T>::type>,
+                                           Backward<typename Plain<T>::type, typename Pruned<F, wanted>::type::Self,
+                                                    wanted, typename FormulaOf<G>::Self>>::Self>;
+  using Keys = MapStage<LookupKeys<typename F::Self, looked_up>>;
+  using Stages = std::conditional_t<wanted == 0, TypeSet<>,
+                                    Union<TypeSet<typename Gradient::Self>, typename PlumbingOf<Compute<T>>::Stages,
+                                          std::conditional_t<looked_up == 0, TypeSet<>, TypeSet<typename Keys::Self>>>>;
 
   static void push([[maybe_unused]] const X& x, [[maybe_unused]] const G& cotangent,
                    [[maybe_unused]] ReverseSweep& sweep) {
@@ -145,8 +200,15 @@ struct SlotGradients {
       const std::vector<Binding> slots(data.slots, data.slots + FormulaOf<G>::outline.slots);
       sweep.add(data_of(x).slots[0], sweep.stage(&stage_info<Gradient>, x.shape(), slots, 0, data.params), x.shape());
     } else if constexpr (wanted != 0) {
-      BackwardInfo info{&stage_info<Gradient>, nullptr, nullptr};
-      if constexpr (reindexed != 0) info = {info.backward, &stage_info<Offsets>, &shifts_of<F>};
+      BackwardInfo info{&stage_info<Gradient>, only_moves<F>, Pruned<F, wanted>::unread};
+      if constexpr (reindexed != 0) info.shifts = &reindexings_of<F>;
+      if constexpr (looked_up != 0) {
+        info.lookup_stages = {&stage_info<Keys>,
+                              &table_sum_info<T, typename X::backend_type>,
+                              {&stage_info<MapStage<Slot<T>>>, &stage_info<MapStage<Slot<T, Compute<T>>>>},
+                              reindexings_of<F>.indices_for(looked_up)};
+        info.push_lookup = &LookupGradient::push;
+      }
       push_slots(data_of(x), F::outline, data_of(cotangent), FormulaOf<G>::outline, wanted, info, sweep);
     }
   }

@@ -3,7 +3,6 @@
 // The reverse pass over the stages. It runs on the host while a gradient's expression is built, and only makes more
 // stages: nothing is computed, and no value is recorded.
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -14,7 +13,7 @@
 
 #include <tensorkit/autodiff/backward.hpp>
 #include <tensorkit/autodiff/placement.hpp>
-#include <tensorkit/autodiff/scatter.hpp>
+#include <tensorkit/autodiff/windows.hpp>
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/type_list.hpp>
@@ -32,12 +31,7 @@ struct Plumbing {
   const StageInfo* copy;
   const StageInfo* add;
   const StageInfo* sum;
-  const StageInfo* sum_list;
 };
-
-using HeadsStage = MapStage<Constant<std::int64_t>>;
-using OffsetsStage = MapStage<Position<>>;
-using LinkStage = MapStage<Apply<std::int64_t, Link, Slot<std::int64_t>, Position<>, Position<>>>;
 
 template <class V>
 struct PlumbingOf {
@@ -45,10 +39,8 @@ struct PlumbingOf {
   using Copy = MapStage<Slot<V>>;
   using Add = MapStage<Apply<V, AddGradients, Slot<V>, Slot<V>>>;
   using Total = ReduceStage<V, Sum<V>, Slot<V>>;
-  using List = MapStage<Apply<V, SumList<V>, Position<>, Position<>, Position<>>>;
-  using Stages = TypeSet<Zero, Copy, Add, Total, List, HeadsStage, OffsetsStage, LinkStage>;
-  static constexpr Plumbing infos{&stage_info<Zero>, &stage_info<Copy>, &stage_info<Add>, &stage_info<Total>,
-                                  &stage_info<List>};
+  using Stages = TypeSet<Zero, Copy, Add, Total>;
+  static constexpr Plumbing infos{&stage_info<Zero>, &stage_info<Copy>, &stage_info<Add>, &stage_info<Total>};
 };
 
 class ReverseSweep;
@@ -117,37 +109,36 @@ class ReverseSweep {
     if (const std::optional<ViewMap> inverse = slot.inverse(domain, target.domain.numel())) {
       accumulate(target, stage(plumbing.copy, inverse->shape, {viewed(gradient, *inverse)}));
     } else if (!note_slice(target, slot, gradient, domain)) {
-      scatter(target, gradient, stage(&stage_info<OffsetsStage>, domain, {as_position(slot)}), domain);
+      add_irregular(target, {domain, gradient, {slot}});
     }
   }
 
-  /// Adds each element of `gradient` at its offset in `target`, unless that is negative. Both are whole stages.
-  [[gnu::cold]] void scatter(const StageNode& target, const Binding& gradient, const Binding& offsets,
-                             const Shape& domain) {
-    if (domain.numel() == 0 || target.domain.numel() == 0) return;
-    // A different end mark each time keeps the plan from merging lists that are about to be changed.
-    static std::atomic<std::int64_t> lists_made{0};
-    const std::int64_t end_mark = -1 - lists_made++;
-    Param param;
-    write_params(&param, end_mark);
-    const Binding heads = stage(&stage_info<HeadsStage>, target.domain, {}, 0, &param);
-    const Binding values = stage(target.pullback->plumbing.copy, domain, {gradient});
-    const Binding items(row_major(domain), nullptr);
-    const Binding links = stage(&stage_info<LinkStage>, domain, {offsets, items, start_of(heads, domain)});
-    Binding head = heads;
-    head.addressed = true;
-    const Binding sums = stage(target.pullback->plumbing.sum_list, target.domain,
-                               {head, start_of(links, target.domain), start_of(values, target.domain)});
-    new_stage_of(sums).stored = true;  // or a reader that broadcasts it would follow each list again in each tile
-    accumulate(target, sums);
-  }
-
-  /// The offsets that `slot` reads, rather than what is there.
-  static Binding as_position(const Binding& slot) {
-    Binding position;
-    position.origin = slot.origin;
-    position.strides = slot.strides;
-    return position;
+  /// Divides a reading into parts without overlapping windows, by summing the gradients that belong to one place.
+  [[gnu::cold]] std::vector<Reading> fold_windows(const Plumbing& plumbing, const Reading& whole) const {
+    std::vector<Reading> done;
+    for (std::vector<Reading> pending{whole}; !pending.empty();) {
+      const Reading reading = pending.back().without_unit_dims();
+      const Shape& domain = reading.domain;
+      pending.pop_back();
+      const std::optional<Windows> windows = Windows::find(reading);
+      if (!windows) {
+        done.push_back(reading);
+      } else if (domain.size() == max_rank) {
+        for (const Reading& part : reading.along_shortest_dim()) pending.push_back(part);
+      } else if (windows->step < 0) {
+        pending.push_back(reading.part(flip_map(domain, {windows->across})));
+      } else if (const std::int64_t ragged = domain[windows->along] % windows->step; ragged != 0) {
+        pending.push_back(reading.part(slice_map(domain, windows->along, 0, -ragged, 1)));
+        pending.push_back(reading.part(slice_map(domain, windows->along, -ragged, end, 1)));
+      } else {
+        const Skew skew(domain, *windows);
+        const Binding steps = viewed(reading.gradient, skew.steps);
+        const Binding rows = among_zeros(plumbing, steps, skew.steps.shape, skew.place, skew.rows);
+        pending.push_back(reading.part(skew.folded));
+        pending.back().gradient = stage(plumbing.sum, skew.rows, {rows}, 1U << skew.row_dim);
+      }
+    }
+    return done;
   }
 
   [[gnu::cold]] Binding stage(const StageInfo* info, const Shape& domain, const std::vector<Binding>& slots,
@@ -186,13 +177,37 @@ class ReverseSweep {
     entries_.push_back({stage, {}, {}});
   }
 
-  /// The address of a stage's result, for each element of `domain`, any of which may read all of it.
-  static Binding start_of(Binding result, const Shape& domain) {
-    result.addressed = true;
-    result.reach.add(1, result.stage()->result_shape().numel());
-    result.strides = domain;
-    for (int d = 0; d < domain.size(); ++d) result.strides[d] = 0;
-    return result;
+  /// Adds the gradient of one view that is not a slice.
+  [[gnu::cold]] void add_irregular(const StageNode& target, const Reading& given) {
+    const Plumbing& plumbing = target.pullback->plumbing;
+    const Reading reading = given.part(by_falling_stride(given.slots[0], given.domain));
+    const std::vector<Reading> parts =
+        Windows::find(reading) ? fold_windows(plumbing, reading) : nearer_to_nested(reading);
+    for (const Reading& part : parts) add(part.slots[0], part.gradient, part.domain);
+    if (parts.empty()) {
+      accumulate(target, among_zeros(plumbing, reading.gradient, reading.domain, reading.slots[0], target.domain));
+    }
+  }
+
+  [[gnu::cold]] std::shared_ptr<StageNode> piecewise_stage(const Plumbing& plumbing, const Shape& shape) const {
+    auto node = make_stage_node(op_, piecewise_info, {shape, nullptr, nullptr});
+    node->result_size = plumbing.copy->result_size;
+    node->stored = true;
+    node->splitter = &OutputSplitter::split;
+    return node;
+  }
+
+  /// An array of `shape` that has `values`, over `domain`, at the offsets of a nested view, and zeros elsewhere.
+  [[gnu::cold]] Binding among_zeros(const Plumbing& plumbing, const Binding& values, const Shape& domain,
+                                    const Access& view, const Shape& shape) const {
+    const auto node = piecewise_stage(plumbing, shape);
+    const Param zero{};
+    node->regions = gaps_around(view, domain, shape.numel());
+    for (const Region& gap : node->regions) node->slots.push_back(stage(plumbing.zero, gap.shape, {}, 0, &zero));
+    node->regions.push_back({domain, {.origin = view.origin, .strides = view.strides, .reach = {}}});
+    node->slots.push_back(stage(plumbing.copy, domain, {values}));
+    for (Region& region : node->regions) region.view.size = static_cast<std::uint8_t>(node->result_size);
+    return bind_result(node, shape);
   }
 
   /// Keeps the gradient of a view of `target` for `add_slices`. Returns false if the view is not a slice.
@@ -217,10 +232,7 @@ class ReverseSweep {
       return add_slices(target, grid, first + (last - first) / 2, last);
     }
     const Plumbing& plumbing = target.pullback->plumbing;
-    const auto node = make_stage_node(op_, piecewise_info, {target.domain, nullptr, nullptr});
-    node->result_size = plumbing.copy->result_size;
-    node->stored = true;
-    node->splitter = &OutputSplitter::split;
+    const auto node = piecewise_stage(plumbing, target.domain);
     Restriction restriction(Restriction::Through::copies);
     for (const Partition::Cell& cell : partition.cells) {
       Region region = grid.region_of(cell.box);

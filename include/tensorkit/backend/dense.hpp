@@ -80,12 +80,12 @@ struct Ranking {
 };
 
 /// `values[i]` goes to `target[offsets[i]]`, unless some offset is negative: then none goes anywhere.
-template <class T, class V>
+template <class T>
 struct Scattering {
   T* target;
   std::int64_t target_size;
   const std::int64_t* offsets;
-  const V* values;
+  const T* values;
   std::int64_t count;
 };
 

@@ -43,8 +43,10 @@ class IndexTable {
   }
 
   [[gnu::noinline]] void insert(std::uint64_t key, int index) {
-    if (2 * ++count_ > entries_.size()) grow();
+    // The count changes last, so that the table stays whole if there is no memory to grow.
+    if (2 * (count_ + 1) > entries_.size()) grow();
     place({key, index});
+    ++count_;
   }
 
   /// Returns the index under `key`, which becomes `index` if there is none.

@@ -87,8 +87,9 @@ class InlineVector : public InlineVectorBase {
   }
 
   [[gnu::noinline]] void assign(int count, T value) {
-    size_ = 0;
-    for (T* at = extend(count); at != end(); ++at) new (static_cast<void*>(at)) T(value);
+    if (count > capacity_) grow(count, sizeof(T));
+    size_ = count;
+    for (T* at = begin(); at != end(); ++at) new (static_cast<void*>(at)) T(value);
   }
 
  private:

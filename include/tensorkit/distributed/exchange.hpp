@@ -7,9 +7,9 @@
 #include <string>
 #include <type_traits>
 
-#include <tensorkit/autodiff/scatter.hpp>
 #include <tensorkit/distributed/agreement.hpp>
 #include <tensorkit/ir/reducers.hpp>
+#include <tensorkit/ir/reindex.hpp>
 #include <tensorkit/tensor/reduce.hpp>
 #include <tensorkit/tensor/transfer.hpp>
 
@@ -80,7 +80,8 @@ struct CombineRanks {
     StateOf<Reducer> total = reducer.identity();
     for (std::int64_t r = 0; r < ranks; ++r) {
       std::int64_t words[state_words<Reducer>];
-      for (int w = 0; w < state_words<Reducer>; ++w, address += results) words[w] = element_at<std::int64_t>(address);
+      for (int w = 0; w < state_words<Reducer>; ++w, address += results)
+        words[w] = Fetch<std::int64_t>{}(address, true);
       StateOf<Reducer> state = total;
       memcpy(static_cast<void*>(&state), words, sizeof(state));
       total = reducer.combine(total, state);

@@ -200,6 +200,8 @@ struct Apply {
 
 template <class To>
 struct Convert : PointwiseOp {
+  static constexpr std::uint32_t gradient_reads[] = {0};
+
   template <class V>
   __attribute__((host, device)) auto operator()(V x) const {
     return math::convert<To>(x);

@@ -148,6 +148,7 @@ struct Reindex {
                                              .positions = (1U << source_slots) - 1,
                                              .log_sizes = (1ULL << (2 * source_slots)) - 1,
                                              .widest = 8,
+                                             .cost = Source::outline.cost,
                                              .can_fault = Source::outline.can_fault,
                                              .fetches = true} +
                                      Index::outline;

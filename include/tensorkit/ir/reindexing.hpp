@@ -6,13 +6,14 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <tensorkit/core/shape.hpp>
 #include <tensorkit/ir/formula.hpp>
 #include <tensorkit/ir/reindex.hpp>
 
 namespace tensorkit::detail {
 
 /// A Reindex node, and where its slots and parameters are among a formula's. Its source has the slots from `first_slot`
-/// up to `index_slot`.
+/// up to `index_slot`, and its index those from there up to `end_slot`.
 struct Reindexing {
   /// `cat` is indexed by a position, `pad` and `roll` by a padded position, and `index_select` by a slot.
   enum class Index : std::uint8_t { position, padded_position, slot, computed };
@@ -20,15 +21,20 @@ struct Reindexing {
   Index index;
   int first_slot;
   int index_slot;
+  int end_slot;
   int param;
   int index_param;
 
   constexpr bool holds(int slot) const { return first_slot <= slot && slot < index_slot; }
-  std::int64_t extent(const Param* params) const { return object_at<std::int64_t>(params + param); }
+  constexpr bool depends_on_data() const { return index >= Index::slot; }
+  constexpr std::uint32_t source_slots() const { return first_members(index_slot) - first_members(first_slot); }
+  constexpr std::uint32_t index_slots() const { return first_members(end_slot) - first_members(index_slot); }
+  constexpr int stride_param(int slot) const { return param + 1 + (slot - first_slot); }
 
+  std::int64_t extent(const Param* params) const { return object_at<std::int64_t>(params + param); }
   /// How far a slot of the source moves for each unit of the index.
   std::int64_t stride(const Param* params, int slot) const {
-    return object_at<std::int64_t>(params + param + 1 + (slot - first_slot));
+    return object_at<std::int64_t>(params + stride_param(slot));
   }
 
   /// The index at a position.
@@ -56,6 +62,20 @@ struct Reindexings {
   /// The size of the narrowest of them.
   int narrowest = 8;
 
+  /// The slots that are read at an index which depends on data.
+  constexpr std::uint32_t looked_up() const {
+    std::uint32_t slots = 0;
+    for (int n = 0; n < count; ++n) slots |= of[n].depends_on_data() ? of[n].source_slots() : 0;
+    return slots;
+  }
+
+  /// The slots of the indices that move any of `slots`.
+  constexpr std::uint32_t indices_for(std::uint32_t slots) const {
+    std::uint32_t indices = 0;
+    for (int n = 0; n < count; ++n) indices |= (of[n].source_slots() & slots) != 0 ? of[n].index_slots() : 0;
+    return indices;
+  }
+
   template <class F>
   static constexpr Reindexings in() {
     Reindexings list;
@@ -66,7 +86,8 @@ struct Reindexings {
  private:
   template <class Node>
   constexpr void add(const Node* /*node*/, [[maybe_unused]] int slot, [[maybe_unused]] int param) {
-    if constexpr (requires { typename Node::Children; }) add(static_cast<typename Node::Children*>(nullptr), slot, param);
+    if constexpr (requires { typename Node::Children; })
+      add(static_cast<typename Node::Children*>(nullptr), slot, param);
   }
 
   template <class... Child>
@@ -77,7 +98,8 @@ struct Reindexings {
   template <class Source, class Index>
   constexpr void add(const Reindex<Source, Index>* /*node*/, int slot, int param) {
     using Whole = Reindex<Source, Index>;
-    of[count++] = {index_kind_of<Index>, slot, slot + Whole::source_slots, param, param + Whole::index_param};
+    of[count++] = {index_kind_of<Index>,        slot,  slot + Whole::source_slots,
+                   slot + Whole::outline.slots, param, param + Whole::index_param};
     add(static_cast<Source*>(nullptr), slot, param + Whole::source_param);
     add(static_cast<Index*>(nullptr), slot + Whole::source_slots, param + Whole::index_param);
   }

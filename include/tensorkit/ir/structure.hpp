@@ -12,9 +12,10 @@
 namespace tensorkit::detail {
 
 struct Structure {
-  /// For a formula that differentiates another, the slots whose gradients it can give. Its first parameter chooses among
-  /// them, so stages that differ only in that parameter can be evaluated as one.
+  /// For a formula that differentiates another, the slots whose gradients it can give. Its first parameter chooses
+  /// among them, so stages that differ only in that parameter can be evaluated as one.
   std::uint32_t gradient_slots = 0;
+  /// Whether the formula's values are floating.
   bool is_floating = false;
   /// Whether the stage only adds its two slots.
   bool is_addition = false;
@@ -22,8 +23,9 @@ struct Structure {
   bool is_sum = false;
   /// Null if the formula fetches nothing.
   const Reindexings* reindexings = nullptr;
-
-  constexpr std::uint32_t simply_indexed() const { return reindexings ? reindexings->simply_indexed : 0; }
+  /// As in the table of those, but 0 and 8 if there is none.
+  std::uint32_t simply_indexed = 0;
+  int narrowest_indexed = 8;
 };
 
 template <class F>
@@ -42,7 +44,11 @@ constexpr Structure structure_of() {
     structure.is_addition = is_addition<F>;
   }
   if constexpr (requires { F::gradient_slots; }) structure.gradient_slots = F::gradient_slots;
-  if constexpr (F::outline.fetches) structure.reindexings = &reindexings_of<F>;
+  if constexpr (F::outline.fetches) {
+    structure.reindexings = &reindexings_of<F>;
+    structure.simply_indexed = reindexings_of<F>.simply_indexed;
+    structure.narrowest_indexed = reindexings_of<F>.narrowest;
+  }
   return structure;
 }
 

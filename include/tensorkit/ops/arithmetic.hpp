@@ -20,6 +20,8 @@ namespace tensorkit {
 namespace detail {
 
 struct Add : PointwiseOp {
+  static constexpr std::uint32_t gradient_reads[] = {0, 0};
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return math::add(a, b);
@@ -32,6 +34,8 @@ struct Add : PointwiseOp {
 };
 
 struct Subtract : PointwiseOp {
+  static constexpr std::uint32_t gradient_reads[] = {0, 0};
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     return math::subtract(a, b);
@@ -44,6 +48,8 @@ struct Subtract : PointwiseOp {
 };
 
 struct Negate : PointwiseOp {
+  static constexpr std::uint32_t gradient_reads[] = {0};
+
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
     return math::negate(x);
@@ -56,6 +62,8 @@ struct Negate : PointwiseOp {
 };
 
 struct Multiply : PointwiseOp {
+  static constexpr std::uint32_t gradient_reads[] = {0b10, 0b01};
+
   /// A constant factor of 0 masks the other operand's gradient, as `where` does.
   static constexpr bool scales = true;
 
@@ -72,6 +80,7 @@ struct Multiply : PointwiseOp {
 
 struct Divide : FloatingOp {
   static constexpr int cost = 9;
+  static constexpr std::uint32_t gradient_reads[] = {0b10, ~0U};
 
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
@@ -124,6 +133,8 @@ struct Square : PointwiseOp {
 
 /// a + b * scale.
 struct AddScaled : PointwiseOp {
+  static constexpr std::uint32_t gradient_reads[] = {0, 0b100, 0b010};
+
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b, V scale) const {
     if constexpr (std::is_floating_point_v<math::Scalar<V>>) {

@@ -164,6 +164,7 @@ auto bounded(const char* op, const Xs&... xs) {
 
 struct Where : PointwiseOp {
   static constexpr bool chooses = true;
+  static constexpr std::uint32_t gradient_reads[] = {0, 1, 1};
 
   template <class M, class V>
   __attribute__((host, device)) V operator()(M condition, V a, V b) const {

@@ -129,6 +129,29 @@ struct Uniform : RandomKey {
   }
 };
 
+/// A uniform `float` from each of Philox's four words, so that four neighbouring elements share one counter.
+struct UniformOfWord : RandomKey {
+  static constexpr int cost = Uniform<float>::cost;
+
+  template <class U>
+  __attribute__((host, device)) auto operator()(U index, U offset) const {
+    const RandomBits<U> bits = philox(index & U(~std::uint64_t{3}), offset, key());
+    const U pair = math::select((index & U(2)) == U(0), bits.first, bits.second);
+    return unit_interval<float>(math::select((index & U(1)) == U(0), pair, pair << U(32)));
+  }
+
+  /// The same for four lanes of a GPU's thread at once. Returns false unless they share a counter, in order.
+  __attribute__((host, device)) bool on_four_lanes(float* results, const std::uint64_t* indices,
+                                                   const std::uint64_t* offsets) const {
+    bool share = indices[0] % 4 == 0;
+    for (unsigned i = 1; i < 4; ++i) share &= indices[i] == (indices[0] | i) && offsets[i] == offsets[0];
+    if (!share) return false;
+    const RandomBits<std::uint64_t> bits = philox(indices[0], offsets[0], key());
+    for (int i = 0; i < 4; ++i) results[i] = unit_interval<float>((i < 2 ? bits.first : bits.second) << (i % 2 * 32));
+    return true;
+  }
+};
+
 /// Box and Muller's transform.
 template <class T>
 struct Normal : RandomKey {
@@ -195,9 +218,9 @@ auto dropout(const E& x, double p = 0.5, const RandomOptions& options = {}, bool
   const double rate = training ? p : 0;
   // A mask that is certain takes nothing from the generator, and so may be captured in a graph.
   const bool is_certain = rate == 0 || rate == 1;
-  const auto draws = detail::drawn<float, detail::Uniform<float>>(
-      "dropout", detail::RandomOp::dropout, x.shape(), is_certain ? RandomOptions{0, options.offset} : options,
-      x.backend());
+  const auto draws =
+      detail::drawn<float, detail::UniformOfWord>("dropout", detail::RandomOp::dropout, x.shape(),
+                                                  is_certain ? RandomOptions{0, options.offset} : options, x.backend());
   return where(draws >= rate, x * (rate < 1 ? 1 / (1 - rate) : 0), 0);
 }
 

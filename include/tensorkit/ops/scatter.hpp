@@ -4,12 +4,16 @@
 // range touches no memory, and is an IndexError: at once on the CPU, and at the stream's next wait on CUDA.
 
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #include <tensorkit/backend/cpu/scatter.hpp>
 #include <tensorkit/backend/dense.hpp>
 #include <tensorkit/ops/derived_reduction.hpp>
 #include <tensorkit/ops/division.hpp>
 #include <tensorkit/ops/indexing.hpp>
+#include <tensorkit/ops/row_addition.hpp>
+#include <tensorkit/tensor/deferred.hpp>
 #include <tensorkit/tensor/factories.hpp>
 #include <tensorkit/tensor/transfer.hpp>
 #if defined(__CUDACC__)
@@ -19,36 +23,59 @@
 namespace tensorkit {
 namespace detail {
 
-/// A copy of `input` into which `values` have gone along `dim`. `index` broadcasts to their shape.
+template <class X, class I, class S>
+auto backend_for_scattering(const char* op, const X& input, const I& index, const S& values) {
+  static_assert(
+      kind_of<typename S::value_type> <= kind_of<typename X::value_type>,
+      "floating values cannot be scattered into an integer tensor, nor numbers into a bool one: use cast<T>(e)");
+  require_built_in_backend<typename X::backend_type>();
+  const auto backend = backend_of(input, index, values);
+  require_same_backend(op, backend, index.backend());
+  require_same_backend(op, backend, values.backend());
+  return backend;
+}
+
+/// A copy of `input` into which `values` have gone along `dim`. `index` has their shape.
 template <bool Adds, class X, class I, class S>
 auto scattered(const char* op, const X& input, int dim, const I& index, const S& values) {
   using T = typename X::value_type;
-  using V = std::conditional_t<Adds, Compute<T>, T>;
   using B = typename X::backend_type;
-  static_assert(
-      kind_of<typename S::value_type> <= kind_of<T>,
-      "floating values cannot be scattered into an integer tensor, nor numbers into a bool one: use cast<T>(e)");
-  require_built_in_backend<B>();
-  const B backend = backend_of(input, index, values);
-  require_same_backend(op, backend, index.backend());
-  require_same_backend(op, backend, values.backend());
-
+  const B backend = backend_for_scattering(op, input, index, values);
   const std::int64_t extent = extent_along(input.shape(), dim);
   Shape strides = row_major_strides(input.shape());
   const std::int64_t stride = input.dim() == 0 ? 0 : std::exchange(strides[dim], 0);
   const auto at = checked_once(op, index, extent, IndexUse::scatter);
   const auto offsets =
       eval(where(at >= 0 && at < extent, positions(values.shape(), strides, 0, backend) + at * stride, -1));
-  const auto source = dense<V>(op, values);
+  const auto source = dense<std::conditional_t<Adds, Compute<T>, T>>(op, values);
   Tensor<T, B> result = eval(input);
   if (source.numel() == 0 || result.numel() == 0) return result;
-  const Scattering<T, V> job{used(result), result.numel(), used(offsets), used(source), source.numel()};
   if constexpr (Adds) {
-    scatter_add_dense(backend, job);
+    RowAddition<T, B>{op, offsets, {op, source.view({-1})}, 0}.add_to({op, result.view({-1})});
   } else {
-    scatter_dense(backend, job);
+    scatter_dense(backend, Scattering<T>{used(result), result.numel(), used(offsets), used(source), source.numel()});
   }
   return result;
+}
+
+/// The addition of `alpha` times the slices of `source` to `input`. A source that is a tensor of the input's type is
+/// read where it lies, if it can be.
+template <class X, class I, class S, class Alpha>
+auto addition_of_slices(const char* op, const X& input, int dim, const I& index, const S& source, Alpha alpha) {
+  using T = typename X::value_type;
+  using Addition = RowAddition<T, typename X::backend_type>;
+  backend_for_scattering(op, input, index, source * alpha);
+  const auto keys = eval(checked(op, index, extent_along(input.shape(), dim), IndexUse::scatter));
+  if constexpr (is_tensor<S> && std::is_same_v<typename S::value_type, T>) {
+    HeldTensor values(op, source);
+    bool needs_copy = source.numel() > 0 && !row_strides(source.shape(), source.strides(), dim);
+    if constexpr (is_tensor<X>)
+      needs_copy |= may_overlap(values.slot, values.shape, access_of(op, input), input.shape());
+    if (needs_copy) values = {op, contiguous_copy(op, source)};
+    return Addition{op, keys, values, dim, static_cast<SumOf<T>>(math::convert<Compute<T>>(alpha))};
+  } else {
+    return Addition{op, keys, {op, dense<Compute<T>>(op, source * alpha)}, dim};
+  }
 }
 
 template <bool Adds, class X, class I, class S>
@@ -104,8 +131,10 @@ auto scatter_add(const X& input, detail::Extent dim, const I& index, const S& so
 }
 
 /// `input` with `alpha` times each slice of `source` along `dim` added to the slice that a 1-d `index` names.
+/// `x.assign(index_add(x, ...))` touches only those slices.
 template <Expression X, Expression I, Expression S, Scalar Alpha = bool>
-auto index_add(const X& input, detail::Extent dim, const I& index, const S& source, Alpha alpha = true) {
+auto index_add(const X& input, detail::Extent dim, const I& index, const S& source, Alpha alpha = true,
+               [[maybe_unused]] detail::StatementEnd&& statement = {}) {
   using namespace detail;
   constexpr const char* op = "index_add";
   const int d = wrap_dim(op, dim, input.dim());
@@ -115,7 +144,14 @@ auto index_add(const X& input, detail::Extent dim, const I& index, const S& sour
     fail<ShapeError>(op, "an index of shape ", index.shape(), " and a source of shape ", source.shape(),
                      " do not fit shape ", input.shape(), " along dimension ", d);
   }
-  return scattered<true>(op, input, d, lazy(op, index).view(reduced_shape(shape, ~(1U << d), true)), source * alpha);
+  const auto addition = addition_of_slices(op, input, d, index, source, alpha);
+  if constexpr (is_tensor<X>) {
+    return DeferredAddition<typename X::value_type, typename X::backend_type>::start({op, input}, addition, statement);
+  } else {
+    auto result = eval(input);
+    addition.add_to({op, result});
+    return result;
+  }
 }
 
 /// The elements where `mask` holds, once the two are broadcast together, in row-major order. Waits for their number.

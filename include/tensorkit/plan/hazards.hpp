@@ -20,7 +20,7 @@ class Hazards {
   /// Also marks the outputs that are guarded, and the checks that are stored for their sake.
   [[gnu::cold]] Hazards(Graph& graph, const Request* requests) : graph_(graph) {
     find_overlaps(requests);
-    if (!hazards_.empty()) put_checks_first();
+    put_checks_first(requests);
   }
 
   /// Returns a node of the group that would overwrite something before it has been read or checked, or `none`.
@@ -67,12 +67,17 @@ class Hazards {
   }
 
   /// Makes each output that is also read wait for the nodes that check indices, so that a failed update loses nothing.
-  [[gnu::cold]] void put_checks_first() {
+  [[gnu::cold]] void put_checks_first(const Request* requests) {
     const int overlaps = hazards_.size();
+    // A gradient drops the slots that it does not need, but to its user it is still a function of those tensors.
+    bool hides_reads = false;
+    for (const Node& node : graph_.nodes) {
+      hides_reads |= node.live() && node.info->structure.gradient_slots != 0 && node.info->outline.positions != 0;
+    }
     for (int w = 0; w < graph_.nodes.size(); ++w) {
       Node& writer = graph_.nodes[w];
       // Several nodes may write parts of one output, and all must wait if any part is read.
-      bool is_read = false;
+      bool is_read = hides_reads && writer.output != none && requests[writer.output].copier;
       for (int c = 0; c < overlaps && writer.output != none; ++c) {
         is_read |= node_at(hazards_[c].writer).output == writer.output;
       }

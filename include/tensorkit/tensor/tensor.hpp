@@ -14,6 +14,7 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/tensor/concepts.hpp>
+#include <tensorkit/tensor/deferred.hpp>
 #include <tensorkit/tensor/lazy.hpp>
 #include <tensorkit/tensor/views.hpp>
 
@@ -41,6 +42,14 @@ template <class T, class B, class E>
 void assign_one(const Tensor<T, B>& out, const E& e, bool is_temporary = false);
 template <class T, class B, class To>
 Tensor<T, To> moved_to(const Tensor<T, B>& tensor, const To& backend);
+
+[[gnu::noinline]] inline void describe_memory(Access& access, const void* data, std::uint8_t size, const Shape& shape,
+                                              const Shape& strides) {
+  access.source = Access::Source::memory;
+  access.size = size;
+  access.origin = reinterpret_cast<std::int64_t>(data) >> __builtin_ctz(size);
+  access.set_strides(shape, strides);
+}
 
 template <class E>
 inline constexpr bool is_tensor = false;
@@ -80,7 +89,8 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
         data_(other.data_),
         shape_(other.shape_),
         strides_(other.strides_),
-        backend_(other.backend_) {}
+        backend_(other.backend_),
+        deferred_(other.deferred_) {}
 
   /// Evaluates `e` into new memory.
   template <Expression E>
@@ -96,7 +106,12 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
     static_assert(detail::never<U>, "= would only rebind a temporary handle: to write into a view, use x[i].assign(e)");
   }
 
-  bool defined() const { return storage_ != nullptr; }
+  bool defined() const {
+    // Whatever is about to use the elements asks this first.
+    detail::finish_deferred(storage_ ? deferred_ : nullptr);
+    return storage_ != nullptr;
+  }
+
   const Shape& shape() const { return shape_; }
   /// In elements.
   const Shape& strides() const { return strides_; }
@@ -117,7 +132,7 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
     std::int64_t offset = 0;
     [[maybe_unused]] int d = 0;
     ((offset += static_cast<std::int64_t>(indices) * strides_[d++]), ...);
-    return data_[offset];
+    return (deferred_ ? deferred_->finish_for(data_) : data_)[offset];
   }
 
   /// An element on the CPU, checked. Negative indices count from the end.
@@ -171,6 +186,9 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
   /// Nobody can evaluate a temporary again, so the write need not be logged for its sake.
   template <Expression E>
   const Tensor& assign(const E&& e) const {
+    if constexpr (std::is_same_v<E, Tensor>) {
+      if (e.deferred_ && e.storage_ && storage_ && updated_in_place(*e.deferred_)) return *this;
+    }
     detail::assign_one(*this, e, true);
     return *this;
   }
@@ -202,8 +220,20 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
   Tensor(detail::SharedStorage storage, T* data, const Shape& shape, const Shape& strides, const B& backend)
       : storage_(std::move(storage)), data_(data), shape_(shape), strides_(strides), backend_(backend) {}
 
+  /// A handle to `result`, which `work` holds and has yet to write.
+  Tensor(const Tensor& result, const std::shared_ptr<detail::Deferred>& work)
+      : Tensor({work, result.storage_.get()}, result.data_, result.shape_, result.strides_, result.backend_) {
+    deferred_ = work.get();
+  }
+
   void require_defined(const char* op) const {
     if (!defined()) detail::fail<ValueError>(op, "the tensor is not defined");
+  }
+
+  [[gnu::noinline]] bool updated_in_place(detail::Deferred& work) const {
+    detail::Access view;
+    detail::describe_memory(view, data_, sizeof(T), shape_, strides_);
+    return work.assign_in_place(**storage_, view, shape_);
   }
 
   [[gnu::noinline]] Tensor viewed(const detail::ViewMap& map) const {
@@ -216,6 +246,8 @@ class Tensor : public ExpressionMembers<Tensor<T, B>> {
   Shape shape_{0};
   Shape strides_{1};
   B backend_{};
+  /// Null, or the work that may still have to write the elements. `storage_` keeps it alive.
+  detail::Deferred* deferred_ = nullptr;
 };
 
 template <Expression E>
@@ -239,14 +271,6 @@ namespace detail {
 template <class T, class B>
 void require_defined(const char* op, const Tensor<T, B>& tensor) {
   if (!tensor.defined()) fail<ValueError>(op, "a tensor is not defined");
-}
-
-[[gnu::noinline]] inline void describe_memory(Access& access, const void* data, std::uint8_t size, const Shape& shape,
-                                              const Shape& strides) {
-  access.source = Access::Source::memory;
-  access.size = size;
-  access.origin = reinterpret_cast<std::int64_t>(data) >> __builtin_ctz(size);
-  access.set_strides(shape, strides);
 }
 
 template <class T, class B>

@@ -5,7 +5,7 @@
 //   plan/        plain C++ that chooses a kernel for a pass, and turns the pass into a grid and a program for it
 //   kernels/     the tile kernel and the row kernel, which interpret those programs, and two small kernels beside them
 //   runtime/     devices, streams, memory and launches
-//   algorithms/  scans, sorts, scatters and matrix products, which have their own kernels and are opt-in
+//   algorithms/  scans, sorts, scatters, sums by key and matrix products, which have their own kernels
 //
 // Running a pass looks up its cached plan, fills in addresses and scalars, and launches on the current stream.
 
@@ -64,8 +64,8 @@ struct Kernels {
 };
 
 /// Launches one kernel for a pass, and then a merge kernel for each split reduction. It is not a template and is not
-/// inlined, so that it is compiled once for all expressions. `find_row_plan` is null if there is no row kernel, so that a
-/// program without one does not compile its planner.
+/// inlined, so that it is compiled once for all expressions. `find_row_plan` is null if there is no row kernel, so that
+/// a program without one does not compile its planner.
 [[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const Kernels& kernels,
                                        decltype(&RowPlan::of) find_row_plan) {
   const DeviceScope scope(device);
@@ -84,14 +84,19 @@ struct Kernels {
     });
   };
 
-  if (const std::shared_ptr<const RowPlan> plan = find_row_plan ? find_row_plan(pass, gpu, *kernels.row_types) : nullptr) {
-    return launch(static_cast<std::size_t>(plan->launch.partial_bytes), plan->program.merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
-      // The kernel takes as much of this as it has room for.
-      RowLaunch<max_row_program_bytes> parameter;
-      parameter.guard = guard;
-      plan->program.fill(parameter.program, pass, partials, fault);
-      kernels.row->launch(device, {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster}, &parameter);
-    });
+  if (const std::shared_ptr<const RowPlan> plan =
+          find_row_plan ? find_row_plan(pass, gpu, *kernels.row_types) : nullptr) {
+    return launch(static_cast<std::size_t>(plan->launch.partial_bytes), plan->program.merges,
+                  [&](const Guard& guard, Fault* fault, std::int64_t partials) {
+                    // The kernel takes as much of this as it has room for.
+                    RowLaunch<max_row_program_bytes> parameter;
+                    parameter.guard = guard;
+                    plan->program.fill(parameter.program, pass, partials, fault);
+                    kernels.row->launch(
+                        device,
+                        {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster},
+                        &parameter);
+                  });
   }
   gpu.has_bulk_copies &= kernels.tile->is_modern(device);
   const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, kernels.tile_types);
@@ -161,6 +166,8 @@ struct backend_traits<Cuda> {
   static bool can_fuse(const Cuda& gpu, const detail::Pass& pass) {
     return detail::cuda::fits_a_kernel(pass, detail::cuda::device_state(gpu.device).profile);
   }
+
+  static std::uint64_t plan_key(const Cuda& gpu) { return detail::cuda::device_state(gpu.device).profile.key(); }
 
   static PassCost cost(const Cuda& gpu, const detail::Pass& pass) {
     return detail::cuda::cost_on(detail::cuda::device_state(gpu.device).profile, pass);

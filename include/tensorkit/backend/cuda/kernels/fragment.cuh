@@ -47,6 +47,12 @@ struct FragmentValues {
       for (int i = 0; i < N; ++i) result.element[i] = Op::without_branches(holds, values.element[i]...);
       if (__builtin_expect(holds, true)) return result;
     }
+    // An op may also share its work among neighbouring lanes, as random numbers do.
+    if constexpr (N % 4 == 0 && requires { &Op::on_four_lanes; }) {
+#pragma unroll
+      for (int i = 0; i < N; i += 4) holds = holds && op.on_four_lanes(result.element + i, (values.element + i)...);
+      if (holds) return result;
+    }
     // Testing the op's run-time variant here lets the compiler remove that test from each element, in both loops.
     if constexpr (HasVariants<Op>) {
       if (op.variant()) {

@@ -34,8 +34,8 @@ __device__ __forceinline__ void share_with_cluster([[maybe_unused]] State* parti
 #endif
 }
 
-/// Prepares a mailbox: an mbarrier at a shared address, which counts the bytes that `send_to_cluster` delivers. Unlike the
-/// cluster's barrier, it does not wait for earlier stores to global memory, and leaves the L1 cache valid.
+/// Prepares a mailbox: an mbarrier at a shared address, which counts the bytes that `send_to_cluster` delivers. Unlike
+/// the cluster's barrier, it does not wait for earlier stores to global memory, and leaves the L1 cache valid.
 __device__ __forceinline__ void open_mailbox([[maybe_unused]] int mailbox) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(mailbox) : "memory");
@@ -45,7 +45,8 @@ __device__ __forceinline__ void open_mailbox([[maybe_unused]] int mailbox) {
 
 /// Writes 1, 2 or 4 words to the shared address `to` in every block of the cluster, and tells each block's mailbox.
 template <int Words>
-__device__ __forceinline__ void send_to_cluster([[maybe_unused]] int to, [[maybe_unused]] int mailbox, [[maybe_unused]] int blocks,
+__device__ __forceinline__ void send_to_cluster([[maybe_unused]] int to, [[maybe_unused]] int mailbox,
+                                                [[maybe_unused]] int blocks,
                                                 [[maybe_unused]] const std::uint32_t (&words)[Words]) {
 #if __CUDA_ARCH__ >= 900
 #pragma unroll 1
@@ -55,11 +56,18 @@ __device__ __forceinline__ void send_to_cluster([[maybe_unused]] int to, [[maybe
     int theirs = 0;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(mailbox), "r"(rank));
     if constexpr (Words == 1) {
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %2, [%1];" ::"r"(there), "r"(theirs), "r"(words[0]) : "memory");
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %2, [%1];" ::"r"(there),
+                   "r"(theirs), "r"(words[0])
+                   : "memory");
     } else if constexpr (Words == 2) {
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2, %3}, [%1];" ::"r"(there), "r"(theirs), "r"(words[0]), "r"(words[1]) : "memory");
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2, %3}, [%1];" ::"r"(there),
+                   "r"(theirs), "r"(words[0]), "r"(words[1])
+                   : "memory");
     } else {
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(there), "r"(theirs), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(there),
+          "r"(theirs), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+          : "memory");
     }
   }
 #endif
@@ -68,14 +76,19 @@ __device__ __forceinline__ void send_to_cluster([[maybe_unused]] int to, [[maybe
 /// Waits until an mbarrier has completed the phase of the given parity.
 __device__ __forceinline__ void wait_for_phase([[maybe_unused]] int barrier, [[maybe_unused]] int parity) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier), "r"(parity) : "memory");
+  asm volatile(
+      "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
 #endif
 }
 
 /// Waits for `bytes` bytes to arrive at a mailbox. The whole block calls it, with a parity that alternates.
-__device__ __forceinline__ void wait_for_messages([[maybe_unused]] int mailbox, [[maybe_unused]] int bytes, int parity) {
+__device__ __forceinline__ void wait_for_messages([[maybe_unused]] int mailbox, [[maybe_unused]] int bytes,
+                                                  int parity) {
 #if __CUDA_ARCH__ >= 900
-  if (threadIdx.x == 0) asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mailbox), "r"(bytes) : "memory");
+  if (threadIdx.x == 0)
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mailbox), "r"(bytes) : "memory");
 #endif
   wait_for_phase(mailbox, parity);
 }

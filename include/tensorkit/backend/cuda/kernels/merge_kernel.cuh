@@ -49,12 +49,14 @@ __global__ void __launch_bounds__(tuning::merge_threads) merge_kernel(const __gr
   const int splits = result < merge.results ? merge.splits : 0;
   State state = reducer.identity();
 #pragma unroll 4
-  for (int i = team_rank; i < splits; i += merge.team_size) state = reducer.combine(state, partials[i * merge.split_pitch]);
+  for (int i = team_rank; i < splits; i += merge.team_size)
+    state = reducer.combine(state, partials[i * merge.split_pitch]);
 
   // Phase 2: reduce within each warp, and then across the warps if the teams are a whole block.
   state = warp_reduce(reducer, state, ::min(span, warp_size), merge.width);
   if (span > warp_size) {
-    if (thread % warp_size == column) *reinterpret_cast<State*>(of_warps[thread / warp_size * merge.width + column]) = state;
+    if (thread % warp_size == column)
+      *reinterpret_cast<State*>(of_warps[thread / warp_size * merge.width + column]) = state;
     __syncthreads();
     if (thread >= warp_size) return;
     state = *reinterpret_cast<const State*>(of_warps[thread]);

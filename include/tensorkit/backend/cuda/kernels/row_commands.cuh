@@ -34,22 +34,25 @@ struct RowStage {
   static constexpr int slots = info.outline.slots;
   static constexpr int sinks = sink_count(info);
   static constexpr std::uint32_t uniform = info.outline.uniform;
+  static constexpr std::uint32_t positions = info.outline.positions & ~info.structure.simply_indexed;
   static constexpr std::uint32_t gradient_slots = info.structure.gradient_slots;
-  static constexpr std::uint32_t preloaded = info.structure.simply_indexed();
+  static constexpr std::uint32_t preloaded = info.structure.simply_indexed;
   /// A formula with many or wide values takes half a fragment at a time, or it would run out of registers.
-  static constexpr int max_lanes = info.value_size == 8 || slots - std::popcount(info.outline.uniform | info.outline.positions) > 5 ? 4 : 8;
+  static constexpr int max_lanes =
+      info.value_size == 8 || slots - std::popcount(info.outline.uniform | info.outline.positions) > 5 ? 4 : 8;
   static constexpr std::size_t sinks_at = sizeof(RowFormula) + slots * sizeof(RowRegister);
   static constexpr std::size_t params_at = sinks_at + sinks * sizeof(RowSink);
 };
 
-/// A command's record: its offset in shared memory, and its place among the kernel's parameters. Scalars and flags are
-/// read from there, where the compiler knows that nothing changes them and that all threads agree.
+/// A command's record: its offset in shared memory, and its place among the kernel's parameters. Scalars, and whatever
+/// steers a shuffle, are read from there, where the compiler knows that nothing changes them and that all threads
+/// agree.
 struct RowRecord {
   int at;
   const std::byte* constant;
 
   template <class T>
-  __device__ __forceinline__ const T& as() const {
+  const __device__ __forceinline__ T& as() const {
     return *reinterpret_cast<const T*>(constant);
   }
 
@@ -74,17 +77,23 @@ class RowContext : public FragmentValues<M> {
 
   const Param* params;
   Fault* fault = current_grid().fault;
-  const RowFormula& formula;
+  const RowFormula formula;
   int k = 0;
   int lane = 0;
 
   __device__ __forceinline__ RowContext(const RowThread& thread, RowRecord record)
       : params(reinterpret_cast<const Param*>(record.constant + Facts::params_at)),
-        formula(record.as<RowFormula>()),
+        formula(record.read<RowFormula>()),
         thread_(thread),
         record_(record) {
 #pragma unroll
     for (int s = 0; s < held_slots; ++s) slots_[s] = thread.place(slot(s));
+#pragma unroll
+    for (int s = 0; s < Facts::slots; ++s) {
+      if ((Facts::positions >> s & 1) == 0) continue;
+      const RowOperand operand = shared_at<RowOperand>(slot(s).base);
+      positions_[s] = {thread.address(operand), operand.fragment_stride, lane_stride_of(operand)};
+    }
 #pragma unroll
     for (int n = 0; n < 2 * held_sinks; ++n) sinks_[n] = thread.place(sink(n));
   }
@@ -107,13 +116,12 @@ class RowContext : public FragmentValues<M> {
 
   template <int S>
   __device__ __forceinline__ Fragment<std::int64_t, M> position() const {
-    const RowOperand operand = shared_at<RowOperand>(slot(S).base);
-    const std::int64_t first = add_product(thread_.address(operand), k, operand.fragment_stride);
+    const std::int64_t first = add_product(positions_[S].first, k, positions_[S].fragment_stride);
     const int last = thread_.last_lane<N>(k);
-    const int stride = lane_stride_of(operand);
     Fragment<std::int64_t, M> result;
 #pragma unroll
-    for (int i = 0; i < M; ++i) result.element[i] = add_product(first, ::min(lane + i, last), stride);
+    for (int i = 0; i < M; ++i)
+      result.element[i] = add_product(first, ::min(lane + i, last), positions_[S].lane_stride);
     return result;
   }
 
@@ -140,8 +148,12 @@ class RowContext : public FragmentValues<M> {
   template <int S>
   static constexpr int sink_of = std::popcount(Facts::gradient_slots & ((1U << S) - 1));
 
-  __device__ __forceinline__ RowRegister slot(int s) const { return record_.read<RowRegister>(sizeof(RowFormula) + s * sizeof(RowRegister)); }
-  __device__ __forceinline__ RowRegister sink(int n) const { return record_.read<RowRegister>(Facts::sinks_at + n * sizeof(RowRegister)); }
+  __device__ __forceinline__ RowRegister slot(int s) const {
+    return record_.read<RowRegister>(sizeof(RowFormula) + s * sizeof(RowRegister));
+  }
+  __device__ __forceinline__ RowRegister sink(int n) const {
+    return record_.read<RowRegister>(Facts::sinks_at + n * sizeof(RowRegister));
+  }
 
   template <class Stored>
   __device__ __forceinline__ void write_as(int at, const Fragment<V, M>& values) const {
@@ -151,6 +163,11 @@ class RowContext : public FragmentValues<M> {
 
   const RowThread& thread_;
   RowRecord record_;
+  struct {
+    std::int64_t first;
+    int fragment_stride;
+    int lane_stride;
+  } positions_[Facts::slots + 1];
   RowPlace slots_[held_slots + 1];
   RowPlace sinks_[2 * held_sinks + 1];
 };
@@ -177,10 +194,11 @@ struct StateWords {
   }
 };
 
-/// Adds the lanes up to `last` of `values` to a state. Their indices along the row are `first`, `first + gap` and so on.
+/// Adds the lanes up to `last` of `values` to a state. Their indices along the row are `first`, `first + gap` and so
+/// on.
 template <class Reducer, class V, int M>
-__device__ __forceinline__ void fold_lanes(const Reducer& reducer, StateOf<Reducer>& state, const Fragment<V, M>& values,
-                                           int last, int first, int gap) {
+__device__ __forceinline__ void fold_lanes(const Reducer& reducer, StateOf<Reducer>& state,
+                                           const Fragment<V, M>& values, int last, int first, int gap) {
   if (__builtin_expect(last >= M - 1, true)) {
     if constexpr (M > 1 && requires { Reducer::takes_several; }) {
       state = reducer.accumulate_several(state, values.element, first, gap);
@@ -240,20 +258,23 @@ __device__ __forceinline__ void run_lanes(const RowThread& thread, RowRecord rec
 }
 
 template <int N, class Stage>
-__device__ __forceinline__ void run_row_command([[maybe_unused]] const RowThread& thread, [[maybe_unused]] RowRecord record, Stage* /*type*/) {
+__device__ __forceinline__ void run_row_command([[maybe_unused]] const RowThread& thread,
+                                                [[maybe_unused]] RowRecord record, Stage* /*type*/) {
   using Facts = RowStage<Stage>;
   if constexpr (Facts::is_supported) {
     if constexpr (Facts::uniform != 0) {
       const int lanes = record.as<RowCommand>().number;
       if (Facts::runs_once_a_row || lanes != 0) return run_lanes<Stage, N, 1>(thread, record, lanes);
     }
-    if constexpr (!Facts::runs_once_a_row) run_lanes<Stage, N, (N < Facts::max_lanes ? N : Facts::max_lanes)>(thread, record, N);
+    if constexpr (!Facts::runs_once_a_row)
+      run_lanes<Stage, N, (N < Facts::max_lanes ? N : Facts::max_lanes)>(thread, record, N);
   }
 }
 
 /// The list of commands has this in the place of each stage that has no reducer.
 template <int N>
-__device__ __forceinline__ void run_row_command(const RowThread& /*thread*/, RowRecord /*record*/, CopyCommand* /*type*/) {}
+__device__ __forceinline__ void run_row_command(const RowThread& /*thread*/, RowRecord /*record*/,
+                                                CopyCommand* /*type*/) {}
 
 /// Writes a warp's state where every warp of the block, or of the cluster, will read it after the next barrier.
 template <class State>
@@ -262,13 +283,15 @@ __device__ __forceinline__ void share_partial(const RowThread& thread, const Row
   const int cluster = current_grid().cluster;
   const auto warp = static_cast<int>(((blockIdx.x & (cluster - 1)) * blockDim.x + threadIdx.x) / warp_size);
   const int index = warp * combine.in_warp + thread_index() % warp_size;
-  const int at = combine.to.base + thread.parity() * combine.to_flip + index / warp_size * chunks * row_chunk_pitch + index % warp_size * chunk_bytes;
+  const int at = combine.to.base + thread.parity() * combine.to_flip + index / warp_size * chunks * row_chunk_pitch +
+                 index % warp_size * chunk_bytes;
   if (cluster == 1) return StateWords<State>::write(at, state);
   using Part = Piece<StateWords<State>::bytes>;
   Part parts[chunks] = {};
   std::memcpy(parts, &state, sizeof(State));
 #pragma unroll
-  for (int c = 0; c < chunks; ++c) send_to_cluster(shared_address(at + c * row_chunk_pitch), thread.mailbox(), cluster, parts[c].words);
+  for (int c = 0; c < chunks; ++c)
+    send_to_cluster(shared_address(at + c * row_chunk_pitch), thread.mailbox(), cluster, parts[c].words);
 }
 
 /// Writes a warp's state to global memory. `record` is where the RowOperand and RowSplit are.
@@ -288,7 +311,10 @@ __device__ __forceinline__ StateOf<Reducer> join_lanes(const Reducer& reducer, S
       if ((joined & gap) != 0) part = combine(part, shuffle_down(part, gap));
     }
   };
-  if constexpr (requires { state.sums.merged(state.sums); state.unit; }) {
+  if constexpr (requires {
+                  state.sums.merged(state.sums);
+                  state.unit;
+                }) {
     // Ordinary values need no unit, and their sums are then combined in half the instructions.
     if (__builtin_expect(__all_sync(~0U, state.unit == 1), true)) {
       unrolled(state.sums, [](const auto& a, const auto& b) { return a.merged(b); });
@@ -314,10 +340,12 @@ __device__ __forceinline__ void run_combine(const RowThread& thread, RowRecord r
   int k = 0;
 #pragma unroll 1
   do {
-    const int from = thread.place(record.read<RowRegister>(offsetof(RowCombine, from))).of(k) + (thread.parity() ^ 1) * combine.from_flip;
+    const int from = thread.place(record.read<RowRegister>(offsetof(RowCombine, from))).of(k) +
+                     (thread.parity() ^ 1) * combine.from_flip;
     State state = StateWords<State>::read(from);
 #pragma unroll 1
-    for (int turn = 1; turn < turns; ++turn) state = reducer.combine(state, StateWords<State>::read(from + turn * combine.turn_pitch));
+    for (int turn = 1; turn < turns; ++turn)
+      state = reducer.combine(state, StateWords<State>::read(from + turn * combine.turn_pitch));
     state = join_lanes(reducer, state, combine.joined);
 
     const int to = thread.place(record.read<RowRegister>(offsetof(RowCombine, to))).of(k);
@@ -336,7 +364,8 @@ __device__ __forceinline__ void run_combine(const RowThread& thread, RowRecord r
 }
 
 template <int N, class T, class Reducer>
-__device__ __forceinline__ void run_row_command([[maybe_unused]] const RowThread& thread, [[maybe_unused]] RowRecord record,
+__device__ __forceinline__ void run_row_command([[maybe_unused]] const RowThread& thread,
+                                                [[maybe_unused]] RowRecord record,
                                                 BlockReduceCommand<T, Reducer>* /*type*/) {
   if constexpr (sizeof(StateOf<Reducer>) <= 2 * chunk_bytes) run_combine<T, Reducer, N>(thread, record);
 }

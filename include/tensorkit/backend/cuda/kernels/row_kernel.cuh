@@ -25,8 +25,8 @@ namespace tensorkit::detail::cuda {
 template <int N, int First, int Last, class Types>
 static __device__ __noinline__ void dispatch_row_group(RowThread thread, RowRecord record, int type);
 
-/// Runs the command whose type has the index `type`, which is in [First, Last). Unless `Inlines` is set, the search ends
-/// in a call to a function that holds a group of commands.
+/// Runs the command whose type has the index `type`, which is in [First, Last). Unless `Inlines` is set, the search
+/// ends in a call to a function that holds a group of commands.
 template <int N, int First, int Last, class Types, bool Inlines>
 __device__ __forceinline__ void dispatch_row_command(const RowThread& thread, RowRecord record, int type) {
   constexpr int middle = (First + Last) / 2;
@@ -45,7 +45,8 @@ static __device__ __noinline__ void dispatch_row_group(RowThread thread, RowReco
   dispatch_row_command<N, First, Last, Types, true>(thread, record, type);
 }
 
-/// Waits until the block partials have arrived, and turns to the other buffer. In a cluster, `number` counts their bytes.
+/// Waits until the block partials have arrived, and turns to the other buffer. In a cluster, `number` counts their
+/// bytes.
 __device__ __forceinline__ void run_barrier(RowThread& thread, const RowGrid& grid, const RowCommand& command) {
   if (grid.cluster > 1) {
     wait_for_messages(thread.mailbox(), command.number, thread.barriers >> 1 & 1);
@@ -56,7 +57,8 @@ __device__ __forceinline__ void run_barrier(RowThread& thread, const RowGrid& gr
 }
 
 template <int N, bool HasShifts, class... Types>
-__device__ __forceinline__ void run_row_program(const std::byte* program, const Guard& guard, TypeSet<Types...> /*types*/) {
+__device__ __forceinline__ void run_row_program(const std::byte* program, const Guard& guard,
+                                                TypeSet<Types...> /*types*/) {
   const auto& grid = *reinterpret_cast<const RowGrid*>(program);
   fetch_program(program, grid.end);
   RowThread thread{};
@@ -77,9 +79,11 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
 #pragma unroll 1
   for (RowLink link = grid.start;;) {
     const RowRecord record{link.at, program + link.at};
+    const RowLink next = record.as<RowCommand>().next;
     const auto opcode = static_cast<RowOpcode>(link.type);
     if (link.type >= 0) {
-      dispatch_row_command<N, 0, sizeof...(Types), std::tuple<Types...>, sizeof...(Types) <= tuning::max_inlined_row_commands>(thread, record, link.type);
+      dispatch_row_command<N, 0, sizeof...(Types), std::tuple<Types...>,
+                           sizeof...(Types) <= tuning::max_inlined_row_commands>(thread, record, link.type);
     } else if (opcode == RowOpcode::load) {
       run_loads<N, HasShifts>(thread, link.at, record.as<RowCommand>().number);
     } else if (opcode == RowOpcode::store) {
@@ -92,7 +96,7 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
         link = grid.loop;
         continue;
       }
-      if (record.as<RowCommand>().next.at == grid.end) return;
+      if (next.at == grid.end) return;
       thread.start<N>(grid);  // The epilogue sees the team's first tile, since the last may not exist.
     } else if (opcode == RowOpcode::clear) {
       run_clear(thread, link.at);
@@ -103,7 +107,7 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
     }
     // A value that is constant along a row is written by one thread of a warp, and read by the others.
     __syncwarp();
-    link = record.as<RowCommand>().next;
+    link = next;
   }
 }
 

@@ -14,7 +14,7 @@ namespace tensorkit::detail::cuda {
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
 
 /// The block's copy of the grid, for code that is too seldom run to keep the kernel's parameter at hand.
-__device__ __forceinline__ const RowGrid& current_grid() { return shared_at<RowGrid>(0); }
+const __device__ __forceinline__ RowGrid& current_grid() { return shared_at<RowGrid>(0); }
 
 __device__ __forceinline__ unsigned team_index(const RowGrid& grid) {
   return blockIdx.x * (blockDim.x >> grid.log_team_size) + (threadIdx.x >> grid.log_team_size);
@@ -117,7 +117,9 @@ struct RowThread {
   }
 
   /// Takes the register by value, so that it is read with one instruction.
-  __device__ __forceinline__ RowPlace place(RowRegister value) const { return {value.base + (offset & value.mask), value.pitch}; }
+  __device__ __forceinline__ RowPlace place(RowRegister value) const {
+    return {value.base + (offset & value.mask), value.pitch};
+  }
 
   /// Whether this thread is the first of those that share a register.
   __device__ __forceinline__ bool owns(const RowRegister& value) const { return (offset & ~value.mask) == 0; }
@@ -141,7 +143,8 @@ struct RowThread {
 __device__ __forceinline__ std::int64_t offset_of(const RowSplit& split) {
   std::int64_t index = thread_index() >> split.thread_shift & split.thread_mask;
 #pragma unroll 1
-  for (int d = 0; d < current_grid().rank; ++d) index = add_product(index, first_tile(current_grid(), d), split.strides[d]);
+  for (int d = 0; d < current_grid().rank; ++d)
+    index = add_product(index, first_tile(current_grid(), d), split.strides[d]);
   return index * split.bytes;
 }
 

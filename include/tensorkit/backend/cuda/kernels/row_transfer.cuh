@@ -4,8 +4,9 @@
 // this code serves all element types, and no formula has to know how its operands lie in memory.
 //
 // A fragment that is contiguous and aligned moves in 16-byte chunks, and any other lane by lane. Loads also follow the
-// simple indices of `cat`, `pad`, `roll` and lookups of rows. Those are piecewise affine, so a fragment that lies within
-// one piece is loaded as from a plain view, and only one that straddles an edge computes an address for each lane.
+// simple indices of `cat`, `pad`, `roll` and lookups of rows. Those are piecewise affine, so a fragment that lies
+// within one piece is loaded as from a plain view, and only one that straddles an edge computes an address for each
+// lane.
 
 #include <cstddef>
 #include <cstdint>
@@ -27,26 +28,23 @@ __device__ __forceinline__ void copy_cached(int to, std::int64_t from) {
 #endif
 }
 
-__device__ __forceinline__ void prefetch_to_l2([[maybe_unused]] std::int64_t address) {
-#if defined(__CUDA_ARCH__)
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
 /// The object at an address, which the compiler may then access with the instructions for global memory.
 template <class T>
 __device__ __forceinline__ T& global_at(std::int64_t address) {
-  T* const object = reinterpret_cast<T*>(address);
 #if defined(__CUDA_ARCH__)
-  __builtin_assume(__isGlobal(object));
+  return *static_cast<T*>(__cvta_global_to_generic(static_cast<std::size_t>(address)));
+#else
+  return *reinterpret_cast<T*>(address);
 #endif
-  return *object;
 }
 
 /// Calls `visit` with an unsigned integer of `size` bytes.
 template <class Visit>
 __device__ __forceinline__ void with_bits(int size, const Visit& visit) {
-  size == 2 ? visit(std::uint16_t{}) : size == 4 ? visit(0U) : size == 8 ? visit(std::uint64_t{}) : visit(std::uint8_t{});
+  size == 2   ? visit(std::uint16_t{})
+  : size == 4 ? visit(0U)
+  : size == 8 ? visit(std::uint64_t{})
+              : visit(std::uint8_t{});
 }
 
 /// Where the lanes of a fragment are in global memory.
@@ -60,7 +58,9 @@ struct FragmentSource {
 };
 
 /// The distance between the lanes of an operand.
-__device__ __forceinline__ int lane_stride_of(const RowOperand& operand) { return operand.strides[0] * (1 << current_grid().log_gap); }
+__device__ __forceinline__ int lane_stride_of(const RowOperand& operand) {
+  return operand.strides[0] * (1 << current_grid().log_gap);
+}
 
 /// Applies the shifts that follow `load` in shared memory to the lanes from `lane` to `lane + span` of fragment k.
 /// `address` is that of the thread's first element, before any shift.
@@ -105,8 +105,8 @@ __device__ __forceinline__ FragmentSource follow_shifts(const RowTransfer& load,
   return source;
 }
 
-/// Calls `visit(move)` with a function `move(at, address)` that passes the pieces of a contiguous, aligned fragment of N
-/// elements to `move_piece`. So the size is tested once for all fragments.
+/// Calls `visit(move)` with a function `move(at, address)` that passes the pieces of a contiguous, aligned fragment of
+/// N elements to `move_piece`. So the size is tested once for all fragments.
 template <int N, class MovePiece, class Visit>
 __device__ __forceinline__ void with_pieces(int size, const MovePiece& move_piece, const Visit& visit) {
   with_bits(size, [&]<class Bits>(Bits /*type*/) {
@@ -123,7 +123,8 @@ __device__ __forceinline__ void with_pieces(int size, const MovePiece& move_piec
 /// Starts to load a piece of a fragment. Only a fragment of one chunk gains nothing from the L1 cache.
 struct LoadPiece {
   template <int Bytes>
-  __device__ __forceinline__ void operator()(std::integral_constant<int, Bytes> /*whole*/, int to, std::int64_t from) const {
+  __device__ __forceinline__ void operator()(std::integral_constant<int, Bytes> /*whole*/, int to,
+                                             std::int64_t from) const {
     if constexpr (Bytes == chunk_bytes) {
       AsyncCopy::chunk(to, from);
     } else {
@@ -134,7 +135,8 @@ struct LoadPiece {
 
 struct StorePiece {
   template <int Bytes>
-  __device__ __forceinline__ void operator()(std::integral_constant<int, Bytes> /*whole*/, int from, std::int64_t to) const {
+  __device__ __forceinline__ void operator()(std::integral_constant<int, Bytes> /*whole*/, int from,
+                                             std::int64_t to) const {
     global_at<Piece<Bytes>>(to) = shared_at<Piece<Bytes>>(from);
   }
 };
@@ -159,8 +161,8 @@ __device__ __forceinline__ void load_lanes(int to, const AddressOf& address_of) 
 
 /// Loads `count` fragments whose lanes are `stride` bytes apart. Each has the lanes up to `last`, and repeats that one.
 template <int N>
-static __device__ __noinline__ void load_strided(RowPlace to, std::int64_t from, int fragment_stride, int stride, int count,
-                                                 int last, int size) {
+__device__ __forceinline__ void load_strided(RowPlace to, std::int64_t from, int fragment_stride, int stride, int count,
+                                             int last, int size) {
   with_bits(size, [&]<class Bits>(Bits /*type*/) {
     int lanes[N];
 #pragma unroll
@@ -196,11 +198,10 @@ static __device__ __noinline__ void load_scattered(int record, RowThread thread,
   });
 }
 
-/// Loads the fragments from k up to `end`, which are evenly spaced. Unless `ahead` is 0, it also asks for the same ones in
-/// the team's next tile, so that memory works while this one is computed, without room for them on chip.
+/// Loads the fragments from k up to `end`, which are evenly spaced.
 template <int N>
 __device__ __forceinline__ void load_fragments(const RowThread& thread, const RowTransfer& load, FragmentSource source,
-                                               bool is_vectorized, int k, int end, std::int64_t ahead) {
+                                               bool is_vectorized, int k, int end) {
   const int step = load.operand.fragment_stride;
   RowPlace to = thread.place(load.value);
   to.at = to.of(k);
@@ -209,22 +210,13 @@ __device__ __forceinline__ void load_fragments(const RowThread& thread, const Ro
   if (is_vectorized) {
     with_pieces<N>(load.size, LoadPiece{}, [&](const auto& move) {
 #pragma unroll 1
-      for (; k < whole; ++k, to.at += to.pitch, source.address += step) {
-        move(to.at, source.address);
-        if (ahead != 0) prefetch_to_l2(source.address + ahead);
-      }
+      for (; k < whole; ++k, to.at += to.pitch, source.address += step) move(to.at, source.address);
     });
   }
 #pragma unroll 1
   while (k < end) {
     const int count = (k < whole ? whole : end) - k;
     const int last = k < whole ? N - 1 : load.shape < 16 ? 0 : thread.last;
-    if (ahead != 0) {
-      // Neighbouring threads ask for different lanes, and between them cover all.
-      std::int64_t wanted = add_product(source.address + ahead, ::min(thread_index() % N, last), source.lane_stride);
-#pragma unroll 1
-      for (int i = 0; i < count; ++i, wanted += step) prefetch_to_l2(wanted);
-    }
     load_strided<N>(to, source.address, step, source.lane_stride, count, last, load.size);
     k += count;
     to.at = to.of(count);
@@ -237,9 +229,9 @@ __device__ __forceinline__ void run_load(const RowThread& thread, int record) {
   const RowTransfer load = shared_at<RowTransfer>(record);
   const int count = thread.owns(load.value) ? thread.count(load.shape) : 0;
   const std::int64_t address = thread.address(load.operand);
-  const std::int64_t ahead = thread.tiles_left[1] > 0 ? load.ahead : 0;
+
   if constexpr (!HasShifts) {
-    load_fragments<N>(thread, load, {address, lane_stride_of(load.operand)}, load.is_vectorized != 0, 0, count, ahead);
+    load_fragments<N>(thread, load, {address, lane_stride_of(load.operand)}, load.is_vectorized != 0, 0, count);
   } else {
 #pragma unroll 1
     for (int k = 0, end = 0; k < count; k = end) {
@@ -247,13 +239,15 @@ __device__ __forceinline__ void run_load(const RowThread& thread, int record) {
       const int last = load.shape < 16 ? 0 : thread.last_lane<N>(k);
       const FragmentSource source = follow_shifts(shared_at<RowTransfer>(record), thread, address, k, 0, last);
       if (source.is_affine && source.is_inside) {
-        const int flaws = (source.lane_stride ^ load.size) | ((static_cast<int>(source.address) | load.operand.fragment_stride) & (chunk_bytes - 1));
-        load_fragments<N>(thread, load, source, load.is_vectorized != 0 || flaws == 0, k, end, ahead);
+        const int flaws = (source.lane_stride ^ load.size) |
+                          ((static_cast<int>(source.address) | load.operand.fragment_stride) & (chunk_bytes - 1));
+        load_fragments<N>(thread, load, source, load.is_vectorized != 0 || flaws == 0, k, end);
         continue;
       }
 #pragma unroll 1
       for (; k < end; ++k) {
-        source.is_affine ? clear_fragment(thread.place(load.value).of(k), N * load.size) : load_scattered<N>(record, thread, k, last);
+        source.is_affine ? clear_fragment(thread.place(load.value).of(k), N * load.size)
+                         : load_scattered<N>(record, thread, k, last);
       }
     }
   }
@@ -273,8 +267,8 @@ __device__ __forceinline__ void run_loads(const RowThread& thread, int record, i
 
 /// Stores `count` fragments whose lanes are `stride` bytes apart, each up to the lane `last`.
 template <int N>
-static __device__ __noinline__ void store_strided(RowPlace from, std::int64_t to, int fragment_stride, int stride, int count,
-                                                  int last, int size) {
+__device__ __forceinline__ void store_strided(RowPlace from, std::int64_t to, int fragment_stride, int stride,
+                                              int count, int last, int size) {
   with_bits(size, [&]<class Bits>(Bits /*type*/) {
 #pragma unroll 1
     for (; count > 0; --count, from.at += from.pitch, to += fragment_stride) {
@@ -311,7 +305,11 @@ __device__ __forceinline__ void run_store(const RowThread& thread, int record) {
 #pragma unroll 1
   while (k < count) {
     const int run = (k < whole ? whole : count) - k;
-    store_strided<N>(from, to, step, lane_stride_of(store.operand), run, k < whole ? N - 1 : store.shape < 16 ? 0 : thread.last, store.size);
+    store_strided<N>(from, to, step, lane_stride_of(store.operand), run,
+                     k < whole          ? N - 1
+                     : store.shape < 16 ? 0
+                                        : thread.last,
+                     store.size);
     k += run;
     from.at = from.of(run);
     to = add_product(to, run, step);

@@ -34,7 +34,8 @@ __device__ __forceinline__ State shuffle_from(State state, int lane) {
 /// Reduces each group of `lanes` consecutive lanes into its first `width` lanes, each of which gets those that are a
 /// multiple of `width` after it. Both numbers are powers of two. The whole warp must call it.
 template <class Reducer>
-__device__ __forceinline__ StateOf<Reducer> warp_reduce(const Reducer& reducer, StateOf<Reducer> state, int lanes, int width = 1) {
+__device__ __forceinline__ StateOf<Reducer> warp_reduce(const Reducer& reducer, StateOf<Reducer> state, int lanes,
+                                                        int width = 1) {
 #pragma unroll 1
   for (int gap = width; gap < lanes; gap *= 2) {
     state = reducer.combine(state, shuffle_down(state, gap));

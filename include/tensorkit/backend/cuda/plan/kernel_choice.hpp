@@ -3,7 +3,7 @@
 // Chooses between the two kernels that run passes.
 //
 // The tile kernel copies a tile to shared memory as it lies, and gives each step the thread layout that suits it. That
-// handles any strides, and is the faster for a pass of few steps over transposed or misaligned tensors. The row kernel
+// handles any strides, and runs a pass of few steps at the speed of memory. The row kernel
 // has one layout for all steps, which makes each step far cheaper, and it follows indices as it loads.
 
 #include <cstdint>
@@ -34,7 +34,7 @@ inline bool is_slow_in_tiles(const Pass& pass) {
     if (is_scalar_in_tiles(*step.info)) return true;
     ++steps;
   }
-  return steps > tuning::max_steps_in_odd_tiles;
+  return steps > tuning::max_steps_in_tiles;
 }
 
 /// Whether the steps of a pass should be fused. If the row kernel could run them apart, the tile kernel does not take
@@ -50,8 +50,9 @@ inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
 inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedule, const DeviceProfile& gpu) {
   if (!schedule.estimate.fits) return false;
   if (!fits_tile_kernel(graph.pass, gpu)) return true;
-  if (gpu.preference != DeviceProfile::Preference::fastest) return gpu.preference == DeviceProfile::Preference::row_kernel;
-  return schedule.is_vectorized || is_slow_in_tiles(graph.pass);
+  if (gpu.preference != DeviceProfile::Preference::fastest)
+    return gpu.preference == DeviceProfile::Preference::row_kernel;
+  return is_slow_in_tiles(graph.pass) && schedule.estimate.cycles <= cycles_allowed(graph, gpu);
 }
 
 inline PassCost cost_on(const DeviceProfile& gpu, const Pass& pass) {
@@ -60,9 +61,11 @@ inline PassCost cost_on(const DeviceProfile& gpu, const Pass& pass) {
   if (prefers_row_kernel(graph, schedule, gpu)) return schedule.cost();
   PassCost cost = Schedule(Geometry(pass), gpu).cost();
   cost.strategy = "tile kernel, " + cost.strategy;
-  if (is_slow_in_tiles(pass) && !schedule.estimate.fits) {
-    cost.strategy += std::string("; slow, since the row kernel cannot take ") +
-                     (graph.obstacle ? graph.obstacle : "these reductions together, or rows of this length");
+  if (is_slow_in_tiles(pass)) {
+    const char* const otherwise =
+        schedule.estimate.fits ? "this layout any faster" : "these reductions together, or rows of this length";
+    cost.strategy +=
+        std::string("; slow, since the row kernel cannot take ") + (graph.obstacle ? graph.obstacle : otherwise);
   }
   return cost;
 }

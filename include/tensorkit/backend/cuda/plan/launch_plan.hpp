@@ -38,7 +38,9 @@ class LaunchPlan {
   /// same offset within a cache line.
   static std::shared_ptr<const LaunchPlan> of(const Pass& pass, const DeviceProfile& gpu, const CommandTypes& types) {
     const Geometry geometry(pass);
-    return key_of(geometry, gpu, types).find<LaunchPlan>([&] { return new LaunchPlan(geometry, Schedule(geometry, gpu), types); });
+    return key_of(geometry, gpu, types).find<LaunchPlan>([&] {
+      return new LaunchPlan(geometry, Schedule(geometry, gpu), types);
+    });
   }
 
   /// Writes the tile kernel's parameter. `partials` is the address of the scratch memory.
@@ -59,7 +61,7 @@ class LaunchPlan {
     }
   }
 
-private:
+ private:
   /// An operand of the program that lies in the scratch memory.
   struct Partials {
     int operand;
@@ -68,20 +70,20 @@ private:
 
   static PlanKey key_of(const Geometry& geometry, const DeviceProfile& gpu, const CommandTypes& types) {
     const Pass& pass = geometry.pass;
-    PlanKey key(types.stages.infos, gpu);
+    PlanKey key(types.stages, gpu);
     key.add({geometry.untiled, geometry.cross_tile, pass.extents.size(), pass.operands.size(), pass.steps.size()});
     for (const std::int64_t extent : pass.extents) key.add({extent});
     for (int o = 0; o < pass.operands.size(); ++o) {
       const OperandGeometry& operand = geometry.operands[o];
       const bool is_in_memory = pass.operands[o].place == PassOperand::Place::memory;
       key.add({static_cast<std::int64_t>(pass.operands[o].place), operand.size, operand.load_owner,
-           is_in_memory ? operand.origin % cache_line_bytes : 0,
-           operand.origin - geometry.operands[operand.load_owner].origin});
+               is_in_memory ? operand.origin % cache_line_bytes : 0,
+               operand.origin - geometry.operands[operand.load_owner].origin});
       for (int d = 0; d < pass.extents.size(); ++d) key.add({operand.strides[d]});
     }
     for (const Step& step : pass.steps) {
-      key.add({reinterpret_cast<std::intptr_t>(step.info), geometry.kept_by(step), geometry.reduced_by(step), step.on_chip,
-           step.target});
+      key.add({reinterpret_cast<std::intptr_t>(step.info), geometry.kept_by(step), geometry.reduced_by(step),
+               step.on_chip, step.target});
     }
     for (const std::uint8_t slot : pass.slots) key.add({slot});
     return key;

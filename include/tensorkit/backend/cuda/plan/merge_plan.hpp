@@ -72,7 +72,9 @@ class Merges {
     // Many results keep the device busy by themselves, so each thread may then combine more partials.
     const std::int64_t serial = tuning::serial_partials * (merge.results > tuning::few_partials / 4 ? 4 : 1);
     const int in_warp = warp_size / merge.width;
-    merge.team_size = merge.splits <= serial ? 1 : merge.splits <= serial * in_warp ? in_warp : tuning::merge_threads / merge.width;
+    merge.team_size = merge.splits <= serial             ? 1
+                      : merge.splits <= serial * in_warp ? in_warp
+                                                         : tuning::merge_threads / merge.width;
   }
 
   std::vector<Merge> merges_;

@@ -13,15 +13,16 @@
 
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/ir/stage_table.hpp>
 
 namespace tensorkit::detail::cuda {
 
 class PlanKey {
  public:
-  /// `types` identifies the kernel.
-  PlanKey(const void* types, const DeviceProfile& gpu) {
-    add({reinterpret_cast<std::intptr_t>(types), gpu.multiprocessors, gpu.block_bytes, gpu.multiprocessor_bytes,
-         gpu.max_cluster, gpu.has_bulk_copies, static_cast<std::int64_t>(gpu.preference)});
+  /// `stages` identifies the kernel.
+  PlanKey(const StageTable& stages, const DeviceProfile& gpu) {
+    add({reinterpret_cast<std::intptr_t>(stages.infos), static_cast<std::int64_t>(gpu.key()), gpu.has_bulk_copies,
+         static_cast<std::int64_t>(gpu.preference)});
   }
 
   void add(std::initializer_list<std::int64_t> parts) {

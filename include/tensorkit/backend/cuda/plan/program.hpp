@@ -324,7 +324,7 @@ constexpr bool is_of_rows(const Outline& outline) {
 
 /// Whether the tile kernel runs a stage only one element at a time, because the row kernel normally takes it.
 constexpr bool is_scalar_in_tiles(const StageInfo& info) {
-  return info.structure.gradient_slots != 0 || info.outline.fetches;
+  return std::popcount(info.structure.gradient_slots) > 1 || info.outline.fetches;
 }
 
 /// Returns the number of elements in a fragment, which a thread evaluates at once: 16 bytes of the narrowest type, but

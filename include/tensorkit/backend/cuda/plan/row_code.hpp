@@ -4,8 +4,8 @@
 // orders the steps of a pass as instructions and allocates their registers.
 //
 // Steps are ordered by the number of reductions that they wait for, so that independent reductions share a barrier.
-// Within such a level each value is computed just before its first use. Copies cost nothing. An addition of gradients, a
-// sum over the rows and a final rounding become part of the instruction that computes their operand.
+// Within such a level each value is computed just before its first use. Copies cost nothing. An addition of gradients,
+// a sum over the rows and a final rounding become part of the instruction that computes their operand.
 
 #include <bit>
 #include <cstdint>
@@ -91,7 +91,8 @@ class RowCode {
   const RowGraph& graph;
   const RowAxes axes;
   const int lanes;
-  /// The dimension along which a team moves from tile to tile, or `none`. Every reduction that outlasts a tile reduces it.
+  /// The dimension along which a team moves from tile to tile, or `none`. Every reduction that outlasts a tile reduces
+  /// it.
   const int moving;
   InlineVector<RowInstruction, 32> instructions;
   InlineVector<RowValue, 32> values;
@@ -124,7 +125,9 @@ class RowCode {
   }
 
   /// The `RowCommand::shape` of a value or a step over these dimensions.
-  int shape_of(DimSet dims) const { return (contains(dims, axes.row) ? 16 : 0) + ((dims & axes.across_dims()) != 0 ? 8 : 0); }
+  int shape_of(DimSet dims) const {
+    return (contains(dims, axes.row) ? 16 : 0) + ((dims & axes.across_dims()) != 0 ? 8 : 0);
+  }
 
   DimSet moving_dims() const { return moving == none ? 0 : 1U << moving; }
   bool has_fragments(DimSet dims) const { return contains(dims, axes.loop_dim()); }
@@ -149,9 +152,12 @@ class RowCode {
     DimSet dims = first_members(pass.extents.size()) & ~axes.spanned;
     for (const Step& step : pass.steps) dims &= step.reduced == 0 || axes.finishes(step) ? ~0U : step.reduced;
     // The longest is best, but a team that keeps to the same columns loads the parameters of those only once.
-    const auto merit = [&](int d) { return d == axes.row ? pass.extents[d] / tuning::min_moving_row : pass.extents[d]; };
+    const auto merit = [&](int d) {
+      return d == axes.row ? pass.extents[d] / tuning::min_moving_row : pass.extents[d];
+    };
     int best = none;
-    for (int d = 0; d < pass.extents.size(); ++d) best = contains(dims, d) && (best == none || merit(d) > merit(best)) ? d : best;
+    for (int d = 0; d < pass.extents.size(); ++d)
+      best = contains(dims, d) && (best == none || merit(d) > merit(best)) ? d : best;
     return best;
   }
 

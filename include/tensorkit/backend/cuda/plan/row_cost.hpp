@@ -71,7 +71,7 @@ class RowWork {
       const Outline& outline = step.info->outline;
       const int single = code_.single_lanes(instruction);
       const double access = tuning::row_register_cost * (outline.slots + 2 * sink_count(*step.info));
-      const double lane = outline.cost + 1 + step.info->state_size / 4.0;
+      const double lane = step.info->cost + 1 + step.info->state_size / 4.0;
       per_tile += access;
       (code_.has_fragments(step.dims) ? per_fragment : per_tile) +=
           single == 0 ? access + lane * code_.lanes : (access + lane) * single;
@@ -95,7 +95,8 @@ class RowWork {
         view.strides[d] += slope * shift.stride;
       }
     }
-    (code_.has_fragments(shifting) ? per_fragment : per_tile) += tuning::row_shift_cost * static_cast<double>(fetch.count);
+    (code_.has_fragments(shifting) ? per_fragment : per_tile) +=
+        tuning::row_shift_cost * static_cast<double>(fetch.count);
     add_traffic(view, code_.graph.dims_of(fetch), false);
   }
 
@@ -109,30 +110,32 @@ class RowWork {
                        .has_fragments = code_.has_fragments(dims),
                        .is_aligned = is_aligned(operand, pass_.extents, axes.row, code_.lanes),
                        .is_store = is_store});
-    per_tile += tuning::row_command_cost;
   }
 
   const RowCode& code_;
   const Pass& pass_;
 };
 
-/// The most cycles that a pass should take: a multiple of what its arithmetic and its bytes would take at best, plus the
-/// cost of passing some values through memory to a second pass.
+/// The most cycles that a pass should take: a multiple of what its arithmetic and its bytes would take at best, plus
+/// the cost of passing some values through memory to a second pass.
 inline double cycles_allowed(const RowGraph& graph, const DeviceProfile& gpu) {
   const Pass& pass = graph.pass;
   const auto elements = [&](DimSet dims) { return static_cast<double>(product_over(pass.extents, dims)); };
   double instructions = 0;
   for (int s = 0; s < pass.steps.size(); ++s) {
     const Step& step = pass.steps[s];
-    if (graph.links[s].leader == s) instructions += (step.info->outline.cost + tuning::row_step_cost) * elements(step.dims);
+    if (graph.links[s].leader == s) instructions += (step.info->cost + tuning::row_step_cost) * elements(step.dims);
   }
   double bytes = 0;
   for (int o = 0; o < pass.operands.size(); ++o) {
-    if (pass.operands[o].place == PassOperand::Place::memory) bytes += elements(graph.dims_of(o)) * pass.operands[o].size;
+    if (pass.operands[o].place == PassOperand::Place::memory)
+      bytes += elements(graph.dims_of(o)) * pass.operands[o].size;
   }
-  for (const RowFetch& fetch : graph.fetches) bytes += elements(graph.dims_of(fetch)) * pass.operands[static_cast<int>(fetch.operand)].size;
+  for (const RowFetch& fetch : graph.fetches)
+    bytes += elements(graph.dims_of(fetch)) * pass.operands[static_cast<int>(fetch.operand)].size;
   const double best = instructions / tuning::instructions_per_cycle + bytes / tuning::bytes_per_cycle;
-  return (tuning::row_waste_allowed * best + tuning::bytes_to_divide * elements(~0U) / tuning::bytes_per_cycle) / gpu.multiprocessors +
+  return (tuning::row_waste_allowed * best + tuning::bytes_to_divide * elements(~0U) / tuning::bytes_per_cycle) /
+             gpu.multiprocessors +
          tuning::merge_cycles * pass.steps.size();
 }
 
@@ -192,7 +195,7 @@ struct RowEstimate {
     bool has_partials = false;
     for (const int s : work.reductions) has_partials |= !code.axes.finishes(pass.steps[s]);
     // Each team leaves partial results, so those passes take one wave. Others take several, which evens out the load.
-    const std::int64_t most_rounds = !has_partials              ? tuning::max_row_rounds
+    const std::int64_t most_rounds = !has_partials               ? tuning::max_row_rounds
                                      : code.axes.loops_over_rows ? tuning::max_serial_tiles / layout.fragments
                                                                  : tuning::max_serial_tiles;
     rounds = min(divide_up(carried, max(wave * (has_partials ? 1 : tuning::row_waves) / fixed, 1)), most_rounds);
@@ -233,7 +236,8 @@ struct RowEstimate {
     }
     const auto runs = static_cast<double>(min(warp_size * width / run, left * divide_up(span, 32)));
     const double each = tuning::row_lane_access_cost + runs * (array.is_store ? 2 : 1);
-    return tuning::row_lane_access_cost + each * static_cast<double>(is_vectorized ? divide_up(width, chunk_bytes) : lanes);
+    return tuning::row_lane_access_cost +
+           each * static_cast<double>(is_vectorized ? divide_up(width, chunk_bytes) : lanes);
   }
 
   void time(const RowLayout& layout, const RowWork& work, const DeviceProfile& gpu, double resident_warps) {
@@ -261,14 +265,17 @@ struct RowEstimate {
       instructions += 2 * tuning::row_command_cost +
                       combine * combines * (code.has_fragments(step.dims & ~step.reduced) ? layout.fragments : 1);
     }
-    if (buffer_bytes > 0) stalls += work.levels * (layout.cluster > 1 ? tuning::row_cluster_latency : tuning::row_barrier_latency);
+    if (buffer_bytes > 0)
+      stalls += work.levels * (layout.cluster > 1 ? tuning::row_cluster_latency : tuning::row_barrier_latency);
 
-    // Each scheduler takes a quarter of the warps. A round ends when they have all issued, or when one has waited enough.
+    // Each scheduler takes a quarter of the warps. A round ends when they have all issued, or when one has waited
+    // enough.
     const double warps = static_cast<double>(divide_up(blocks, gpu.multiprocessors) * layout.threads) / warp_size;
     const double active = std::fmin(warps, resident_warps);
     const double round = std::hypot(active / 4 * instructions, tuning::row_issue_interval * instructions + stalls);
     const double waves = warps / active < 4 ? std::ceil(warps / active) : warps / active;
-    cycles = std::hypot(waves * static_cast<double>(rounds) * round, bytes / (tuning::bytes_per_cycle * gpu.multiprocessors));
+    cycles = std::hypot(waves * static_cast<double>(rounds) * round,
+                        bytes / (tuning::bytes_per_cycle * gpu.multiprocessors));
     if (partial_bytes > 0) cycles += tuning::merge_cycles;
   }
 };

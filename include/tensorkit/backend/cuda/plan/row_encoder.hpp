@@ -44,12 +44,14 @@ struct RowProgram {
       if (blank.kind >= Blank::Kind::formula) {
         const Step& step = pass.steps[index];
         const int first = blank.kind == Blank::Kind::reducer ? step.info->outline.params : 0;
-        std::memcpy(program + blank.at, step.params + first, static_cast<std::size_t>(step.info->params - first) * sizeof(Param));
+        std::memcpy(program + blank.at, step.params + first,
+                    static_cast<std::size_t>(step.info->params - first) * sizeof(Param));
         continue;
       }
       const std::int64_t origin = blank.kind == Blank::Kind::partials ? partials + blank.subject
-                                  : blank.kind == Blank::Kind::address ? pass.operands[index].origin * pass.operands[index].size
-                                                                       : pass.operands[index].origin;
+                                  : blank.kind == Blank::Kind::address
+                                      ? pass.operands[index].origin * pass.operands[index].size
+                                      : pass.operands[index].origin;
       std::memcpy(program + blank.at, &origin, sizeof(origin));
     }
   }
@@ -58,13 +60,20 @@ struct RowProgram {
 class RowEncoder {
  public:
   RowEncoder(const RowLayout& layout, const RowEstimate& launch, const RowTypes& types, RowProgram& program)
-      : layout_(layout), code_(layout.code), graph_(code_.graph), pass_(graph_.pass), launch_(launch), types_(types), out_(program) {
+      : layout_(layout),
+        code_(layout.code),
+        graph_(code_.graph),
+        pass_(graph_.pass),
+        launch_(launch),
+        types_(types),
+        out_(program) {
     order_dims();
     describe_grid();
     append(out_.grid);
     for (int o = 0; o < pass_.operands.size(); ++o) {
       positions_.push_back(end());
-      if (pass_.operands[o].place == PassOperand::Place::position) append(operand_at(out_.bytes.size(), o, Blank::position));
+      if (pass_.operands[o].place == PassOperand::Place::position)
+        append(operand_at(out_.bytes.size(), o, Blank::position));
     }
     write_prologue();
     // The loop begins with its loads, so its first command is known.
@@ -74,8 +83,9 @@ class RowEncoder {
     for (int s = 0; s < pass_.steps.size(); ++s) {
       if (code_.steps[s].carried != none) write_partials(s);
     }
-    command(RowOpcode::exit);
+    const RowCommand last = command(RowOpcode::exit);
     overwrite(offsetof(RowGrid, end), end());
+    append(last);
   }
 
  private:
@@ -108,7 +118,9 @@ class RowEncoder {
     return {{}, code_.shape_of(dims), number};
   }
 
-  RowRegister register_of(int value) const { return value == none ? RowRegister{-1, 0, 0, 0} : layout_.register_of(code_.values[value]); }
+  RowRegister register_of(int value) const {
+    return value == none ? RowRegister{-1, 0, 0, 0} : layout_.register_of(code_.values[value]);
+  }
 
   void order_dims() {
     dims_[0] = code_.axes.row;
@@ -155,7 +167,7 @@ class RowEncoder {
       const int d = dims_[k];
       const std::int64_t tiles = d == none ? 1 : layout_.tiles_along(d);
       grid.dims[k] = {Divider::by(d == none ? 1 : below_[d]), Divider::by(tiles), static_cast<int>(tiles),
-                           d == none ? 1 : static_cast<int>(layout_.tile_length(d))};
+                      d == none ? 1 : static_cast<int>(layout_.tile_length(d))};
       if (d == none || d != code_.moving) continue;
       grid.moving_dim = k;
       grid.moves[0] = static_cast<int>(tiles);
@@ -166,7 +178,8 @@ class RowEncoder {
 
   RowOperand strided(const std::int64_t* strides, std::int64_t unit) const {
     RowOperand operand{};
-    for (int k = 0; k < rank_; ++k) operand.strides[k] = dims_[k] == none ? 0 : static_cast<int>(strides[dims_[k]] * unit);
+    for (int k = 0; k < rank_; ++k)
+      operand.strides[k] = dims_[k] == none ? 0 : static_cast<int>(strides[dims_[k]] * unit);
     operand.fragment_stride = operand.strides[code_.axes.loops_over_rows ? 1 : 0] * layout_.increment();
     return operand;
   }
@@ -189,9 +202,6 @@ class RowEncoder {
     record.shape = code_.shape_of(dims);
     record.size = pass_.operands[o].size;
     record.is_vectorized = is_vectorized(pass_.operands[o]) ? 1 : 0;
-    if (launch_.rounds > 1) {
-      record.ahead = pass_.operands[o].strides[code_.moving] * record.size * out_.grid.steps[out_.grid.moving_dim];
-    }
     return record;
   }
 
@@ -249,12 +259,13 @@ class RowEncoder {
     load.is_vectorized = 0;
     load.shifts = static_cast<int>(fetch.count);
     load.shifts_with_fragment = code_.has_fragments(shifting) ? 1 : 0;
-    if ((shifting & code_.moving_dims()) != 0) load.ahead = 0;
+
     append(load);
     for (int j = 0; j < fetch.count; ++j) {
       const RowFetch::Shift& given = fetch.shifts[j];
       RowShift shift{};
-      if (given.is_lookup == 0) shift.position = operand_at(out_.bytes.size(), static_cast<int>(given.operand), Blank::position);
+      if (given.is_lookup == 0)
+        shift.position = operand_at(out_.bytes.size(), static_cast<int>(given.operand), Blank::position);
       shift.lookup = register_of(code_.slots[instruction.first_slot + j]);
       shift.extent = static_cast<int>(given.extent);
       shift.stride = static_cast<int>(given.stride * pass_.operands[source].size);
@@ -268,7 +279,9 @@ class RowEncoder {
   }
 
   /// The number of a thread's results in a reduction.
-  int states_of(const Step& step) const { return code_.has_fragments(step.dims & ~step.reduced) ? layout_.fragments : 1; }
+  int states_of(const Step& step) const {
+    return code_.has_fragments(step.dims & ~step.reduced) ? layout_.fragments : 1;
+  }
 
   void write_formula(const RowInstruction& instruction) {
     const Step& step = pass_.steps[instruction.subject];
@@ -286,7 +299,8 @@ class RowEncoder {
       const int value = code_.slots[instruction.first_slot + slot];
       append(value == none ? RowRegister{positions_[graph_.operand_of(step, slot)], 0, 0, 0} : register_of(value));
     }
-    for (int n = 0; n < sink_count(*step.info); ++n) append(RowSink{register_of(sinks[n].to), register_of(sinks[n].addend)});
+    for (int n = 0; n < sink_count(*step.info); ++n)
+      append(RowSink{register_of(sinks[n].to), register_of(sinks[n].addend)});
     append_params(Blank::formula, instruction.subject, step.info->params);
   }
 
@@ -306,7 +320,8 @@ class RowEncoder {
 
   void append_combine(int s, RowCombine combine, Into into, const RowRegister& to) {
     const Step& step = pass_.steps[s];
-    combine.command = command(types_.combines[types_.stages.index_of(step)], step.dims & ~step.reduced, states_of(step));
+    combine.command =
+        command(types_.combines[types_.stages.index_of(step)], step.dims & ~step.reduced, states_of(step));
     combine.into = into == Into::result && step.result_size < step.info->result_size ? Into::narrow_result : into;
     combine.to = to;
     append(combine);

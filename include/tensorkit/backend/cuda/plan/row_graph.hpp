@@ -97,7 +97,8 @@ class RowGraph {
   }
 
   DimSet dims_of(const RowFetch::Shift& shift) const {
-    return shift.fetch == none ? dims_of(static_cast<int>(shift.operand)) : dims_of(fetches[static_cast<int>(shift.fetch)]);
+    return shift.fetch == none ? dims_of(static_cast<int>(shift.operand))
+                               : dims_of(fetches[static_cast<int>(shift.fetch)]);
   }
 
   DimSet dims_of(const RowFetch& fetch) const {
@@ -110,7 +111,8 @@ class RowGraph {
   std::int64_t greatest_stride(int dim) const {
     std::int64_t greatest = 0;
     for (const PassOperand& operand : pass.operands) {
-      if (operand.place != PassOperand::Place::on_chip) greatest = max(greatest, abs(operand.strides[dim]) * operand.size);
+      if (operand.place != PassOperand::Place::on_chip)
+        greatest = max(greatest, abs(operand.strides[dim]) * operand.size);
     }
     for (const RowFetch& fetch : fetches) {
       const PassOperand& source = pass.operands[static_cast<int>(fetch.operand)];
@@ -133,7 +135,8 @@ class RowGraph {
  private:
   /// A shared library that hides its symbols has infos of its own.
   static bool are_one_type(const StageInfo& a, const StageInfo& b) {
-    return &a == &b || (a.outline.slots == b.outline.slots && a.params == b.params && a.type && b.type && *a.type == *b.type);
+    return &a == &b ||
+           (a.outline.slots == b.outline.slots && a.params == b.params && a.type && b.type && *a.type == *b.type);
   }
 
   bool count_types() {
@@ -152,8 +155,8 @@ class RowGraph {
       weight += row_kernel_weight(*step->info);
       lanes = static_cast<int>(max(lanes, lanes_for(*step->info)));
     }
-    if (weight < 2) obstacle = "a pass with one type of stage";
-    return weight >= 2;
+    if (weight < min_row_kernel_weight) obstacle = "a pass with so few types of stage";
+    return obstacle == nullptr;
   }
 
   void link(int s) {
@@ -161,7 +164,7 @@ class RowGraph {
     Links own{.leader = s};
     // An index comes after the slots that it moves, and may have to be fetched before them.
     for (int slot = step.info->outline.slots - 1; slot >= 0; --slot) {
-      if (contains(step.info->structure.simply_indexed(), slot)) add_fetch(step, slot);
+      if (contains(step.info->structure.simply_indexed, slot)) add_fetch(step, slot);
       const int producer = producers_[operand_of(step, slot)];
       if (producer == none) continue;
       Links& source = links[producer];
@@ -184,8 +187,8 @@ class RowGraph {
     const Step& a = pass.steps[leader];
     const Step& b = pass.steps[s];
     const auto params = static_cast<std::size_t>(a.info->params);
-    if (a.info != b.info || a.info->structure.gradient_slots == 0 || links[leader].leader != leader || a.dims != b.dims ||
-        std::memcmp(a.params + 1, b.params + 1, (params - 1) * sizeof(Param)) != 0) {
+    if (a.info != b.info || a.info->structure.gradient_slots == 0 || links[leader].leader != leader ||
+        a.dims != b.dims || std::memcmp(a.params + 1, b.params + 1, (params - 1) * sizeof(Param)) != 0) {
       return false;
     }
     for (int slot = 0; slot < a.info->outline.slots; ++slot) {

@@ -25,7 +25,8 @@ struct RowChoice {
   bool is_striped = false;
 };
 
-/// The threads that a reduction joins: within each `span` consecutive threads, those that are a multiple of `low` apart.
+/// The threads that a reduction joins: within each `span` consecutive threads, those that are a multiple of `low`
+/// apart.
 struct RowJoin {
   int low;
   int span;
@@ -83,7 +84,9 @@ class RowLayout : public RowChoice {
   int block_partials(const Step& step) const { return cluster * threads / warp_size * join_of(step).low; }
 
   int block_partial_bytes(const Step& step) const {
-    return static_cast<int>(divide_up(block_partials(step), warp_size) * divide_up(step.info->state_size, chunk_bytes)) * row_chunk_pitch;
+    return static_cast<int>(divide_up(block_partials(step), warp_size) *
+                            divide_up(step.info->state_size, chunk_bytes)) *
+           row_chunk_pitch;
   }
 
   /// The number of parts into which a team divides a reduction that outlasts the tile.
@@ -106,7 +109,8 @@ class RowLayout : public RowChoice {
   /// Shared memory has the program, the registers that warps share, each warp's own, and then the block partials.
   RowRegister register_of(const RowValue& value) const {
     const int pitch = has_fragments(value.pool) ? fragment_bytes(value.pool) : 0;
-    if (is_shared(value.pool)) return {program_bytes_ + value.index * row_chunk_pitch, (along - 1) * chunk_bytes, pitch, 0};
+    if (is_shared(value.pool))
+      return {program_bytes_ + value.index * row_chunk_pitch, (along - 1) * chunk_bytes, pitch, 0};
     const int base = program_bytes_ + shared_bytes() + start_in_warp(value.pool);
     if (!value.is_uniform()) return {base + value.index * row_chunk_pitch, -chunk_bytes, pitch, 0};
     // The chunks of the threads that follow are unused, so other uniform values fill them.
@@ -142,7 +146,8 @@ class RowLayout : public RowChoice {
 
   int start_in_warp(Pool end) const {
     int bytes = 0;
-    for (int p = 0; p < static_cast<int>(end); ++p) bytes += is_shared(static_cast<Pool>(p)) ? 0 : bytes_of(static_cast<Pool>(p));
+    for (int p = 0; p < static_cast<int>(end); ++p)
+      bytes += is_shared(static_cast<Pool>(p)) ? 0 : bytes_of(static_cast<Pool>(p));
     return bytes;
   }
 

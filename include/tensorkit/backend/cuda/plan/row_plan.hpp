@@ -22,7 +22,8 @@ struct RowPlan {
   RowProgram program;
 
   /// Returns null if the pass should get the tile kernel.
-  [[gnu::cold]] static std::shared_ptr<const RowPlan> of(const Pass& pass, const DeviceProfile& gpu, const RowTypes& types) {
+  [[gnu::cold]] static std::shared_ptr<const RowPlan> of(const Pass& pass, const DeviceProfile& gpu,
+                                                         const RowTypes& types) {
     const RowGraph graph(pass);
     if (!graph.is_suitable) return nullptr;
     return key_of(graph, gpu, types).find<RowPlan>([&]() -> RowPlan* {
@@ -39,7 +40,7 @@ struct RowPlan {
  private:
   static PlanKey key_of(const RowGraph& graph, const DeviceProfile& gpu, const RowTypes& types) {
     const Pass& pass = graph.pass;
-    PlanKey key(types.stages.infos, gpu);
+    PlanKey key(types.stages, gpu);
     key.add({pass.extents.size(), pass.operands.size(), pass.steps.size(), graph.fetches.size(), pass.has_axes});
     for (const std::int64_t extent : pass.extents) key.add({extent});
     for (const PassOperand& operand : pass.operands) {
@@ -50,8 +51,8 @@ struct RowPlan {
     }
     for (int s = 0; s < pass.steps.size(); ++s) {
       const Step& step = pass.steps[s];
-      key.add({reinterpret_cast<std::intptr_t>(step.info), step.dims << max_rank | step.reduced, step.on_chip, step.target,
-               graph.links[s].leader * 16 + step.result_size, RowGraph::chosen_slots(step)});
+      key.add({reinterpret_cast<std::intptr_t>(step.info), step.dims << max_rank | step.reduced, step.on_chip,
+               step.target, graph.links[s].leader * 16 + step.result_size, RowGraph::chosen_slots(step)});
       for (int slot = 0; slot < step.info->outline.slots; ++slot) {
         key.add({graph.fetch_of(step, slot) * max_operands + graph.operand_of(step, slot)});
       }

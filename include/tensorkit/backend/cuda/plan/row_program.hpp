@@ -4,16 +4,16 @@
 //
 // The row kernel is a vector machine. A team of threads takes one tile of the iteration space after another, and runs
 // the same list of commands on each. A thread keeps the same elements through all commands, as a few fragments of N
-// lanes. So values pass from command to command through registers that are private to the thread, with no barrier. Those
-// registers are in shared memory, because a command names them at run time.
+// lanes. So values pass from command to command through registers that are private to the thread, with no barrier.
+// Those registers are in shared memory, because a command names them at run time.
 //
-// A tile has two dimensions. The lanes of a fragment run along the first, the row, which is the one that softmax and the
-// norms reduce. The second holds several short rows, or the rest of a row that has two dimensions. For rows of 768
+// A tile has two dimensions. The lanes of a fragment run along the first, the row, which is the one that softmax and
+// the norms reduce. The second holds several short rows, or the rest of a row that has two dimensions. For rows of 768
 // bfloat16, a team may be one warp in which each thread has 3 fragments of 8 lanes.
 //
-// A program is a RowGrid and a list of records, each of which begins with a RowCommand. It has a prologue, the loop over
-// tiles, and an epilogue that writes the partial results which were carried from tile to tile. Each block copies the
-// program to the start of its shared memory, where one instruction reads four fields.
+// A program is a RowGrid and a list of records, each of which begins with a RowCommand. It has a prologue, the loop
+// over tiles, and an epilogue that writes the partial results which were carried from tile to tile. Each block copies
+// the program to the start of its shared memory, where one instruction reads four fields.
 
 #include <cstddef>
 #include <cstdint>
@@ -57,8 +57,8 @@ struct alignas(16) RowGrid {
   unsigned teams;
   int log_team_size;
   int cluster;
-  /// In each round a team moves on by `steps`, which is 0 but along one dimension. Along that there are `moves[0]` tiles,
-  /// of which `moves[1]` are whole, and a step passes `carriers` of them.
+  /// In each round a team moves on by `steps`, which is 0 but along one dimension. Along that there are `moves[0]`
+  /// tiles, of which `moves[1]` are whole, and a step passes `carriers` of them.
   int rounds;
   int moving_dim;
   int moves[2];
@@ -140,8 +140,8 @@ struct alignas(16) RowSplit {
   int thread_mask;
 };
 
-/// A load or a store. A command has a list of loads, each followed by its RowShifts, and ends by waiting for them. It has
-/// one store, which is followed by a RowSplit if it stores partial results.
+/// A load or a store. A command has a list of loads, each followed by its RowShifts, and ends by waiting for them. It
+/// has one store, which is followed by a RowSplit if it stores partial results.
 struct RowTransfer {
   RowRegister value;
   RowOperand operand;
@@ -150,14 +150,13 @@ struct RowTransfer {
   /// Whether every whole fragment is contiguous and aligned.
   int is_vectorized;
   int shifts;
-  /// The distance to the team's next tile, which is fetched into the L2 cache. With 0 it is not.
-  std::int64_t ahead;
   /// Whether a shift differs among a thread's fragments.
   int shifts_with_fragment;
   int is_partial;
 };
 
-/// Where a value of a formula goes. It may first be added to another, which makes sums of gradients and column sums free.
+/// Where a value of a formula goes. It may first be added to another, which makes sums of gradients and column sums
+/// free.
 struct RowSink {
   RowRegister to;
   RowRegister addend;
@@ -172,8 +171,8 @@ struct RowFormula {
   unsigned stores;
   unsigned adds;
   unsigned narrows;
-  /// The number of states that a reduction leaves in its sink: one, or one for each fragment. With 0, a sum instead adds
-  /// each element to the sink.
+  /// The number of states that a reduction leaves in its sink: one, or one for each fragment. With 0, a sum instead
+  /// adds each element to the sink.
   int states;
 };
 

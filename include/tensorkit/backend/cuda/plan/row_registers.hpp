@@ -18,7 +18,9 @@ class RowRegisters {
     for (int v = 0; v < code.values.size(); ++v) {
       const RowValue& value = code.values[v];
       if (value.is_kept) allocate(v);
-      if (value.is_uniform()) uniform_chunks_ = static_cast<int>(max(uniform_chunks_, divide_up(std::int64_t{value.size} * code.lanes, chunk_bytes)));
+      if (value.is_uniform())
+        uniform_chunks_ =
+            static_cast<int>(max(uniform_chunks_, divide_up(std::int64_t{value.size} * code.lanes, chunk_bytes)));
     }
     for (int i = 0; i < code.instructions.size(); ++i) {
       const RowInstruction& instruction = code.instructions[i];
@@ -43,16 +45,20 @@ class RowRegisters {
  private:
   static int program_bytes_of(const RowCode& code) {
     const Pass& pass = code.graph.pass;
-    const auto times = [](std::int64_t count, std::size_t size) { return round_up(count * static_cast<std::int64_t>(size), chunk_bytes); };
-    std::int64_t bytes = times(1, sizeof(RowGrid) + 3 * sizeof(RowCommand));
-    for (const PassOperand& operand : pass.operands) bytes += times(operand.place == PassOperand::Place::position ? 1 : 0, sizeof(RowOperand));
+    const auto times = [](std::int64_t count, std::size_t size) {
+      return round_up(count * static_cast<std::int64_t>(size), chunk_bytes);
+    };
+    std::int64_t bytes = times(1, sizeof(RowGrid) + 4 * sizeof(RowCommand));
+    for (const PassOperand& operand : pass.operands)
+      bytes += times(operand.place == PassOperand::Place::position ? 1 : 0, sizeof(RowOperand));
     for (const RowInstruction& instruction : code.instructions) {
       if (instruction.kind == RowCode::Kind::formula) {
         bytes += formula_bytes(*pass.steps[instruction.subject].info);
         continue;
       }
       const bool is_fetch = instruction.kind == RowCode::Kind::fetch;
-      bytes += times(is_fetch || instruction.kind == RowCode::Kind::load ? 0 : 1, sizeof(RowCommand)) + times(instruction.value == none ? 0 : 1, sizeof(RowTransfer)) +
+      bytes += times(is_fetch || instruction.kind == RowCode::Kind::load ? 0 : 1, sizeof(RowCommand)) +
+               times(instruction.value == none ? 0 : 1, sizeof(RowTransfer)) +
                times(is_fetch ? code.graph.fetches[instruction.subject].count : 0, sizeof(RowShift));
     }
     // A reduction takes at most two combines. A sum of columns takes less, to clear and to store it.
@@ -107,7 +113,8 @@ class RowRegisters {
         if (old != none && step.reduced == 0 && can_replace(sink->to, old, i)) place(sink->to, code_.values[old].index);
       };
       try_to_replace(sink->addend);
-      for (int slot = 0; slot < step.info->outline.slots; ++slot) try_to_replace(code_.slots[formula.first_slot + slot]);
+      for (int slot = 0; slot < step.info->outline.slots; ++slot)
+        try_to_replace(code_.slots[formula.first_slot + slot]);
       allocate(sink->to);
     }
   }

@@ -8,6 +8,7 @@
 
 #include <tensorkit/backend/cuda/plan/command_types.hpp>
 #include <tensorkit/backend/cuda/plan/row_program.hpp>
+#include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/ir/stage_table.hpp>
@@ -19,17 +20,19 @@ constexpr bool suits_row_kernel(const StageInfo& info) {
   return info.state_size <= 2 * chunk_bytes && !info.outline.one_at_a_time && !info.outline.has_effects && !info.engine;
 }
 
-/// An evaluation has a row kernel if the weights of its types of stage add up to 2. For a single map or reduction of
-/// plain views the tile kernel is as fast, and a second kernel would only take time to compile.
+/// An evaluation has a row kernel if the weights of its types of stage add up to this. The tile kernel runs a few
+/// stages over plain views at the speed of memory, so for those a second kernel would only take time to compile.
+inline constexpr int min_row_kernel_weight = tuning::max_steps_in_tiles + 1;
+
 constexpr int row_kernel_weight(const StageInfo& info) {
   if (!suits_row_kernel(info)) return 0;
-  return info.outline.positions != 0 || is_scalar_in_tiles(info) ? 2 : info.reads_one_slot && info.state_size == 0 ? 0 : 1;
+  if (is_scalar_in_tiles(info)) return min_row_kernel_weight;
+  return info.reads_one_slot && info.state_size == 0 ? 0 : 1;
 }
 
 /// The number of lanes in a fragment, which fill a chunk with 16-bit elements or else with floats.
 constexpr int lanes_for(const StageInfo& info) {
-  const bool fetches_narrow = info.structure.reindexings && info.structure.reindexings->narrowest <= 2;
-  return info.outline.narrowest <= 2 || info.declared_size == 2 || fetches_narrow ? 8 : 4;
+  return min(info.outline.narrowest, info.structure.narrowest_indexed) <= 2 || info.declared_size == 2 ? 8 : 4;
 }
 
 constexpr int sink_count(const StageInfo& info) {
@@ -38,14 +41,15 @@ constexpr int sink_count(const StageInfo& info) {
 
 /// The size of a stage's record in a program.
 constexpr int formula_bytes(const StageInfo& info) {
-  return static_cast<int>(sizeof(RowFormula) + sizeof(RowRegister) * static_cast<std::size_t>(info.outline.slots + 2 * sink_count(info)) +
+  return static_cast<int>(sizeof(RowFormula) +
+                          sizeof(RowRegister) * static_cast<std::size_t>(info.outline.slots + 2 * sink_count(info)) +
                           sizeof(Param) * static_cast<std::size_t>(info.params + info.params % 2));
 }
 
 /// What a type of stage adds to the room for programs: enough to run twice, with its loads and a store. A launch takes
 /// longer with each kilobyte, so a kernel of few stages gets little.
 constexpr int room_for(const StageInfo& info) {
-  const int transfers = 1 + std::popcount(info.structure.simply_indexed()) + (info.outline.slots > 3 ? 2 : 1);
+  const int transfers = 1 + std::popcount(info.structure.simply_indexed) + (info.outline.slots > 3 ? 2 : 1);
   return 2 * formula_bytes(info) + (info.state_size != 0 ? 4 * static_cast<int>(sizeof(RowCombine)) : 0) +
          transfers * static_cast<int>(sizeof(RowTransfer)) +
          (info.outline.fetches ? info.outline.slots * static_cast<int>(sizeof(RowOperand) + 2 * sizeof(RowShift)) : 0);
@@ -57,7 +61,7 @@ template <class... Stages>
 inline constexpr int row_program_bytes_of = row_program_bytes((room_for(describe_stage<Stages>()) + ...));
 
 template <class... Stages>
-inline constexpr bool has_row_kernel = (row_kernel_weight(describe_stage<Stages>()) + ...) >= 2;
+inline constexpr bool has_row_kernel = (row_kernel_weight(describe_stage<Stages>()) + ...) >= min_row_kernel_weight;
 
 template <class... Stages>
 inline constexpr int lanes_of = ((lanes_for(describe_stage<Stages>()) == 8) || ...) ? 8 : 4;

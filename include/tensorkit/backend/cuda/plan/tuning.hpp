@@ -31,6 +31,12 @@ struct DeviceProfile {
   enum class Preference : std::uint8_t { fastest, tile_kernel, row_kernel };
   Preference preference = Preference::fastest;
 
+  /// Tells apart the profiles for which passes may be fused differently.
+  std::uint64_t key() const {
+    const auto bits = [](int field, int shift) { return static_cast<std::uint64_t>(field) << shift; };
+    return bits(multiprocessors, 48) | bits(block_bytes, 28) | bits(multiprocessor_bytes, 8) | bits(max_cluster, 0);
+  }
+
   std::int64_t bytes_for_each_of(int blocks) const { return multiprocessor_bytes / blocks - reserved_bytes; }
 
   /// The shared memory that the driver reserves for each block.
@@ -151,8 +157,8 @@ inline constexpr double idle_cost = 0.5;
 /// The merge kernel gives a warp 32 neighbouring results, and not 8, if there are this many.
 inline constexpr std::int64_t many_results = 4096;
 
-/// The row kernel's launch bound, which leaves each thread 80 registers.
-inline constexpr int row_resident_threads = 768;
+/// The row kernel's launch bound, which leaves each thread 96 registers.
+inline constexpr int row_resident_threads = 640;
 inline constexpr int max_resident_blocks = 16;
 inline constexpr int max_row_threads = 512;
 /// Smaller teams share a block of about this many threads.
@@ -169,19 +175,19 @@ inline constexpr int row_waves = 8;
 inline constexpr std::int64_t min_moving_row = 1024;
 /// Partial results may take this much, plus a byte for each element of the pass.
 inline constexpr std::int64_t free_partial_bytes = 1 << 20;
-/// The tile kernel keeps a pass that cannot use vector accesses if that has no more steps than this.
-inline constexpr int max_steps_in_odd_tiles = 4;
+/// The tile kernel keeps a pass over plain views if that has no more steps than this.
+inline constexpr int max_steps_in_tiles = 4;
 
 /// The weights of the row kernel's cost model, in instructions of one thread: to locate a tile, to begin a command, to
 /// reach a register, to follow one index, to address one access to global memory, and to combine one word of a state.
-inline constexpr double row_tile_cost = 90;
-inline constexpr double row_command_cost = 25;
-inline constexpr double row_register_cost = 3;
-inline constexpr double row_shift_cost = 40;
+inline constexpr double row_tile_cost = 40;
+inline constexpr double row_command_cost = 40;
+inline constexpr double row_register_cost = 4;
+inline constexpr double row_shift_cost = 25;
 inline constexpr double row_lane_access_cost = 3;
 inline constexpr double row_combine_cost = 5;
 /// Its latencies, in cycles: between the instructions of one warp, of a load, of barriers, and of the merge kernel.
-inline constexpr double row_issue_interval = 2.5;
+inline constexpr double row_issue_interval = 4.5;
 inline constexpr double row_load_latency = 900;
 inline constexpr double row_barrier_latency = 150;
 inline constexpr double row_cluster_latency = 1200;
