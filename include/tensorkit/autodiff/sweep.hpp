@@ -15,6 +15,8 @@
 #include <tensorkit/autodiff/placement.hpp>
 #include <tensorkit/autodiff/windows.hpp>
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/core/hash.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/ir/reducers.hpp>
@@ -165,16 +167,28 @@ class ReverseSweep {
   Entry& entry_of(const StageNode& stage) { return entries_[static_cast<std::size_t>(find(&stage) - entries_.data())]; }
 
   const Entry* find(const StageNode* stage) const {
-    for (const Entry& entry : entries_) {
-      if (entry.stage == stage) return &entry;
-    }
-    return nullptr;
+    const int index = index_.find(bits_of_address(stage));
+    return index == IndexTable::absent ? nullptr : &entries_[static_cast<std::size_t>(index)];
   }
 
-  [[gnu::cold]] void visit(const StageNode* stage) {
-    if (find(stage)) return;
-    for (const StageNode* source : stage->pullback->sources) visit(source);
-    entries_.push_back({stage, {}, {}});
+  /// Lists each stage after its sources. The search keeps a stack of its own, since a graph may be deeper than a
+  /// thread's stack.
+  [[gnu::cold]] void visit(const StageNode* root) {
+    struct Visit {
+      const StageNode* stage;
+      std::size_t next_source;
+    };
+    InlineVector<Visit, 32> stack;
+    for (stack.push_back({root, 0}); !stack.empty();) {
+      Visit& visit = stack.back();
+      const std::vector<const StageNode*>& sources = visit.stage->pullback->sources;
+      if (visit.next_source == sources.size()) {
+        index_.insert(bits_of_address(visit.stage), static_cast<int>(entries_.size()));
+        entries_.push_back({stack.pop_back().stage, {}, {}});
+      } else if (const StageNode* const source = sources[visit.next_source++]; !find(source)) {
+        stack.push_back({source, 0});
+      }
+    }
   }
 
   /// Adds the gradient of one view that is not a slice.
@@ -260,6 +274,7 @@ class ReverseSweep {
 
   const char* op_;
   std::vector<Entry> entries_;
+  IndexTable index_;
 };
 
 }  // namespace tensorkit::detail

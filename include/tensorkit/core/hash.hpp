@@ -37,6 +37,8 @@ class IndexTable {
     return at == absent ? absent : entries_[at].index;
   }
 
+  bool empty() const { return count_ == 0; }
+
   void clear() {
     entries_.truncate(0);
     count_ = 0;

@@ -79,6 +79,8 @@ class InlineVector : public InlineVectorBase {
     return size_ - 1;
   }
 
+  T pop_back() { return begin()[--size_]; }
+
   /// Adds `count` values that the caller must set, and returns the first.
   T* extend(int count) {
     if (size_ + count > capacity_) grow(size_ + count, sizeof(T));

@@ -5,17 +5,18 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <string_view>
 #include <utility>
 
 #include <tensorkit/core/hash.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/ir/formula.hpp>
 #include <tensorkit/ir/reindex.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/ir/stage_table.hpp>
+#include <tensorkit/ir/update.hpp>
 #include <tensorkit/math/math.hpp>
 
 namespace tensorkit::detail {
@@ -86,18 +87,40 @@ Hash hash_of_stage(const Hash* slots, const Param* params) {
 template <class... Stages>
 class Fingerprinter {
  public:
-  /// The hash of the element of `slot` at `index`.
+  explicit Fingerprinter(Fingerprints& known) : known_(known) {}
+
+  /// The hash of the element of `slot` at `index`. The search keeps a stack of its own, since a graph may be deeper
+  /// than a thread's stack. An element that needs unknown ones stays on it, and is hashed again after them.
+  [[gnu::cold]] Hash of(const Binding& slot, const Shape& index) {
+    element(slot, index);
+    while (!unknown_.empty()) {
+      const int count = unknown_.size();
+      const auto [stage, offset] = unknown_.back();
+      const auto found = known_.find({stage, offset});
+      const Hash hash = found != known_.end() ? found->second : result(*stage, offset);
+      if (unknown_.size() > count) continue;
+      known_[{stage, offset}] = hash;
+      unknown_.pop_back();
+    }
+    return element(slot, index);
+  }
+
+ private:
+  struct Element {
+    const StageNode* stage;
+    std::int64_t offset;
+  };
+
+  /// The hash of an element if it is known. Otherwise the element goes on the stack.
   [[gnu::cold]] Hash element(const Binding& slot, const Shape& index) {
     std::int64_t offset = slot.origin;
     for (int d = 0; d < index.size(); ++d) offset += index[d] * slot.strides[d];
     if (slot.source != Access::Source::stage) return mixed(slot.size, static_cast<Hash>(offset));
-    const std::pair key{slot.stage(), offset};
-    if (const auto found = known_.find(key); found != known_.end()) return found->second;
-    const Hash hash = result(*slot.stage(), offset);
-    return known_[key] = hash;
+    if (const auto found = known_.find({slot.stage(), offset}); found != known_.end()) return found->second;
+    unknown_.push_back({slot.stage(), offset});
+    return 0;
   }
 
- private:
   [[gnu::cold]] Hash result(const StageNode& stage, std::int64_t offset) {
     if (stage.domain.numel() == 0) return 0;
     if (!stage.regions.empty()) return piecewise_result(stage, offset);
@@ -135,15 +158,16 @@ class Fingerprinter {
 
   static constexpr Hash (*hashes[])(const Hash* slots, const Param* params) = {&hash_of_stage<Stages>...};
 
-  std::map<std::pair<const StageNode*, std::int64_t>, Hash> known_;
+  Fingerprints& known_;
+  InlineVector<Element, 16> unknown_;
 };
 
 /// The fingerprint of a slot over `shape`, which leads only to stages of the given types.
 template <class... Stages>
-std::uint64_t fingerprint(const Binding& slot, const Shape& shape) {
+std::uint64_t fingerprint(const Binding& slot, const Shape& shape, Fingerprints& known) {
   Shape last = shape;
   for (int d = 0; d < last.size(); ++d) --last[d];
-  return Fingerprinter<Stages...>().element(slot, last);
+  return Fingerprinter<Stages...>(known).of(slot, last);
 }
 
 template <class... Stages>

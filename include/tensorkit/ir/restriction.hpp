@@ -36,6 +36,9 @@ class Restriction {
   /// elements again, and that compounds from stage to stage, so they go only through copies.
   enum class Through : bool { copies, all };
 
+  /// The most stages in a row that are restricted. No pass holds a longer chain, so a plan would store one anyway.
+  static constexpr int max_depth = 64;
+
   explicit Restriction(Through through) : through_(through) {}
 
   /// The values of `slot` over `domain`, from a new stage of that shape if there can be one.
@@ -49,7 +52,7 @@ class Restriction {
       }
     }
     const std::optional<ViewMap> map = is_restrictable(stage) ? slot.as_view_of(stage.domain, own) : std::nullopt;
-    if (!map) return slot;
+    if (!map || depth_ == max_depth) return slot;
     for (auto [known, last] = known_.equal_range(&stage); known != last; ++known) {
       const Known& earlier = known->second;
       if (earlier.view.Access::operator==(slot) && earlier.result.stage()->domain == own)
@@ -58,7 +61,9 @@ class Restriction {
     auto node = std::make_shared<StageNode>(stage);
     node->domain = own;
     node->pullback = nullptr;
+    ++depth_;
     for (Binding& input : node->slots) apply(*map, input, stage.domain);
+    --depth_;
     const Binding result = bind_result(std::move(node), own);
     known_.emplace(&stage, Known{slot, result});
     return standing_for(slot, result);
@@ -87,6 +92,7 @@ class Restriction {
   }
 
   Through through_;
+  int depth_ = 0;
   std::multimap<const StageNode*, Known> known_;
 };
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <type_traits>
 #include <typeinfo>
 #include <utility>
@@ -202,7 +203,38 @@ struct Region {
 /// result.
 inline constexpr StageInfo piecewise_info{};
 
-struct StageNode {
+/// The members through which a stage may own other stages.
+struct StageLinks {
+  std::vector<Binding> slots;
+  /// What an evaluation that holds this stage writes besides its outputs.
+  std::vector<std::shared_ptr<const Update>> updates;
+  /// Set if the result depends on a variable that is being differentiated.
+  std::shared_ptr<const Pullback> pullback;
+  /// For a reduction that depends on another, as softmax's sum does, a stage of the same value that does not. Or null.
+  std::shared_ptr<const StageNode> online_form;
+};
+
+/// Lets go of what a dying stage owns. A long chain of stages would overflow the stack if each destroyed the next, so
+/// deeply nested calls leave their links to the outermost one.
+[[gnu::noinline]] inline void release(StageLinks& links) noexcept {
+  struct Postponed {
+    StageLinks links;
+    Postponed* next;
+  };
+  constexpr int max_depth = 32;
+  thread_local int depth = 0;
+  thread_local Postponed* postponed = nullptr;
+  if (auto* const later = depth < max_depth ? nullptr : new (std::nothrow) Postponed{std::move(links), postponed}) {
+    postponed = later;
+    return;
+  }
+  ++depth;
+  links = {};
+  while (depth == 1 && postponed) delete std::exchange(postponed, postponed->next);
+  --depth;
+}
+
+struct StageNode : StageLinks {
   const StageInfo* info = nullptr;
   const char* op = "";
   Shape domain;
@@ -213,18 +245,16 @@ struct StageNode {
   bool stored = false;
   /// The value is part of a random draw that only a new call can renew.
   bool is_fresh_draw = false;
-  std::vector<Binding> slots;
   std::vector<Param> params;
-  /// What an evaluation that holds this stage writes besides its outputs.
-  std::vector<std::shared_ptr<const Update>> updates;
-  /// Set if the result depends on a variable that is being differentiated.
-  std::shared_ptr<const Pullback> pullback;
-  /// For a reduction that depends on another, as softmax's sum does, a stage of the same value that does not. Or null.
-  std::shared_ptr<const StageNode> online_form;
   /// Of a piecewise stage, one for each slot. Together they hold each element once.
   std::vector<Region> regions;
   /// Set if the stage is piecewise or leads to one that is. It splits outputs along the pieces.
   RequestList (*splitter)(const Request* requests, int count) = nullptr;
+
+  StageNode() = default;
+  StageNode(const StageNode&) = default;
+  StageNode& operator=(const StageNode&) = delete;
+  ~StageNode() { release(*this); }
 
   Shape result_shape() const { return reduced_shape(domain, reduced, true); }
 };

@@ -3,7 +3,9 @@
 // The side effects of an expression, such as moving batch_norm's running statistics.
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <utility>
 
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
@@ -12,6 +14,9 @@
 namespace tensorkit::detail {
 
 struct Request;
+
+/// The fingerprints of elements of stages, by stage and offset. The updates of one evaluation share them.
+using Fingerprints = std::map<std::pair<const StageNode*, std::int64_t>, std::uint64_t>;
 
 /// Points into the stages that hold the updates. One update may be listed more than once.
 using UpdateList = InlineVector<const std::shared_ptr<const Update>*, 4>;
@@ -28,7 +33,7 @@ struct Update {
   const StageInfo* store;
   const Copier* copier;
   /// Equal for the updates of two calls of one function on the same tensors, which count as one.
-  std::uint64_t (*fingerprint)(const Binding& new_values, const Shape& shape);
+  std::uint64_t (*fingerprint)(const Binding& new_values, const Shape& shape, Fingerprints& known);
   /// Evaluates the requests together with all of `updates`.
   void (*run)(const char* op, const void* backend, const Request* requests, int count, PassRunner run_pass,
               const UpdateList& updates);

@@ -36,7 +36,7 @@ class Blueprint {
   std::vector<Pass> passes;
   InlineVector<Writeback, 1> writebacks;
   /// The outputs that are written only if no index check fails.
-  InlineVector<int, 4> guarded_outputs;
+  IndexTable guarded_outputs;
   /// The size of the one block of memory that holds all temporaries.
   std::int64_t temporary_bytes = 0;
   /// The signature that `record_patches` was given.
@@ -165,7 +165,7 @@ class Blueprint {
     }
     for (int n = 0; n < graph.nodes.size(); ++n) {
       const Node& node = graph.nodes[n];
-      if (node.guarded) guarded_outputs.push_back(node.output);
+      if (node.guarded) guarded_outputs.find_or_insert(static_cast<Hash>(node.output), n);
       if (!node.buffered) continue;
       writebacks.push_back({node.output, node.result_shape(), node.target, node.target, layout.offset_of(n)});
       writebacks.back().from.strides = node.result_strides();

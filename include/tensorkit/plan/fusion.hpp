@@ -20,6 +20,7 @@
 #include <tensorkit/plan/lowering.hpp>
 #include <tensorkit/plan/oversized.hpp>
 #include <tensorkit/plan/pass.hpp>
+#include <tensorkit/plan/ready_list.hpp>
 
 namespace tensorkit::detail {
 
@@ -34,24 +35,15 @@ struct FusionPredicate {
 class Scheduler {
  public:
   [[gnu::cold]] Scheduler(Graph& graph, FusionPredicate predicate, const Request* requests)
-      : graph_(graph), predicate_(predicate), hazards_(graph, requests), ready_(graph.nodes.size(), false) {
-    for (Node& node : graph.nodes) {
-      state_.push_back(node.live() ? State::waiting : State::done);
-      node.pending_readers = node.readers;
-      node.placed = !node.live();
-    }
-    break_long_chains();
+      : graph_(graph), predicate_(predicate), hazards_(graph, requests), ready_(prepared(graph)) {
+    for (const Node& node : graph.nodes) state_.push_back(node.live() ? State::waiting : State::done);
   }
 
   /// Fills in the next group and its pass, or returns false if none is left.
   [[gnu::cold]] bool next(FusionGroup& group, Pass& pass) {
     for (;;) {
-      for (int n = 0; n < state_.size(); ++n) {
-        if (state_[n] == State::deferred) state_[n] = State::waiting;
-        if (state_[n] == State::done || !node_at(n).is_piecewise() || !has_all_pieces(n)) continue;
-        state_[n] = State::done;
-        graph_.nodes[n].placed = true;
-      }
+      for (const int n : deferred_) state_[n] = State::waiting;
+      deferred_.truncate(0);
       int blocked = none;
       Outcome outcome = Outcome::blocked;
       while (outcome == Outcome::blocked) {
@@ -77,50 +69,32 @@ class Scheduler {
 
   const Node& node_at(int n) const { return graph_.nodes[n]; }
 
-  bool is_pending(int n) const {
-    return state_[n] == State::waiting && node_at(n).stored && !node_at(n).placed && !node_at(n).is_piecewise();
-  }
-
-  bool has_all_pieces(int n) const {
-    bool has_all = true;
-    for (const Input& piece : graph_.inputs(node_at(n))) has_all &= state_[piece.producer] == State::done;
-    return has_all;
-  }
-
-  /// Makes some nodes of a chain that no pass could hold stored ones. Found one at a time, each would cost a search.
-  [[gnu::cold]] void break_long_chains() {
+  /// Resets the nodes, and makes some of a chain that no pass could hold stored ones. Found one at a time, each of
+  /// those would cost a search.
+  [[gnu::cold]] static const Graph& prepared(Graph& graph) {
     InlineVector<int, 32> depths;
-    for (Node& node : graph_.nodes) {
+    for (Node& node : graph.nodes) {
       int depth = 1;
-      for (const Input& input : graph_.inputs(node)) {
+      for (const Input& input : graph.inputs(node)) {
         if (input.producer != none && depths[input.producer] >= depth) depth = depths[input.producer] + 1;
       }
       node.stored |= depth == max_steps / 2;
       depths.push_back(node.stored ? 0 : depth);
+      node.pending_readers = node.readers;
+      node.placed = !node.live();
     }
+    return graph;
   }
 
-  /// Whether all stored nodes that `n` depends on have been placed. It must be called in topological order.
-  [[gnu::cold]] bool update_ready(int n) {
-    if (!node_at(n).runs_later()) return false;
-    bool has_inputs = true;
-    for (const Input& input : graph_.inputs(node_at(n))) {
-      const int p = input.producer;
-      if (p != none) has_inputs &= node_at(p).stored ? node_at(p).placed : ready_[p];
-    }
-    return ready_[n] = has_inputs;
-  }
-
-  /// Returns the smallest pending node whose inputs are ready. Small nodes go first, so that more can join the pass of
-  /// a large one and share its reads.
+  /// Returns the smallest ready node that is not deferred. Small nodes go first, so that more can join the pass of a
+  /// large one and share its reads.
   [[gnu::cold]] int choose_seed() {
-    int seed = none;
-    for (int n = 0; n < graph_.nodes.size(); ++n) {
-      if (update_ready(n) && is_pending(n) &&
-          (seed == none || node_at(n).domain.numel() < node_at(seed).domain.numel())) {
-        seed = n;
-      }
+    int seed = ready_.next_by_size(none);
+    for (; seed != none && node_at(seed).is_piecewise(); seed = ready_.next_by_size(none)) {
+      state_[seed] = State::done;
+      set_placed(seed, true);
     }
+    while (seed != none && state_[seed] == State::deferred) seed = ready_.next_by_size(seed);
     return seed;
   }
 
@@ -128,6 +102,7 @@ class Scheduler {
   [[gnu::cold]] void set_placed(int n, bool placed) {
     graph_.nodes[n].placed = placed;
     count_reads(n, placed ? -1 : 1);
+    ready_.update(n);
   }
 
   /// Adds `change` to the pending readers of the producers of `n`, and goes on through those that this makes needed or
@@ -154,6 +129,7 @@ class Scheduler {
   /// Grows a group from `seed` and lowers it to `pass`. If a member would overwrite something too early, that member is
   /// deferred and the group is grown again without it.
   [[gnu::cold]] Outcome form_pass(int seed, FusionGroup& group, Pass& pass) {
+    ready_.start_group(seed);
     group = FusionGroup();
     group.domain = node_at(seed).domain;
     DimMap identity;
@@ -164,6 +140,7 @@ class Scheduler {
       const int producer = was_added ? member_to_store(graph_, group, pass.has_axes) : producer_to_store(graph_, seed);
       shrink(group, 0, 0);
       graph_.nodes[producer].stored = true;
+      ready_.update(producer);
       return Outcome::graph_changed;
     }
     const int size = group.members.size();
@@ -177,6 +154,7 @@ class Scheduler {
       const int writer = hazards_.premature_writer(group);
       if (writer == none) break;
       state_[writer] = State::deferred;
+      deferred_.push_back(writer);
       shrink(group, writer == seed ? 0 : size, 0);
       if (writer == seed) return Outcome::blocked;
       lower(group, pass);
@@ -204,8 +182,8 @@ class Scheduler {
     }
     if (stored.empty() || fits(group, pass)) return;
     for (int s = stored.size() - 1; s >= 0; --s) {
-      set_placed(stored[s], false);
       graph_.nodes[stored[s]].stored = false;
+      set_placed(stored[s], false);
     }
     lower(group, pass);
   }
@@ -268,8 +246,9 @@ class Scheduler {
     DimSet preferred = node_at(seed).reduced;
     for (const bool any_reduction : {false, true}) {
       int refusals = 0;
-      for (int n = 0; n < graph_.nodes.size() && group.members.size() < max_steps && refusals < max_refusals; ++n) {
-        if (!update_ready(n) || !is_pending(n) || node_at(n).info->outline.has_effects) continue;
+      for (int n = ready_.next_candidate(none); n != none && group.members.size() < max_steps && refusals < max_refusals;
+           n = ready_.next_candidate(n)) {
+        if (!ready_.contains(n) || state_[n] == State::deferred) continue;
         Candidate candidate{n, any_reduction ? 0 : preferred, check};
         if (map_dims(group, candidate, 0, 0, true) ||
             (candidate.tries == 0 && map_dims(group, candidate, 0, 0, false))) {
@@ -336,8 +315,9 @@ class Scheduler {
   Graph& graph_;
   FusionPredicate predicate_;
   Hazards hazards_;
+  ReadyList ready_;
   InlineVector<State, 32> state_;
-  InlineVector<bool, 32> ready_;
+  InlineVector<int, 8> deferred_;
   bool wants_online_form_ = false;
 };
 

@@ -40,6 +40,7 @@ class Graph {
     for (int r = 0; r < requests.count; ++r) {
       const Request& request = requests.first[r];
       if (request.shape->numel() == 0) continue;
+      for (int s = 0; s < request.info->outline.slots; ++s) add_with_producers(request.slots[s]);
       Node node = prepare(request.info, *request.shape, 0, request.slots, request.params);
       node.output = request.part_of == none ? r : request.part_of;
       add_writer(node, request.target, *request.shape);
@@ -105,17 +106,54 @@ class Graph {
 
   using Inputs = InlineVector<Input, 2>;
 
-  /// Adds a stage's producers and inputs to the graph, and returns its node without adding that.
+  /// The stage that stands for the one that `slot` reads, in the chosen form. Null if the slot reads none.
+  [[gnu::cold]] const StageNode* stage_of(const Binding& slot) const {
+    const StageNode* stage = slot.source == Access::Source::stage ? slot.stage() : nullptr;
+    while (stage && stage->online_form && form_ == ReductionForm::online) stage = stage->online_form.get();
+    return stage;
+  }
+
+  /// Adds the stage that `root` reads, after those that it depends on. The depth-first search keeps a stack of its own,
+  /// since a graph may be deeper than a thread's stack.
+  [[gnu::cold]] void add_with_producers(const Binding& root) {
+    struct Visit {
+      const StageNode* stage;
+      bool has_producers;
+    };
+    InlineVector<Visit, 32> stack;
+    const auto push = [&](const Binding* slots, std::size_t count) {
+      while (count > 0) {
+        if (const StageNode* const stage = stage_of(slots[--count])) stack.push_back({stage, false});
+      }
+    };
+    for (push(&root, 1); !stack.empty();) {
+      const auto [stage, has_producers] = stack.pop_back();
+      if (seen_.find(bits_of_address(stage)) != IndexTable::absent) continue;
+      if (has_producers) {
+        seen_.insert(bits_of_address(stage), stage->regions.empty() ? add(*stage) : add_piecewise(*stage));
+        continue;
+      }
+      stack.push_back({stage, true});
+      if (stage->regions.empty()) push(stage->slots.data(), stage->slots.size());
+      // The formula of each piece writes its region directly, so the piece's own stage needs no node.
+      for (std::size_t p = stage->regions.size(); p-- > 0;) {
+        const StageNode& piece = *stage->slots[p].stage();
+        push(piece.slots.data(), piece.slots.size());
+      }
+    }
+  }
+
+  /// Adds a stage's inputs to the graph, and returns its node without adding that. Its producers must have been added.
   [[gnu::cold]] Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, const Binding* slots,
                              const Param* params) {
     Inputs given;
     for (const Binding* slot = slots; slot != slots + info->outline.slots; ++slot) {
-      given.push_back({*slot, slot->source == Access::Source::stage ? add(*slot->stage()) : none});
+      const StageNode* const stage = stage_of(*slot);
+      given.push_back({*slot, stage ? seen_.find(bits_of_address(stage)) : none});
     }
     return prepare(info, domain, reduced, given, params);
   }
 
-  /// The same where the producers are in the graph already.
   [[gnu::cold]] Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, Inputs& given,
                              const Param* params) {
     Node node;
@@ -207,23 +245,17 @@ class Graph {
       input.addressed = true;  // It is no view, so no rewrite may take it for one.
       inputs_.push_back(input);
     }
-    seen_.insert(bits_of_address(&stage), nodes.size());
     return nodes.push_back(node);
   }
 
   /// Returns the index of the node that computes `stage`, and adds one unless an equal node exists.
   [[gnu::cold]] int add(const StageNode& stage) {
-    if (stage.online_form && form_ == ReductionForm::online) return add(*stage.online_form);
-    if (const int seen = seen_.find(bits_of_address(&stage)); seen != IndexTable::absent) return seen;
-    if (!stage.regions.empty()) return add_piecewise(stage);
     Node node = prepare(stage.info, stage.domain, stage.reduced, stage.slots.data(), stage.params.data());
     node.op = stage.op;
     node.has_online_form = stage.online_form != nullptr;
     node.result_size = stage.result_size;
     node.stored = stage.stored || node.reduced != 0;
-    const int index = add_unless_equal(node);
-    seen_.insert(bits_of_address(&stage), index);
-    return index;
+    return add_unless_equal(node);
   }
 
   /// `node` must be the last that was prepared.

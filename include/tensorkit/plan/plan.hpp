@@ -18,8 +18,11 @@
 #include <memory>
 
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/interval_index.hpp>
 #include <tensorkit/core/overlap.hpp>
+#include <tensorkit/core/partial_writes.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/blueprint.hpp>
 #include <tensorkit/plan/cache.hpp>
@@ -59,12 +62,12 @@ class Plan {
 
   const InlineVector<Writeback, 1>& writebacks() const { return blueprint_->writebacks; }
 
-  /// Whether an output is written only if no index check fails. With `none`, whether that holds for any output.
-  bool guards(int output = none) const {
-    bool found = false;
-    for (const int guarded : blueprint_->guarded_outputs) found |= output == none || guarded == output;
-    return found;
+  /// Whether an output is written only if no index check fails.
+  bool guards(int output) const {
+    return blueprint_->guarded_outputs.find(static_cast<Hash>(output)) != IndexTable::absent;
   }
+
+  bool guards_any() const { return !blueprint_->guarded_outputs.empty(); }
 
   /// The size of the one block of memory that holds all temporaries.
   std::size_t temporary_bytes() const { return static_cast<std::size_t>(blueprint_->temporary_bytes); }
@@ -96,17 +99,21 @@ class Plan {
 
   /// Throws if two elements of the outputs may share an address, since the result would depend on the order of writes.
   [[gnu::cold]] static void check_targets(const char* op, const Request* requests, int count) {
+    IntervalIndex<int> earlier;
     for (int r = 0; r < count; ++r) {
       const Request& request = requests[r];
       if (may_overlap_itself(*request.shape, request.target.strides)) {
         fail<ValueError>(op, "the output, of shape ", *request.shape, " and strides ", request.target.strides,
                          ", overlaps itself");
       }
-      for (int other = 0; other < r; ++other) {
+      if (count == 1 || request.shape->numel() == 0) continue;
+      const ByteRange bytes = bytes_spanned(request.target, *request.shape);
+      earlier.for_each(bytes, [&](int other) {
         if (may_overlap(request.target, *request.shape, requests[other].target, *requests[other].shape)) {
           fail<ValueError>(op, "outputs ", other, " and ", r, " overlap");
         }
-      }
+      });
+      earlier.insert(bytes, r);
     }
   }
 

@@ -7,10 +7,13 @@
 // most until none does. So of a long chain only the end is stored, and nothing is for the `exp(x - m)` of a softmax.
 
 #include <cstdint>
+#include <optional>
 
 #include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/ordered_set.hpp>
 #include <tensorkit/core/shape.hpp>
+#include <tensorkit/math/math.hpp>
 #include <tensorkit/plan/graph.hpp>
 #include <tensorkit/plan/lowering.hpp>
 #include <tensorkit/plan/prices.hpp>
@@ -146,19 +149,26 @@ class Recomputation {
   /// Makes the best change, again and again. A gain is estimated anew only when it seems the best (lazy greedy).
   /// Returns whether anything changed.
   [[gnu::cold]] bool improve(const InlineVector<int, 16>& candidates) {
-    InlineVector<double, 16> gains;
-    for (const int n : candidates) gains.push_back(gain_of_changing(n));
-    for (bool has_changed = false;;) {
-      int best = 0;
-      for (int c = 0; c < gains.size(); ++c) best = gains[c] > gains[best] ? c : best;
-      if (gains[best] < 1) return has_changed;
-      const double expected = gains[best];
-      gains[best] = gain_of_changing(candidates[best]);
-      if (gains[best] < expected) continue;
-      values_[candidates[best]].is_kept = !values_[candidates[best]].is_kept;
-      gains[best] = 0;
-      has_changed = true;
+    OrderedSet queue;
+    // Positive doubles have the order of their bits.
+    const auto rank_of = [](double gain) { return -math::bit_cast<std::int64_t>(gain); };
+    for (const int n : candidates) {
+      if (const double gain = gain_of_changing(n); gain >= 1) queue.insert({rank_of(gain), n});
     }
+    bool has_changed = false;
+    while (const std::optional<OrderedSet::Key> best = queue.first()) {
+      queue.erase(*best);
+      const auto n = static_cast<int>(best->second);
+      const double gain = gain_of_changing(n);
+      if (gain < 1) continue;
+      if (rank_of(gain) > best->first) {
+        queue.insert({rank_of(gain), n});
+      } else {
+        values_[n].is_kept = !values_[n].is_kept;
+        has_changed = true;
+      }
+    }
+    return has_changed;
   }
 
   struct Read {

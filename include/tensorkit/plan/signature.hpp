@@ -46,6 +46,7 @@ class Signature {
       add_formula(*request->info, *request->shape, request->slots, request->info->outline.slots, request->params);
       add_access(request->target, *request->shape);
     }
+    while (!waiting_.empty()) describe(*waiting_.pop_back());
     add_overlaps();
   }
 
@@ -93,12 +94,16 @@ class Signature {
     words_.truncate(words_.size() - max_rank + shape.size());
   }
 
-  /// Stages are numbered as they are first met, and only then described.
+  /// Stages are numbered as they are first met, and described later.
   [[gnu::noinline]] void add_stage(const StageNode& stage) {
     const int number = stages_.find_or_insert(bits_of_address(&stage), stage_count_);
     add(number);
     if (number != stage_count_) return;
     ++stage_count_;
+    waiting_.push_back(&stage);
+  }
+
+  [[gnu::noinline]] void describe(const StageNode& stage) {
     add(reinterpret_cast<std::intptr_t>(stage.op));
     add(std::int64_t{stage.reduced} << 32 | stage.result_size << 2 | (stage.stored ? 2 : 0) |
         (stage.online_form ? 1 : 0));
@@ -187,6 +192,7 @@ class Signature {
   InlineVector<Span, 16> spans_;
   /// Disjoint, and in the order of addresses. Each has the address and the number of its lowest span.
   InlineVector<Span, 16> clusters_;
+  InlineVector<const StageNode*, 16> waiting_;
   IndexTable stages_;
   IndexTable values_;
   IndexTable addresses_;

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include <tensorkit/core/access.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/ir/restriction.hpp>
@@ -29,11 +30,7 @@ class OutputSplitter {
  public:
   [[gnu::cold]] static RequestList split(const Request* requests, int count) {
     const auto splitter = std::make_shared<OutputSplitter>();
-    for (int r = 0; r < count; ++r) {
-      const Request& request = requests[r];
-      splitter->find_stored(request.slots, static_cast<std::size_t>(request.info->outline.slots), *request.shape,
-                            false);
-    }
+    splitter->find_stored(requests, count);
     for (int r = 0; r < count; ++r) splitter->add(requests[r], r);
     return {splitter->requests_.data(), static_cast<int>(splitter->requests_.size()), splitter};
   }
@@ -51,27 +48,40 @@ class OutputSplitter {
   /// Notes the stages that something needs all at once. A piecewise one among them has to be assembled anyway, so
   /// splitting its other readers would compute its pieces twice. One that a piece reads counts too, since splitting
   /// level after level would multiply the parts.
-  [[gnu::cold]] void find_stored(const Binding* slots, std::size_t count, const Shape& domain, bool is_needed_whole) {
-    for (const Binding* slot = slots; slot != slots + count; ++slot) {
-      if (!leads_to_pieces(*slot)) continue;
-      const StageNode& stage = *slot->stage();
-      const bool is_stored = is_needed_whole || !reads_whole_result(*slot, domain);
-      if (!(is_stored ? needed_whole_ : visited_).insert(&stage).second) continue;
-      find_stored(stage.slots.data(), stage.slots.size(), stage.domain, is_stored || !is_restrictable(stage));
+  [[gnu::cold]] void find_stored(const Request* requests, int count) {
+    struct Visit {
+      const Binding* slots;
+      std::size_t count;
+      const Shape* domain;
+      bool is_needed_whole;
+    };
+    InlineVector<Visit, 16> waiting;
+    for (const Request* request = requests; request != requests + count; ++request) {
+      waiting.push_back({request->slots, static_cast<std::size_t>(request->info->outline.slots), request->shape, false});
+    }
+    while (!waiting.empty()) {
+      const Visit visit = waiting.pop_back();
+      for (const Binding* slot = visit.slots; slot != visit.slots + visit.count; ++slot) {
+        if (!leads_to_pieces(*slot)) continue;
+        const StageNode& stage = *slot->stage();
+        const bool is_stored = visit.is_needed_whole || !reads_whole_result(*slot, *visit.domain);
+        if (!(is_stored ? needed_whole_ : visited_).insert(&stage).second) continue;
+        waiting.push_back({stage.slots.data(), stage.slots.size(), &stage.domain, is_stored || !is_restrictable(stage)});
+      }
     }
   }
 
   /// The parts of `domain` in which a formula reads one piece each of some piecewise stage. Empty if there is none.
   [[gnu::cold]] std::vector<ViewMap> find_parts(const Binding* slots, std::size_t count, const Shape& domain,
-                                                std::set<const StageNode*>& tried) const {
+                                                std::set<const StageNode*>& tried, int depth = 0) const {
     for (const Binding* slot = slots; slot != slots + count; ++slot) {
       if (!leads_to_pieces(*slot) || needed_whole_.contains(slot->stage())) continue;
       const StageNode& stage = *slot->stage();
       const std::optional<ViewMap> inverse = slot->inverse(domain, stage.domain.numel());
       if (!inverse || !tried.insert(&stage).second) continue;
       std::vector<Region> regions = stage.regions;
-      if (is_restrictable(stage)) {
-        for (const ViewMap& part : find_parts(stage.slots.data(), stage.slots.size(), stage.domain, tried)) {
+      if (is_restrictable(stage) && depth < Restriction::max_depth) {
+        for (const ViewMap& part : find_parts(stage.slots.data(), stage.slots.size(), stage.domain, tried, depth + 1)) {
           regions.push_back({part.shape, viewed(row_major(stage.domain), part)});
         }
       }

@@ -8,6 +8,7 @@
 
 #include <tensorkit/core/error.hpp>
 #include <tensorkit/core/hash.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/write_log.hpp>
 #include <tensorkit/ir/stage.hpp>
@@ -35,29 +36,44 @@ class Survey {
   /// been written.
   [[gnu::noinline]] void add(const char* op, const Shape& domain, const Binding* slots, int count,
                              bool is_live = false) {
-    for (const Binding* slot = slots; slot != slots + count; ++slot) {
-      if (slot->source == Access::Source::memory && !is_live) require_unchanged(op, *slot, domain);
-      if (slot->source == Access::Source::stage && domain.numel() > 0) {
-        add(op, *slot->stage(), is_live || slot->version == any_version);
+    add_slots(op, domain, slots, count, is_live);
+    while (!waiting_.empty()) {
+      const Visit visit = waiting_.pop_back();
+      const StageNode& stage = *visit.stage;
+      has_fresh_draw |= stage.is_fresh_draw;
+      add_slots(op, stage.domain, stage.slots.data(), static_cast<int>(stage.slots.size()), visit.is_live);
+      for (const std::shared_ptr<const Update>& update : stage.updates) {
+        add_stage(*update->new_values.stage(), visit.is_live);
+        updates.push_back(&update);
       }
     }
   }
 
  private:
-  [[gnu::noinline]] void add(const char* op, const StageNode& stage, bool is_live) {
+  struct Visit {
+    const StageNode* stage;
+    bool is_live;
+  };
+
+  [[gnu::noinline]] void add_slots(const char* op, const Shape& domain, const Binding* slots, int count, bool is_live) {
+    for (const Binding* slot = slots; slot != slots + count; ++slot) {
+      if (slot->source == Access::Source::memory && !is_live) require_unchanged(op, *slot, domain);
+      if (slot->source == Access::Source::stage && domain.numel() > 0) {
+        add_stage(*slot->stage(), is_live || slot->version == any_version);
+      }
+    }
+  }
+
+  [[gnu::noinline]] void add_stage(const StageNode& stage, bool is_live) {
     // A visit that checks the stage's tensors also serves for one that would not.
     const auto serves = [&](int was_live) { return is_live || was_live == 0; };
     if (seen_.find(bits_of_address(&stage), serves) != IndexTable::absent) return;
     seen_.insert(bits_of_address(&stage), is_live ? 1 : 0);
-    has_fresh_draw |= stage.is_fresh_draw;
-    add(op, stage.domain, stage.slots.data(), static_cast<int>(stage.slots.size()), is_live);
-    for (const std::shared_ptr<const Update>& update : stage.updates) {
-      add(op, *update->new_values.stage(), is_live);
-      updates.push_back(&update);
-    }
+    waiting_.push_back({&stage, is_live});
   }
 
   IndexTable seen_;
+  InlineVector<Visit, 16> waiting_;
 };
 
 }  // namespace tensorkit::detail

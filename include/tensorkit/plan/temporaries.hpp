@@ -4,10 +4,11 @@
 // last. Passes run in order, so a later temporary may take the place of a dead one.
 
 #include <cstdint>
-#include <utility>
+#include <optional>
 #include <vector>
 
 #include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/ordered_set.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/graph.hpp>
 #include <tensorkit/plan/pass.hpp>
@@ -28,15 +29,14 @@ class TemporaryLayout {
     for (const Pass& pass : passes) {
       for (const PassOperand& operand : pass.operands) {
         const int node = operand.temporary;
-        if (node != none && offsets_[node] == none) {
-          offsets_[node] = place(graph.nodes[node].result_bytes(), last_use[node]);
-        }
+        if (node != none && offsets_[node] == none) offsets_[node] = allocate(graph.nodes[node].result_bytes());
       }
-      int kept = 0;
-      for (const Block block : live_) {
-        if (block.last_use != &pass) live_[kept++] = block;
+      for (const PassOperand& operand : pass.operands) {
+        const int node = operand.temporary;
+        if (node == none || last_use[node] != &pass) continue;
+        release(offsets_[node], offsets_[node] + round_up(graph.nodes[node].result_bytes(), alignment));
+        last_use[node] = nullptr;
       }
-      live_.truncate(kept);
     }
   }
 
@@ -44,30 +44,50 @@ class TemporaryLayout {
   std::int64_t offset_of(int node) const { return offsets_[node]; }
 
  private:
-  struct Block {
-    std::int64_t start;
-    std::int64_t end;
-    const Pass* last_use;
-  };
+  static constexpr std::int64_t alignment = 64;
 
   /// Takes the smallest gap that is large enough, so that small temporaries do not break up the places of large ones.
-  [[gnu::cold]] std::int64_t place(std::int64_t bytes, const Pass* last_use) {
-    constexpr std::int64_t alignment = 64;
-    const auto start_before = [&](int b) { return b == 0 ? 0 : round_up(live_[b - 1].end, alignment); };
-    const auto gap_before = [&](int b) { return live_[b].start - start_before(b); };
-    int best = live_.size();
-    for (int b = 0; b < live_.size(); ++b) {
-      if (gap_before(b) >= bytes && (best == live_.size() || gap_before(b) < gap_before(best))) best = b;
+  [[gnu::cold]] std::int64_t allocate(std::int64_t bytes) {
+    const std::int64_t size = round_up(bytes, alignment);
+    std::int64_t start = top_;
+    if (const std::optional<OrderedSet::Key> gap = by_size_.first_from({size, 0})) {
+      start = gap->second;
+      remove_gap(start, start + gap->first);
+      release(start + size, start + gap->first);
+    } else {
+      top_ += size;
     }
-    const std::int64_t start = start_before(best);
-    for (int b = live_.push_back({start, start + bytes, last_use}); b > best; --b) std::swap(live_[b], live_[b - 1]);
     bytes_ = max(bytes_, start + bytes);
     return start;
   }
 
+  /// Makes a gap, and joins it with its neighbours.
+  [[gnu::cold]] void release(std::int64_t start, std::int64_t end) {
+    if (start == end) return;
+    if (const auto before = by_start_.before({start, 0}); before && before->second == start) {
+      remove_gap(start = before->first, before->second);
+    }
+    if (const auto after = by_start_.first_from({end, 0}); after && after->first == end) {
+      remove_gap(after->first, end = after->second);
+    }
+    if (end == top_) {
+      top_ = start;
+    } else {
+      by_start_.insert({start, end});
+      by_size_.insert({end - start, start});
+    }
+  }
+
+  [[gnu::cold]] void remove_gap(std::int64_t start, std::int64_t end) {
+    by_start_.erase({start, end});
+    by_size_.erase({end - start, start});
+  }
+
   InlineVector<std::int64_t, 16> offsets_;
-  /// In the order of their offsets.
-  InlineVector<Block, 16> live_;
+  /// The gaps between live temporaries, as (start, end) and as (size, start). Nothing lives from `top_` on.
+  OrderedSet by_start_;
+  OrderedSet by_size_;
+  std::int64_t top_ = 0;
   std::int64_t bytes_ = 0;
 };
 

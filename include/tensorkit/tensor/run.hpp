@@ -97,7 +97,7 @@ template <class B>
     temporaries = backend_traits<B>::allocate(backend, plan.temporary_bytes());
     plan.bind(temporaries->data());
   }
-  const std::shared_ptr<Storage> record = plan.guards() ? new_fault_record(backend) : nullptr;
+  const std::shared_ptr<Storage> record = plan.guards_any() ? new_fault_record(backend) : nullptr;
   auto* const fault = static_cast<Fault*>(record ? record->data() : nullptr);
   const auto log_writes = [&](bool guarded) {
     for (int r = 0; r < count; ++r) {

@@ -3,12 +3,14 @@
 // Evaluation with side effects: each updated tensor becomes one more output of the plan. Only an expression that holds
 // an Update names this code, so that other programs do not compile it.
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <utility>
 #include <vector>
 
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/ir/update.hpp>
 #include <tensorkit/plan/graph.hpp>
@@ -24,7 +26,21 @@ class UpdatingEvaluation {
     std::map<std::uint64_t, const Update*> in_order;
     for (const std::shared_ptr<const Update>* update : updates) in_order.emplace((*update)->order, update->get());
     std::vector<Chain> chains;
-    for (const auto& [order, update] : in_order) add(chains, *update);
+    IndexTable by_address;
+    Fingerprints known;
+    for (const auto& [order, update] : in_order) {
+      const auto has_its_target = [&, update = update](int c) {
+        const Update& first = *chains[static_cast<std::size_t>(c)].first;
+        return first.shape == update->shape && static_cast<const Access&>(first.target) == update->target;
+      };
+      const auto address = static_cast<Hash>(update->target.origin);
+      if (const int c = by_address.find(address, has_its_target); c != IndexTable::absent) {
+        extend(chains[static_cast<std::size_t>(c)], *update, known);
+      } else {
+        by_address.insert(address, static_cast<int>(chains.size()));
+        chains.push_back({update, update->new_values, {}});
+      }
+    }
 
     const Param no_params{};
     std::vector<Request> all(requests, requests + count);
@@ -45,19 +61,9 @@ class UpdatingEvaluation {
     std::map<std::uint64_t, const Update*> by_fingerprint;
   };
 
-  static void add(std::vector<Chain>& chains, const Update& update) {
-    for (Chain& chain : chains) {
-      const Update& first = *chain.first;
-      if (first.shape == update.shape && static_cast<const Access&>(first.target) == update.target) {
-        return extend(chain, update);
-      }
-    }
-    chains.push_back({&update, update.new_values, {}});
-  }
-
-  static void extend(Chain& chain, const Update& update) {
+  static void extend(Chain& chain, const Update& update, Fingerprints& known) {
     const auto is_new = [&](const Update& made) {
-      return chain.by_fingerprint.emplace(made.fingerprint(made.new_values, made.shape), &made).second;
+      return chain.by_fingerprint.emplace(made.fingerprint(made.new_values, made.shape, known), &made).second;
     };
     // Most tensors have one update, and need no fingerprint.
     if (chain.by_fingerprint.empty()) is_new(*chain.first);
