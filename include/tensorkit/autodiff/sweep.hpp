@@ -211,16 +211,24 @@ class ReverseSweep {
     return node;
   }
 
+  /// Pieces nearly always come in order, so that inserting moves nothing.
+  [[gnu::cold]] static void add_piece(StageNode& node, Region region, const Binding& piece) {
+    region.view.size = static_cast<std::uint8_t>(node.result_size);
+    const auto at = static_cast<std::ptrdiff_t>(node.regions_before(region.view.origin));
+    node.regions.insert(node.regions.begin() + at, region);
+    node.slots.insert(node.slots.begin() + at, piece);
+  }
+
   /// An array of `shape` that has `values`, over `domain`, at the offsets of a nested view, and zeros elsewhere.
   [[gnu::cold]] Binding among_zeros(const Plumbing& plumbing, const Binding& values, const Shape& domain,
                                     const Access& view, const Shape& shape) const {
     const auto node = piecewise_stage(plumbing, shape);
     const Param zero{};
-    node->regions = gaps_around(view, domain, shape.numel());
-    for (const Region& gap : node->regions) node->slots.push_back(stage(plumbing.zero, gap.shape, {}, 0, &zero));
-    node->regions.push_back({domain, {.origin = view.origin, .strides = view.strides, .reach = {}}});
-    node->slots.push_back(stage(plumbing.copy, domain, {values}));
-    for (Region& region : node->regions) region.view.size = static_cast<std::uint8_t>(node->result_size);
+    for (const Region& gap : gaps_around(view, domain, shape.numel())) {
+      add_piece(*node, gap, stage(plumbing.zero, gap.shape, {}, 0, &zero));
+    }
+    add_piece(*node, {domain, {.origin = view.origin, .strides = view.strides, .reach = {}}},
+              stage(plumbing.copy, domain, {values}));
     return bind_result(node, shape);
   }
 
@@ -249,8 +257,7 @@ class ReverseSweep {
     const auto node = piecewise_stage(plumbing, target.domain);
     Restriction restriction(Restriction::Through::copies);
     for (const Partition::Cell& cell : partition.cells) {
-      Region region = grid.region_of(cell.box);
-      region.view.size = static_cast<std::uint8_t>(node->result_size);
+      const Region region = grid.region_of(cell.box);
       const Param zero{};
       Binding sum = cell.slices.empty() ? stage(plumbing.zero, region.shape, {}, 0, &zero) : Binding();
       for (const Slice* slice : cell.slices) {
@@ -259,8 +266,7 @@ class ReverseSweep {
       }
       const bool is_whole_stage = is_restrictable(*sum.stage()) && sum.stage()->domain == region.shape &&
                                   sum.origin == 0 && sum.strides == row_major(region.shape).strides;
-      node->slots.push_back(is_whole_stage ? sum : stage(plumbing.copy, region.shape, {sum}));
-      node->regions.push_back(region);
+      add_piece(*node, region, is_whole_stage ? sum : stage(plumbing.copy, region.shape, {sum}));
     }
     accumulate(target, bind_result(node, target.domain));
   }

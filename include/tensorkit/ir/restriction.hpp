@@ -4,6 +4,7 @@
 // part. The restricted stage is read whole, so it fuses with its reader, and nothing outside the view is computed.
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
@@ -45,7 +46,7 @@ class Restriction {
   [[gnu::cold]] Binding of(const Binding& slot, const Shape& domain) {
     const StageNode& stage = *slot.stage();
     const Shape own = reduced_shape(domain, slot.broadcast_dims(), true);
-    for (std::size_t p = 0; p < stage.regions.size(); ++p) {
+    if (const std::size_t p = stage.regions_before(slot.origin); p < stage.regions.size()) {
       const Region& region = stage.regions[p];
       if (region.view.origin == slot.origin && region.view.strides == slot.strides && region.shape == own) {
         return standing_for(slot, stage.slots[p]);
@@ -53,7 +54,7 @@ class Restriction {
     }
     const std::optional<ViewMap> map = is_restrictable(stage) ? slot.as_view_of(stage.domain, own) : std::nullopt;
     if (!map || depth_ == max_depth) return slot;
-    for (auto [known, last] = known_.equal_range(&stage); known != last; ++known) {
+    for (auto [known, last] = known_.equal_range({&stage, slot.origin}); known != last; ++known) {
       const Known& earlier = known->second;
       if (earlier.view.Access::operator==(slot) && earlier.result.stage()->domain == own)
         return standing_for(slot, earlier.result);
@@ -65,7 +66,7 @@ class Restriction {
     for (Binding& input : node->slots) apply(*map, input, stage.domain);
     --depth_;
     const Binding result = bind_result(std::move(node), own);
-    known_.emplace(&stage, Known{slot, result});
+    known_.emplace(Place{&stage, slot.origin}, Known{slot, result});
     return standing_for(slot, result);
   }
 
@@ -79,6 +80,9 @@ class Restriction {
   }
 
  private:
+  /// A stage, and the origin of a view of it.
+  using Place = std::pair<const StageNode*, std::int64_t>;
+
   struct Known {
     /// It keeps the stage alive, so that no other takes its address.
     Binding view;
@@ -93,7 +97,7 @@ class Restriction {
 
   Through through_;
   int depth_ = 0;
-  std::multimap<const StageNode*, Known> known_;
+  std::multimap<Place, Known> known_;
 };
 
 }  // namespace tensorkit::detail

@@ -3,6 +3,7 @@
 // Stages: a formula over a domain, perhaps reduced. The type says what to compute, and is what kernels are
 // instantiated for. The node says on what, and is not a template.
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <new>
@@ -246,7 +247,7 @@ struct StageNode : StageLinks {
   /// The value is part of a random draw that only a new call can renew.
   bool is_fresh_draw = false;
   std::vector<Param> params;
-  /// Of a piecewise stage, one for each slot. Together they hold each element once.
+  /// Of a piecewise stage, one for each slot, in the order of their origins. Together they hold each element once.
   std::vector<Region> regions;
   /// Set if the stage is piecewise or leads to one that is. It splits outputs along the pieces.
   RequestList (*splitter)(const Request* requests, int count) = nullptr;
@@ -257,6 +258,20 @@ struct StageNode : StageLinks {
   ~StageNode() { release(*this); }
 
   Shape result_shape() const { return reduced_shape(domain, reduced, true); }
+
+  /// The number of regions that start before `origin`.
+  [[gnu::cold]] std::size_t regions_before(std::int64_t origin) const {
+    std::size_t first = 0;
+    for (std::size_t last = regions.size(); first < last;) {
+      const std::size_t middle = (first + last) / 2;
+      if (regions[middle].view.origin < origin) {
+        first = middle + 1;
+      } else {
+        last = middle;
+      }
+    }
+    return first;
+  }
 };
 
 /// The whole result of a stage, under `shape`, which may differ from the result's own if it has as many elements.

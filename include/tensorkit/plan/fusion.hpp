@@ -67,6 +67,9 @@ class Scheduler {
   /// When the back end is asked about a growing group.
   enum class Check : bool { at_the_end, each_node };
 
+  /// After this many refusals in a row, a pass is probably full.
+  static constexpr int max_refusals = 32;
+
   const Node& node_at(int n) const { return graph_.nodes[n]; }
 
   /// Resets the nodes, and makes some of a chain that no pass could hold stored ones. Found one at a time, each of
@@ -145,12 +148,7 @@ class Scheduler {
     }
     const int size = group.members.size();
     for (;;) {
-      grow(group, seed, Check::at_the_end);
-      if (group.members.size() > size && !fits(group, pass)) {
-        shrink(group, size, 0);
-        grow(group, seed, Check::each_node);
-        lower(group, pass);
-      }
+      fill(group, seed, pass);
       const int writer = hazards_.premature_writer(group);
       if (writer == none) break;
       state_[writer] = State::deferred;
@@ -165,6 +163,23 @@ class Scheduler {
     }
     wants_online_form_ |= node_at(seed).has_online_form;
     return Outcome::formed;
+  }
+
+  /// Grows a group that holds only the seed and its producers, and is lowered to `pass` already.
+  [[gnu::cold]] void fill(FusionGroup& group, int seed, Pass& pass) {
+    const int size = group.members.size();
+    grow(group, seed, Check::at_the_end);
+    if (group.members.size() == size) return;
+    // A long graph always offers more than a pass can hold. Asking about each node would lower it a hundred times.
+    while (!lower(group, pass)) {
+      int kept = static_cast<int>(max(size, 7 * group.members.size() / 8));
+      while (!node_at(group.members[kept - 1].node).stored) --kept;
+      shrink(group, kept, group.members[kept - 1].untiled);
+    }
+    if (group.members.size() == size || predicate_.can_fuse(predicate_.backend, pass)) return;
+    shrink(group, size, 0);
+    grow(group, seed, Check::each_node);
+    lower(group, pass);
   }
 
   /// Makes the pass also store those of its values that are worth it, if a later pass needs them and there is room.
@@ -241,8 +256,6 @@ class Scheduler {
   /// seed's are tried last, so that they do not crowd out the nodes that complete the seed's expression.
   [[gnu::cold]] void grow(FusionGroup& group, int seed, Check check) {
     if (group.domain.numel() == 0 || node_at(seed).info->outline.has_effects) return;
-    // A back end that refuses this many in a row is probably full.
-    constexpr int max_refusals = 32;
     DimSet preferred = node_at(seed).reduced;
     for (const bool any_reduction : {false, true}) {
       int refusals = 0;
@@ -254,8 +267,8 @@ class Scheduler {
             (candidate.tries == 0 && map_dims(group, candidate, 0, 0, false))) {
           refusals = 0;
           if (preferred == 0) preferred = mapped_dims(candidate.dims, node_at(n).reduced);
-        } else if (candidate.was_refused) {
-          ++refusals;
+        } else {
+          refusals += candidate.refusals;
         }
       }
     }
@@ -267,7 +280,7 @@ class Scheduler {
     Check check;
     DimMap dims = {};
     int tries = 0;
-    bool was_refused = false;
+    int refusals = 0;
   };
 
   /// Searches, by backtracking, for a map from the candidate's dimensions (from `dim` on) to unused dimensions of the
@@ -303,11 +316,14 @@ class Scheduler {
     const DimSet missing = first_members(group.domain.size()) & ~used;
     if (m != none && (missing == 0 || group.members[m].follows_stored)) {
       group.untiled |= missing;  // Otherwise several tiles would write the same result.
+      group.members[m].untiled = group.untiled;
       set_placed(candidate.node, true);
       Pass pass;
       if (candidate.check == Check::at_the_end || fits(group, pass)) return true;
-      candidate.was_refused = true;
+      candidate.refusals = 1;
     }
+    // A group that overflows is surely close to full.
+    if (m == none && group.members.size() == max_steps) candidate.refusals = max_refusals / 4;
     shrink(group, size, untiled);
     return false;
   }

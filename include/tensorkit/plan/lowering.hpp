@@ -35,6 +35,8 @@ struct Member {
   std::int8_t source[32] = {};
   /// Whether the member depends on a stored node of the same group.
   bool follows_stored = false;
+  /// For a stored node, the dimensions that were untiled once it had joined.
+  DimSet untiled = 0;
 };
 
 /// Nodes that may run as one pass, in topological order.

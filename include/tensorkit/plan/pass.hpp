@@ -116,10 +116,10 @@ struct Pass {
   Axis axes[axis_count];
   /// The cross-tile axis, or `none`. A back end may also split it among blocks or threads.
   int cross_tile_axis = none;
-  InlineVector<PassOperand, 12> operands;
-  InlineVector<Step, 6> steps;
+  InlineVector<PassOperand, 4> operands;
+  InlineVector<Step, 3> steps;
   /// The index of the operand for each slot of each step.
-  InlineVector<std::uint8_t, max_slots> slots;
+  InlineVector<std::uint8_t, 16> slots;
   /// Whether the pass writes an output that a failed index check must leave unchanged. Such a pass checks nothing
   /// itself.
   bool is_guarded = false;
