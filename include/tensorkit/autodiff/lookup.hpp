@@ -231,7 +231,7 @@ class LookupGradient {
                                        int slot, const LookupTable& table, const Shape& domain,
                                        const ReverseSweep& sweep) {
     const Outline& outline = stages.keys->outline;
-    std::vector<Binding> slots(static_cast<std::size_t>(outline.slots));
+    BindingList slots(static_cast<std::size_t>(outline.slots));
     for (int s = 0; s < outline.slots; ++s) {
       Binding& own = slots[static_cast<std::size_t>(s)];
       if (contains(stages.indices, s)) own = x.slots[s];
@@ -239,7 +239,7 @@ class LookupGradient {
       const bool is_needed = s == slot || contains(shifts.indices_for(1U << slot), s);
       own.set_strides(domain, is_needed ? own.strides : zero_strides(domain));
     }
-    std::vector<Param> params(1);
+    ParamList params(1);
     write_params(params.data(), 1U << slot);
     params.insert(params.end(), x.params, x.params + outline.params - 1);
     const auto set_stride = [&](const Reindexing& shift, std::int64_t stride) {

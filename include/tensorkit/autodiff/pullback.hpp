@@ -137,9 +137,9 @@ struct SlotGroup {
 [[gnu::cold]] inline void push_slots(const FormulaData& x, const Outline& x_outline, const FormulaData& cotangent,
                                      const Outline& cotangent_outline, std::uint32_t wanted, const BackwardInfo& info,
                                      ReverseSweep& sweep) {
-  const std::vector<Binding> x_slots(x.slots, x.slots + x_outline.slots);
-  std::vector<Binding> slots;
-  std::vector<Param> params;
+  const BindingList x_slots(x.slots, x.slots + x_outline.slots);
+  BindingList slots;
+  ParamList params;
   if (!info.is_cotangent) {
     slots = x_slots;
     for (int s = 0; s < x_outline.slots; ++s) {
@@ -197,7 +197,7 @@ struct SlotGradients {
                    [[maybe_unused]] ReverseSweep& sweep) {
     if constexpr (is_slot<F> && wanted != 0) {
       const FormulaData data = data_of(cotangent);
-      const std::vector<Binding> slots(data.slots, data.slots + FormulaOf<G>::outline.slots);
+      const BindingList slots(data.slots, data.slots + FormulaOf<G>::outline.slots);
       sweep.add(data_of(x).slots[0], sweep.stage(&stage_info<Gradient>, x.shape(), slots, 0, data.params), x.shape());
     } else if constexpr (wanted != 0) {
       BackwardInfo info{&stage_info<Gradient>, only_moves<F>, Pruned<F, wanted>::unread};

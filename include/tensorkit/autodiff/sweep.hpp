@@ -143,7 +143,7 @@ class ReverseSweep {
     return done;
   }
 
-  [[gnu::cold]] Binding stage(const StageInfo* info, const Shape& domain, const std::vector<Binding>& slots,
+  [[gnu::cold]] Binding stage(const StageInfo* info, const Shape& domain, const BindingList& slots,
                               DimSet reduced = 0, const Param* params = nullptr) const {
     auto node = make_stage_node(op_, *info, {domain, slots.data(), params});
     node->reduced = reduced;

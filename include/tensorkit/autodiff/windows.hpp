@@ -32,7 +32,7 @@ inline Shape zero_strides(const Shape& domain) { return row_major(reduced_shape(
 struct Reading {
   Shape domain;
   Binding gradient;
-  std::vector<Binding> slots;
+  BindingList slots;
 
   [[gnu::cold]] Reading part(const ViewMap& map) const {
     Reading result{map.shape, viewed(gradient, map), slots};

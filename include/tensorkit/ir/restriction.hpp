@@ -59,7 +59,7 @@ class Restriction {
       if (earlier.view.Access::operator==(slot) && earlier.result.stage()->domain == own)
         return standing_for(slot, earlier.result);
     }
-    auto node = std::make_shared<StageNode>(stage);
+    auto node = copy_of(stage);
     node->domain = own;
     node->pullback = nullptr;
     ++depth_;

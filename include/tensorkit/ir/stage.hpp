@@ -15,6 +15,7 @@
 #include <tensorkit/core/access.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
+#include <tensorkit/core/recycler.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/write_log.hpp>
 #include <tensorkit/ir/formula.hpp>
@@ -189,6 +190,9 @@ struct Binding : Access {
   }
 };
 
+using BindingList = std::vector<Binding, Recycling<Binding>>;
+using ParamList = std::vector<Param, Recycling<Param>>;
+
 class Pullback;
 struct Update;
 struct Request;
@@ -206,7 +210,7 @@ inline constexpr StageInfo piecewise_info{};
 
 /// The members through which a stage may own other stages.
 struct StageLinks {
-  std::vector<Binding> slots;
+  BindingList slots;
   /// What an evaluation that holds this stage writes besides its outputs.
   std::vector<std::shared_ptr<const Update>> updates;
   /// Set if the result depends on a variable that is being differentiated.
@@ -246,7 +250,7 @@ struct StageNode : StageLinks {
   bool stored = false;
   /// The value is part of a random draw that only a new call can renew.
   bool is_fresh_draw = false;
-  std::vector<Param> params;
+  ParamList params;
   /// Of a piecewise stage, one for each slot, in the order of their origins. Together they hold each element once.
   std::vector<Region> regions;
   /// Set if the stage is piecewise or leads to one that is. It splits outputs along the pieces.
@@ -274,6 +278,10 @@ struct StageNode : StageLinks {
   }
 };
 
+[[gnu::cold]] inline std::shared_ptr<StageNode> copy_of(const StageNode& stage) {
+  return std::allocate_shared<StageNode>(Recycling<StageNode>(), stage);
+}
+
 /// The whole result of a stage, under `shape`, which may differ from the result's own if it has as many elements.
 [[gnu::noinline]] inline Binding bind_result(std::shared_ptr<const StageNode> node, const Shape& shape) {
   Binding binding;
@@ -296,19 +304,19 @@ struct FormulaData {
   const Param* params;
 };
 
-[[gnu::cold, gnu::noinline]] inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info,
+[[gnu::noinline]] inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info,
                                                                                const FormulaData& data) {
-  auto node = std::make_shared<StageNode>();
+  auto node = std::allocate_shared<StageNode>(Recycling<StageNode>());
   node->info = &info;
   node->op = op;
   node->domain = data.shape;
   node->result_size = info.result_size;
-  node->slots.assign(data.slots, data.slots + info.outline.slots);
+  node->slots = BindingList(data.slots, data.slots + info.outline.slots);
   for (const Binding& slot : node->slots) {
     if (slot.source == Access::Source::stage && slot.stage()->splitter) node->splitter = slot.stage()->splitter;
   }
-  node->params.assign(data.params, data.params + info.outline.params);
-  node->params.resize(static_cast<std::size_t>(info.params) + 1);  // never empty, so that data() is an address
+  node->params = ParamList(static_cast<std::size_t>(info.params) + 1);  // never empty, so that data() is an address
+  for (int w = 0; w < info.outline.params; ++w) node->params[static_cast<std::size_t>(w)] = data.params[w];
   return node;
 }
 

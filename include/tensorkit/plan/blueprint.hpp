@@ -155,19 +155,32 @@ class Blueprint {
 
   /// Lays out the temporaries, and notes the outputs that are buffered or guarded.
   [[gnu::cold]] void place_results(const Graph& graph) {
-    const TemporaryLayout layout(graph, passes);
+    InlineVector<int, 16> numbers(graph.nodes.size(), none);
+    TemporaryLayout::Temporaries temporaries;
+    const auto count = static_cast<int>(passes.size());
+    for (int p = 0; p < count; ++p) {
+      for (const PassOperand& operand : passes[static_cast<std::size_t>(p)].operands) {
+        if (operand.temporary == none) continue;
+        const Node& node = graph.nodes[operand.temporary];
+        int& number = numbers[operand.temporary];
+        if (number == none) number = temporaries.push_back({node.result_bytes(), p, p});
+        // A buffered output is copied after the last pass.
+        temporaries[number].last_pass = node.buffered ? count : p;
+      }
+    }
+    const TemporaryLayout layout(temporaries);
     temporary_bytes = layout.bytes();
     for (Pass& pass : passes) {
       for (PassOperand& operand : pass.operands) {
         const int node = operand.temporary;
-        if (node != none) uses_.push_back({&operand, node, operand.origin, layout.offset_of(node)});
+        if (node != none) uses_.push_back({&operand, node, operand.origin, layout.offset_of(numbers[node])});
       }
     }
     for (int n = 0; n < graph.nodes.size(); ++n) {
       const Node& node = graph.nodes[n];
       if (node.guarded) guarded_outputs.find_or_insert(static_cast<Hash>(node.output), n);
       if (!node.buffered) continue;
-      writebacks.push_back({node.output, node.result_shape(), node.target, node.target, layout.offset_of(n)});
+      writebacks.push_back({node.output, node.result_shape(), node.target, node.target, layout.offset_of(numbers[n])});
       writebacks.back().from.strides = node.result_strides();
     }
   }

@@ -17,6 +17,7 @@
 // is described by its dimensions alone, and it is for the back end to say whether it can run that.
 
 #include <cstdint>
+#include <memory>
 
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
@@ -127,6 +128,10 @@ struct Pass {
   /// kernels cannot throw. Checks report to it, and a guarded pass that finds a report there forwards it and writes
   /// nothing.
   Fault* fault = nullptr;
+  /// For the back end to keep with a cached plan: what it has derived from the pass, and how often it has run it. Only
+  /// one evaluation uses a plan at a time.
+  mutable std::shared_ptr<void> prepared;
+  mutable int runs = 0;
 
   const PassOperand& operand(const Step& step, int slot) const { return operands[slots[step.first_slot + slot]]; }
 

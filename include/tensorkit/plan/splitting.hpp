@@ -38,7 +38,7 @@ class OutputSplitter {
  private:
   struct Part {
     Shape shape;
-    std::vector<Binding> slots;
+    BindingList slots;
   };
 
   static bool leads_to_pieces(const Binding& slot) {

@@ -2,92 +2,98 @@
 
 // Places the temporaries of a plan in one block of memory. A temporary lives from the first pass that uses it to the
 // last. Passes run in order, so a later temporary may take the place of a dead one.
+//
+// Placing them in the order of the passes, as an allocator would, can leave gaps of a third of the block. If there are
+// gaps, they are placed again from the largest to the smallest ("greedy by size"), which leaves next to none.
 
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/interval_index.hpp>
 #include <tensorkit/core/ordered_set.hpp>
 #include <tensorkit/core/shape.hpp>
-#include <tensorkit/plan/graph.hpp>
-#include <tensorkit/plan/pass.hpp>
+#include <tensorkit/plan/free_list.hpp>
 
 namespace tensorkit::detail {
 
 class TemporaryLayout {
  public:
-  [[gnu::cold]] TemporaryLayout(const Graph& graph, const std::vector<Pass>& passes)
-      : offsets_(graph.nodes.size(), none) {
-    // A buffered output is copied after the last pass.
-    InlineVector<const Pass*, 16> last_use(graph.nodes.size(), nullptr);
-    for (const Pass& pass : passes) {
-      for (const PassOperand& operand : pass.operands) {
-        if (operand.temporary != none && !graph.nodes[operand.temporary].buffered) last_use[operand.temporary] = &pass;
-      }
-    }
-    for (const Pass& pass : passes) {
-      for (const PassOperand& operand : pass.operands) {
-        const int node = operand.temporary;
-        if (node != none && offsets_[node] == none) offsets_[node] = allocate(graph.nodes[node].result_bytes());
-      }
-      for (const PassOperand& operand : pass.operands) {
-        const int node = operand.temporary;
-        if (node == none || last_use[node] != &pass) continue;
-        release(offsets_[node], offsets_[node] + round_up(graph.nodes[node].result_bytes(), alignment));
-        last_use[node] = nullptr;
-      }
-    }
+  struct Temporary {
+    std::int64_t bytes;
+    int first_pass;
+    int last_pass;
+  };
+
+  /// In the order of their first passes.
+  using Temporaries = InlineVector<Temporary, 16>;
+
+  [[gnu::cold]] explicit TemporaryLayout(const Temporaries& temporaries) {
+    const Crowding crowding = place_in_order(temporaries);
+    // Greedy by size takes time for each pair of temporaries that live at once. Where thousands do, gaps matter little.
+    const bool is_affordable = crowding.pairs <= (1 << 18) + std::int64_t{32} * temporaries.size();
+    if (is_affordable && bytes_ - crowding.peak_bytes > crowding.peak_bytes / 50) place_by_size(temporaries);
   }
 
   std::int64_t bytes() const { return bytes_; }
-  std::int64_t offset_of(int node) const { return offsets_[node]; }
+  std::int64_t offset_of(int temporary) const { return offsets_[temporary]; }
 
  private:
-  static constexpr std::int64_t alignment = 64;
+  struct Crowding {
+    std::int64_t peak_bytes = 0;
+    std::int64_t pairs = 0;
+  };
 
-  /// Takes the smallest gap that is large enough, so that small temporaries do not break up the places of large ones.
-  [[gnu::cold]] std::int64_t allocate(std::int64_t bytes) {
-    const std::int64_t size = round_up(bytes, alignment);
-    std::int64_t start = top_;
-    if (const std::optional<OrderedSet::Key> gap = by_size_.first_from({size, 0})) {
-      start = gap->second;
-      remove_gap(start, start + gap->first);
-      release(start + size, start + gap->first);
-    } else {
-      top_ += size;
+  static std::int64_t padded(const Temporary& temporary) { return round_up(temporary.bytes, 64); }
+
+  [[gnu::cold]] Crowding place_in_order(const Temporaries& temporaries) {
+    Crowding crowding;
+    FreeList free_list;
+    OrderedSet by_last_pass;
+    std::int64_t live_bytes = 0;
+    int live_count = 0;
+    for (const Temporary& next : temporaries) {
+      for (auto dead = by_last_pass.first(); dead && dead->first < next.first_pass; dead = by_last_pass.first()) {
+        const auto t = static_cast<int>(dead->second);
+        by_last_pass.erase(*dead);
+        free_list.release(offsets_[t], offsets_[t] + padded(temporaries[t]));
+        live_bytes -= padded(temporaries[t]);
+        --live_count;
+      }
+      by_last_pass.insert({next.last_pass, offsets_.push_back(free_list.allocate(padded(next)))});
+      bytes_ = max(bytes_, offsets_.back() + next.bytes);
+      live_bytes += padded(next);
+      crowding.peak_bytes = max(crowding.peak_bytes, live_bytes);
+      crowding.pairs += live_count++;
     }
-    bytes_ = max(bytes_, start + bytes);
-    return start;
+    return crowding;
   }
 
-  /// Makes a gap, and joins it with its neighbours.
-  [[gnu::cold]] void release(std::int64_t start, std::int64_t end) {
-    if (start == end) return;
-    if (const auto before = by_start_.before({start, 0}); before && before->second == start) {
-      remove_gap(start = before->first, before->second);
+  /// Gives each temporary the lowest offset that no larger one has during its life. Keeps the result if it is smaller.
+  [[gnu::cold]] void place_by_size(const Temporaries& temporaries) {
+    OrderedSet by_size;
+    for (int t = 0; t < temporaries.size(); ++t) by_size.insert({-temporaries[t].bytes, t});
+    InlineVector<std::int64_t, 16> offsets = offsets_;
+    IntervalIndex<int> placed;
+    std::int64_t bytes = 0;
+    for (auto next = by_size.first(); next; next = by_size.after(*next)) {
+      const auto t = static_cast<int>(next->second);
+      const ByteRange life{temporaries[t].first_pass, temporaries[t].last_pass + std::int64_t{1}};
+      OrderedSet taken;
+      placed.for_each(life, [&](int other) { taken.insert({offsets[other], padded(temporaries[other])}); });
+      std::int64_t start = 0;
+      for (auto block = taken.first(); block && block->first < start + temporaries[t].bytes; block = taken.after(*block))
+        start = max(start, block->first + block->second);
+      offsets[t] = start;
+      placed.insert(life, t);
+      bytes = max(bytes, start + temporaries[t].bytes);
     }
-    if (const auto after = by_start_.first_from({end, 0}); after && after->first == end) {
-      remove_gap(after->first, end = after->second);
-    }
-    if (end == top_) {
-      top_ = start;
-    } else {
-      by_start_.insert({start, end});
-      by_size_.insert({end - start, start});
-    }
-  }
-
-  [[gnu::cold]] void remove_gap(std::int64_t start, std::int64_t end) {
-    by_start_.erase({start, end});
-    by_size_.erase({end - start, start});
+    if (bytes >= bytes_) return;
+    bytes_ = bytes;
+    offsets_ = offsets;
   }
 
   InlineVector<std::int64_t, 16> offsets_;
-  /// The gaps between live temporaries, as (start, end) and as (size, start). Nothing lives from `top_` on.
-  OrderedSet by_start_;
-  OrderedSet by_size_;
-  std::int64_t top_ = 0;
   std::int64_t bytes_ = 0;
 };
 

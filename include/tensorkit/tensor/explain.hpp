@@ -17,7 +17,7 @@ namespace tensorkit {
 struct Explanation {
   /// Kernel launches on a GPU; passes over memory on the CPU.
   int kernels = 0;
-  /// All memory that is allocated besides the outputs.
+  /// The most memory that is allocated at one time, besides the outputs.
   std::size_t temporary_bytes = 0;
   /// For people to read. Its wording may change.
   std::string account;
@@ -66,13 +66,15 @@ Explanation explain_roots(const B& backend, const Roots&... roots) {
   const Request requests[] = {request_for(roots, target_for(roots))...};
   Plan plan("explain", requests, sizeof...(Roots), fusion_predicate(backend));
   Explanation result;
-  result.temporary_bytes = plan.temporary_bytes();
+  // A pass frees its own partial results before the next one runs.
+  std::size_t partial_bytes = 0;
   plan.for_each_pass([&](const Pass& pass) {
     const PassCost cost = cost_of(backend, pass);
     result.kernels += cost.kernels;
-    result.temporary_bytes += cost.temporary_bytes;
+    if (cost.temporary_bytes > partial_bytes) partial_bytes = cost.temporary_bytes;
     result.account += describe_pass(pass, cost);
   });
+  result.temporary_bytes = plan.temporary_bytes() + partial_bytes;
   result.account +=
       "kernels: " + std::to_string(result.kernels) + ", temporary bytes: " + std::to_string(result.temporary_bytes);
   return result;

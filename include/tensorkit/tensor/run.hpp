@@ -89,14 +89,31 @@ std::shared_ptr<Storage> new_fault_record([[maybe_unused]] const B& backend) {
   }
 }
 
+/// The memory for the temporaries of one evaluation, unless the back end has a `Workspace` of its own.
+template <class B>
+class AllocatedWorkspace {
+ public:
+  AllocatedWorkspace(const B& backend, std::size_t bytes)
+      : storage_(bytes > 0 ? backend_traits<B>::allocate(backend, bytes) : nullptr) {}
+
+  void* data() const { return storage_ ? storage_->data() : nullptr; }
+
+ private:
+  std::shared_ptr<Storage> storage_;
+};
+
+template <class B>
+struct WorkspaceOf : std::type_identity<AllocatedWorkspace<B>> {};
+
+template <class B>
+  requires requires { typename backend_traits<B>::Workspace; }
+struct WorkspaceOf<B> : std::type_identity<typename backend_traits<B>::Workspace> {};
+
 template <class B>
 [[gnu::noinline]] void run_plan(const char* op, const B& backend, const Request* requests, int count, PassRunner run) {
   Plan plan(op, requests, count, fusion_predicate(backend));
-  std::shared_ptr<Storage> temporaries;
-  if (plan.temporary_bytes() > 0) {
-    temporaries = backend_traits<B>::allocate(backend, plan.temporary_bytes());
-    plan.bind(temporaries->data());
-  }
+  const typename WorkspaceOf<B>::type temporaries(backend, plan.temporary_bytes());
+  if (temporaries.data()) plan.bind(temporaries.data());
   const std::shared_ptr<Storage> record = plan.guards_any() ? new_fault_record(backend) : nullptr;
   auto* const fault = static_cast<Fault*>(record ? record->data() : nullptr);
   const auto log_writes = [&](bool guarded) {
@@ -114,7 +131,7 @@ template <class B>
     (engine ? engine : run)(&backend, pass);
   });
   for (const Writeback& writeback : plan.writebacks()) {
-    copy_bits(op, backend, writeback.shape, {writeback.from, temporaries}, writeback.to,
+    copy_bits(op, backend, writeback.shape, {writeback.from, nullptr}, writeback.to,
               *requests[writeback.output].copier, fault);
   }
   log_writes(true);

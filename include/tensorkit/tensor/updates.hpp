@@ -68,7 +68,7 @@ class UpdatingEvaluation {
     // Most tensors have one update, and need no fingerprint.
     if (chain.by_fingerprint.empty()) is_new(*chain.first);
     if (!is_new(update)) return;
-    auto next = std::make_shared<StageNode>(*update.new_values.stage());
+    auto next = copy_of(*update.new_values.stage());
     next->slots[0] = chain.values;
     chain.values = bind_result(std::move(next), update.shape);
   }

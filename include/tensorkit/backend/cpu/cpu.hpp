@@ -21,11 +21,13 @@
 
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
+#include <tensorkit/backend/cpu/prepared_pass.hpp>
 #include <tensorkit/backend/cpu/reduce_microkernels.hpp>
 #include <tensorkit/backend/cpu/reuse.hpp>
 #include <tensorkit/backend/cpu/run_pass.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/backend/cpu/workspace.hpp>
 #include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/inline_vector.hpp>
@@ -53,12 +55,15 @@ struct StageCode {
 
 /// Looks up each step's microkernels by the position of its stage type in `table`, and runs the pass.
 [[gnu::noinline]] inline void run_pass(const Pass& pass, StageTable table, const StageCode* code_of_type) {
+  if (pass.prepared) return static_cast<PreparedPass*>(pass.prepared.get())->run(pass);
   InlineVector<StepCode, 16> code;
   for (const Step& step : pass.steps) {
     const StageCode& stage = code_of_type[table.index_of(step)];
     code.push_back(stage.step());
     if (stage.reuse) code.back().reuse = stage.reuse();
   }
+  // A pass that runs a second time will probably run again.
+  if (pass.runs < 2 && ++pass.runs == 2) pass.prepared = PreparedPass::of(pass, code.begin());
   run_pass(pass, code.begin());
 }
 
@@ -86,6 +91,8 @@ struct StageCode {
 
 template <>
 struct backend_traits<Cpu> {
+  using Workspace = detail::cpu::Workspace;
+
   static std::string name(const Cpu& /*cpu*/) { return "cpu"; }
 
   static std::shared_ptr<Storage> allocate(const Cpu& cpu, std::size_t bytes) {

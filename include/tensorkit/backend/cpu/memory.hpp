@@ -67,11 +67,36 @@ class HostStorage : public Storage {
   cpu::HostBlock block_;
 };
 
-/// Hands out buffers from this thread's stack of blocks, and takes them back when it goes out of scope. The blocks are
-/// kept, so only a thread's first evaluations allocate.
+/// Hands out buffers from a stack of blocks, by default this thread's, and takes them back when it goes out of
+/// scope. The blocks are kept, so only a thread's first evaluations allocate.
 class Scratch {
  public:
-  Scratch() : stack_(thread_stack()), block_(stack_.current), used_(stack_.used) {}
+  struct Block {
+    explicit Block(std::int64_t size) : bytes(size), memory(static_cast<std::size_t>(size)) {}
+    std::int64_t bytes;
+    HostStorage memory;
+    Block* next = nullptr;
+  };
+
+  /// It has no destructor, so that a thread's own still serves the destructors of static objects.
+  struct Stack {
+    /// The least size of a block, and the size of all blocks together.
+    std::int64_t block_bytes = std::int64_t{1} << 20;
+    std::int64_t bytes = 0;
+    Block* first = nullptr;
+    Block* current = nullptr;
+    std::int64_t used = 0;
+  };
+
+  /// Frees the blocks of `stack` from `chain` on.
+  [[gnu::cold]] static void release(Stack& stack, Block*& chain) {
+    while (chain) {
+      stack.bytes -= chain->bytes;
+      delete std::exchange(chain, chain->next);
+    }
+  }
+
+  explicit Scratch(Stack& stack = thread_stack()) : stack_(stack), block_(stack.current), used_(stack.used) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
@@ -86,22 +111,8 @@ class Scratch {
   }
 
  private:
-  struct Block {
-    explicit Block(std::int64_t size) : bytes(size), memory(static_cast<std::size_t>(size)) {}
-    std::int64_t bytes;
-    HostStorage memory;
-    Block* next = nullptr;
-  };
-
-  struct Stack {
-    Block* first = nullptr;
-    Block* current = nullptr;
-    std::int64_t used = 0;
-  };
-
-  /// Apart from the stack, which has no destructor and so still serves the destructors of static objects.
   struct Reaper {
-    ~Reaper() { release(thread_stack().first); }
+    ~Reaper() { release(thread_stack(), thread_stack().first); }
   };
 
   static Stack& thread_stack() {
@@ -109,15 +120,14 @@ class Scratch {
     return stack;
   }
 
-  static void release(Block*& chain) {
-    while (chain) delete std::exchange(chain, chain->next);
-  }
-
   [[gnu::noinline]] void advance(std::int64_t bytes) {
     [[maybe_unused]] thread_local const Reaper reaper;
     Block*& next = stack_.current ? stack_.current->next : stack_.first;
-    if (next && next->bytes < bytes) release(next);
-    if (!next) next = new Block(max(bytes, std::int64_t{1} << 20));
+    if (next && next->bytes < bytes) release(stack_, next);
+    if (!next) {
+      next = new Block(max(bytes, stack_.block_bytes));
+      stack_.bytes += next->bytes;
+    }
     stack_.current = next;
     stack_.used = 0;
   }

@@ -78,6 +78,13 @@ inline constexpr std::int64_t max_cached_blocks = 128;
 inline constexpr std::int64_t max_cached_bytes = std::int64_t{128} << 20;
 /// The bytes that the block cache may keep in blocks of other sizes while new blocks are being allocated.
 inline constexpr std::int64_t spare_cached_bytes = std::int64_t{16} << 20;
+/// The temporaries of an evaluation come from its thread's scratch space up to the first size. Up to the second, their
+/// block is kept for the next evaluation.
+inline constexpr std::int64_t max_stacked_workspace_bytes = std::int64_t{256} << 10;
+inline constexpr std::int64_t max_spare_workspace_bytes = std::int64_t{1} << 30;
+/// The compiled programs of small passes take memory in blocks of the first size, and together at most the second.
+inline constexpr std::int64_t prepared_block_bytes = std::int64_t{8} << 10;
+inline constexpr std::int64_t max_prepared_bytes = std::int64_t{16} << 20;
 
 /// Whether even a single loop over long segments gains from software prefetching. Intel's hardware prefetcher stops at
 /// each page boundary. AMD's does not, and software prefetches disturb it.
