@@ -36,6 +36,7 @@
 #include <tensorkit/tensor/evaluate.hpp>
 #include <tensorkit/tensor/explain.hpp>
 #include <tensorkit/tensor/factories.hpp>
+#include <tensorkit/tensor/foreach.hpp>
 #include <tensorkit/tensor/tensor.hpp>
 #include <tensorkit/tensor/transfer.hpp>
 #include <tensorkit/version.hpp>

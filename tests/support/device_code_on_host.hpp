@@ -16,6 +16,7 @@
 #include <type_traits>
 #include <utility>
 
+#include <tensorkit/backend/cuda/plan/list_program.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/row_types.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
@@ -134,6 +135,7 @@ inline void load_vector<16>(std::uint32_t* word, int address) {
 
 #include <tensorkit/backend/cuda/kernels/coordinates.cuh>
 #include <tensorkit/backend/cuda/kernels/inner_loop.cuh>
+#include <tensorkit/backend/cuda/kernels/list_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/load.cuh>
 #include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/row_kernel.cuh>

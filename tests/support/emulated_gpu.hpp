@@ -1,15 +1,17 @@
 #pragma once
 
-// A back end that runs the row kernel and the merge kernel on the host, with the plans that a GPU would get. A stage
+// A back end that runs the row, list and merge kernels on the host, with the plans that a GPU would get. A stage
 // that the row kernel does not take runs alone, in a plain loop.
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
+#include <tensorkit/backend/cuda/plan/list_plan.hpp>
 #include <tensorkit/backend/cuda/plan/row_plan.hpp>
 #include <tensorkit/tensorkit.hpp>
 
@@ -30,6 +32,7 @@ inline constexpr tensorkit::detail::cuda::DeviceProfile small_gpu{
 /// The device that is emulated, and the plans of the row kernels that have run.
 inline tensorkit::detail::cuda::DeviceProfile emulated_profile = small_gpu;
 inline std::vector<std::shared_ptr<const tensorkit::detail::cuda::RowPlan>> emulated_launches;
+inline int emulated_list_launches = 0;
 
 }  // namespace testing
 
@@ -83,6 +86,24 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
     }
     if (pass_of(kernel).steps.size() > 1) throw std::logic_error("the row kernel refuses a pass that it had accepted");
     Plain::run({}, kernel);
+  }
+
+  template <class... Stages>
+  static void run_instances(const Gpu& gpu, std::span<const detail::Instances> passes) {
+    using namespace detail::cuda;
+    const auto launch = [&](ListLaunch& parameter) {
+      ++testing::emulated_list_launches;
+      const int blocks = parameter.first_block[parameter.entry_count];
+      const auto bytes = static_cast<std::size_t>(parameter.program.partial_bytes * blocks);
+      const std::shared_ptr<Storage> partials = allocate({}, bytes);
+      parameter.partials = reinterpret_cast<std::intptr_t>(partials->data());
+      for (parameter.merges = 0; parameter.merges < (bytes > 0 ? 2 : 1); ++parameter.merges) {
+        testing::simt::launch(parameter.merges != 0 ? parameter.entry_count : blocks, tuning::list_threads, 1,
+                              parameter.program.shared_bytes, [&] { list_kernel<Stages...>(parameter); });
+      }
+    };
+    for_each_list_launch(passes, detail::stage_table<Stages...>, launch,
+                         [&](const detail::Pass& pass) { run(gpu, Kernel<Stages...>(pass)); });
   }
 
  private:

@@ -30,6 +30,9 @@ constexpr bool may_be_flat(const Outline& outline) {
   return outline.positions == 0 && !outline.fetches && !outline.can_fault && !outline.has_effects;
 }
 
+template <class Stage>
+inline constexpr bool is_flat_stage = may_be_flat(Stage::Formula::outline);
+
 /// Fills in `map`, whose `out` must already be set, and tells each input's storage of its use. Returns false if the
 /// layouts need a plan.
 [[gnu::noinline]] inline bool describe_flat(const char* op, FlatMap& map, const FormulaData& data, int slot_count,

@@ -133,6 +133,12 @@ struct Pass {
   mutable std::shared_ptr<void> prepared;
   mutable int runs = 0;
 
+  /// For a copy that will run apart from the original.
+  void forget_runs() {
+    prepared = nullptr;
+    runs = 0;
+  }
+
   const PassOperand& operand(const Step& step, int slot) const { return operands[slots[step.first_slot + slot]]; }
 
   /// Whether `step` reduces the cross-tile axis.

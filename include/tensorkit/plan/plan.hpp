@@ -75,6 +75,9 @@ class Plan {
   /// Gives the temporaries their addresses in a block of `temporary_bytes()`.
   void bind(const void* block) { blueprint_->bind(block); }
 
+  /// Owns the parameters of the steps that splitting has made. A copy of a pass that outlives the plan needs it.
+  std::shared_ptr<const void> owner_of_parts() const { return parts_.owner; }
+
   /// Tells the storage of each input that work on it is about to be queued, so that it is not freed too early.
   void note_uses() const {
     for (const Storage* storage : signature_.storages()) storage->note_use();

@@ -32,6 +32,15 @@ class Survey {
   /// Whether some stage draws unseeded random numbers, which a replayed CUDA graph could not renew.
   bool has_fresh_draw = false;
 
+  /// A slot that reads memory, and the domain of its formula.
+  struct Read {
+    const Binding* slot;
+    const Shape* domain;
+  };
+  using Reads = InlineVector<Read, 16>;
+  /// If this is set, it gets all of those.
+  Reads* reads = nullptr;
+
   /// Visits a formula's slots and the stages behind them. With `is_live`, as under `tk::live`, their tensors may have
   /// been written.
   [[gnu::noinline]] void add(const char* op, const Shape& domain, const Binding* slots, int count,
@@ -58,6 +67,7 @@ class Survey {
   [[gnu::noinline]] void add_slots(const char* op, const Shape& domain, const Binding* slots, int count, bool is_live) {
     for (const Binding* slot = slots; slot != slots + count; ++slot) {
       if (slot->source == Access::Source::memory && !is_live) require_unchanged(op, *slot, domain);
+      if (slot->source == Access::Source::memory && reads) reads->push_back({slot, &domain});
       if (slot->source == Access::Source::stage && domain.numel() > 0) {
         add_stage(*slot->stage(), is_live || slot->version == any_version);
       }

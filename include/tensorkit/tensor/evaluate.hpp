@@ -72,6 +72,9 @@ namespace detail {
   for (int s = 0; s < count; ++s) slots[s].apply(map);
 }
 
+/// Stands among the stage types of whatever depends on an argument of the function of `foreach_assign`.
+struct OfListEntry : MapStage<Constant<bool>> {};
+
 /// `x` as the formula that is written to elements of T, broadcast to `shape`.
 template <class T, class B, class X>
 auto root_for(const char* op, const X& x, const Shape& shape, const B& backend) {
@@ -83,6 +86,9 @@ auto root_for(const char* op, const X& x, const Shape& shape, const B& backend) 
                   "a floating value cannot be assigned to an integer or bool tensor: round it, or use cast<T>");
     return constant<T>(stored_scalar<T>(op, x), backend).expand(shape);
   } else {
+    static_assert(!is_among<OfListEntry, StagesOf<X>>,
+                  "the function of foreach_assign or foreach_reduce stands for many entries, so it cannot evaluate its "
+                  "arguments: keep them lazy");
     static_assert(fits_backend<B, X>, "the output and the expression are on different back ends: use x.to(backend)");
     static_assert(kind_of<typename X::value_type> <= kind_of<T>,
                   "a floating result cannot be assigned to an integer tensor, nor a number to a bool one: "

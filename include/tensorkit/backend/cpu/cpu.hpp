@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <string>
 #include <type_traits>
 
@@ -24,6 +25,7 @@
 #include <tensorkit/backend/cpu/prepared_pass.hpp>
 #include <tensorkit/backend/cpu/reduce_microkernels.hpp>
 #include <tensorkit/backend/cpu/reuse.hpp>
+#include <tensorkit/backend/cpu/run_instances.hpp>
 #include <tensorkit/backend/cpu/run_pass.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
@@ -142,6 +144,11 @@ struct backend_traits<Cpu> {
     static constexpr StageCode code[] = {
         {&step_code<Stages>, reuse_maker<ReuseIn<typename Stages::Formula, Stages...>>()}...};
     run_pass(pass_of(kernel), detail::stage_table<Stages...>, code);
+  }
+
+  template <class... Stages>
+  static void run_instances(const Cpu& cpu, std::span<const detail::Instances> passes) {
+    detail::cpu::run_instances(passes, [&](const detail::Pass& pass) { run(cpu, Kernel<Stages...>(pass)); });
   }
 };
 

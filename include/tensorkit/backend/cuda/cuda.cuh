@@ -3,7 +3,7 @@
 // The CUDA back end's entry points. Its folders are layers, each of which includes only those before it:
 //
 //   plan/        plain C++ that chooses a kernel for a pass, and turns the pass into a grid and a program for it
-//   kernels/     the tile kernel and the row kernel, which interpret those programs, and two small kernels beside them
+//   kernels/     the tile kernel and the row kernel, which interpret those programs, and smaller kernels beside them
 //   runtime/     devices, streams, memory and launches
 //   algorithms/  scans, sorts, scatters, sums by key and matrix products, which have their own kernels
 //
@@ -12,16 +12,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include <cuda_runtime.h>
 
 #include <tensorkit/backend/cuda/kernels/flat_kernel.cuh>
+#include <tensorkit/backend/cuda/kernels/list_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/row_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_kernel.cuh>
 #include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
 #include <tensorkit/backend/cuda/plan/launch_plan.hpp>
+#include <tensorkit/backend/cuda/plan/list_plan.hpp>
 #include <tensorkit/backend/cuda/plan/row_plan.hpp>
 #include <tensorkit/backend/cuda/runtime/copy.cuh>
 #include <tensorkit/backend/cuda/runtime/faults.cuh>
@@ -107,6 +110,20 @@ struct Kernels {
     parameter.guard = guard;
     kernels.tile->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &parameter);
   });
+}
+
+/// Launches the list kernel, and launches it again to merge the partials if it has reductions.
+inline void launch_list(int device, KernelHandle& kernel, ListLaunch& parameter) {
+  const DeviceScope scope(device);
+  const int blocks = parameter.first_block[parameter.entry_count];
+  const auto bytes = static_cast<std::size_t>(parameter.program.partial_bytes * blocks);
+  const std::shared_ptr<Storage> partials = bytes > 0 ? allocate_on_device(device, bytes) : nullptr;
+  parameter.partials = reinterpret_cast<std::intptr_t>(partials ? partials->data() : nullptr);
+  parameter.merges = 0;
+  kernel.launch(device, {blocks, tuning::list_threads, parameter.program.shared_bytes}, &parameter);
+  if (!partials) return;
+  parameter.merges = 1;
+  kernel.launch(device, {parameter.entry_count, tuning::list_threads, parameter.program.shared_bytes}, &parameter);
 }
 
 }  // namespace detail::cuda
@@ -198,6 +215,15 @@ struct backend_traits<Cuda> {
     } else {
       run_pass(gpu.device, pass_of(kernel), kernels, nullptr);
     }
+  }
+
+  template <class... Stages>
+  static void run_instances(const Cuda& gpu, std::span<const detail::Instances> passes) {
+    using namespace detail::cuda;
+    for_each_list_launch(
+        passes, detail::stage_table<Stages...>,
+        [&](ListLaunch& parameter) { launch_list(gpu.device, *handle_of<&list_kernel<Stages...>>(), parameter); },
+        [&](const detail::Pass& pass) { run(gpu, Kernel<Stages...>(pass)); });
   }
 };
 

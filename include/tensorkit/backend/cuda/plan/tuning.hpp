@@ -207,6 +207,11 @@ inline constexpr std::int64_t row_sector_bytes = 64;
 inline constexpr std::int64_t max_flat_elements = 1 << 20;
 inline constexpr int flat_threads = 256;
 
+/// The threads of a block of the list kernel, and the fragments of each in a map and in a reduction.
+inline constexpr int list_threads = 256;
+inline constexpr int list_map_rounds = 2;
+inline constexpr int list_reduction_rounds = 8;
+
 /// The number of entries in the cache of launch plans.
 inline constexpr int cached_launches = 1024;
 
