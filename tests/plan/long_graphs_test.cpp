@@ -2,8 +2,8 @@
 
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
 #include <optional>
+#include <type_traits>
 
 #include "support/testing.hpp"
 
@@ -19,10 +19,13 @@ auto unrolled(int count, const Step& step, const Start& start) {
   return state;
 }
 
+/// All back ends share the planner's traversals, so a GPU, whose passes take far longer to plan, gets shorter graphs.
+int length(int steps) { return std::is_same_v<Backend, tk::Cpu> ? steps : steps / 100; }
+
 const auto stage = [](const auto& e) { return e.reshape(e.shape()); };
 
 TEST_CASE("a recurrence of 100,000 steps has a value and gradients", "[long_graphs]") {
-  const auto steps = static_cast<int>(case_count(100'000));
+  const int steps = length(100'000);
   const Values inputs = noise(steps);
   const auto x = make<double>(inputs), decay = make<double>({0.9999}, {});
   const auto f = [&](const auto& a, const auto& start) {
@@ -42,7 +45,7 @@ TEST_CASE("a recurrence of 100,000 steps has a value and gradients", "[long_grap
 }
 
 TEST_CASE("a long sequence may be updated in place by its own gradient", "[long_graphs]") {
-  const auto steps = static_cast<int>(case_count(20'000));
+  const int steps = length(20'000);
   Values expected = noise(steps);
   const auto x = make<double>(expected);
   const auto f = [&](const auto& inputs) {
@@ -55,14 +58,14 @@ TEST_CASE("a long sequence may be updated in place by its own gradient", "[long_
 
 TEST_CASE("the gradient of a slice passes through a long chain on either side", "[long_graphs]") {
   const auto chain = [](const auto& start) {
-    return unrolled(static_cast<int>(case_count(30'000)) * 2, [](const auto& h, int /*t*/) { return stage(-h); }, start);
+    return unrolled(length(60'000), [](const auto& h, int /*t*/) { return stage(-h); }, start);
   };
   const auto f = [&](const auto& v) { return chain(tk::pad(chain(v).slice(0, 1), {2, 1})); };
   check_equal(tk::vjp(f, make<double>({1, 2, 3, 4, 5}), make<double>({0, 0, 0})), {0, 3, 4});
 }
 
 TEST_CASE("a layer that is applied at each of many steps moves its statistics for each", "[long_graphs]") {
-  const auto steps = static_cast<int>(case_count(5'000));
+  const int steps = length(5'000);
   const auto mean = make<double>({0}), variance = make<double>({1});
   // Each step sees the values t - 1 and t + 1.
   const auto step = [&](const auto& h, int t) {

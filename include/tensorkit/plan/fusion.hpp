@@ -67,9 +67,6 @@ class Scheduler {
   /// When the back end is asked about a growing group.
   enum class Check : bool { at_the_end, each_node };
 
-  /// After this many refusals in a row, a pass is probably full.
-  static constexpr int max_refusals = 32;
-
   const Node& node_at(int n) const { return graph_.nodes[n]; }
 
   /// Resets the nodes, and makes some of a chain that no pass could hold stored ones. Found one at a time, each of
@@ -256,6 +253,9 @@ class Scheduler {
   /// seed's are tried last, so that they do not crowd out the nodes that complete the seed's expression.
   [[gnu::cold]] void grow(FusionGroup& group, int seed, Check check) {
     if (group.domain.numel() == 0 || node_at(seed).info->outline.has_effects) return;
+    // After this many refusals in a row, the pass is probably full. A long graph always has that many candidates, and
+    // asking about them would be most of its planning.
+    const int max_refusals = graph_.nodes.size() <= 2048 ? 32 : 3;
     DimSet preferred = node_at(seed).reduced;
     for (const bool any_reduction : {false, true}) {
       int refusals = 0;
@@ -323,7 +323,7 @@ class Scheduler {
       candidate.refusals = 1;
     }
     // A group that overflows is surely close to full.
-    if (m == none && group.members.size() == max_steps) candidate.refusals = max_refusals / 4;
+    if (m == none && group.members.size() == max_steps) candidate.refusals = 8;
     shrink(group, size, untiled);
     return false;
   }
