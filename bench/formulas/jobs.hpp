@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 #include <limits>
 #include <optional>
 #include <tuple>
@@ -122,6 +123,17 @@ void optimizer_step(const auto& g, const auto& p, const auto& m, const auto& v, 
     const auto second = 0.999 * v[i] + 0.001 * clipped * clipped;
     tk::assign(tk::tie(p[i], m[i], v[i]), p[i] - 1e-3 * first / (tk::sqrt(second) + 1e-8), first, second);
   }
+}
+
+void optimizer_foreach(const auto& gs, const auto& ps, const auto& ms, const auto& vs, const auto& total) {
+  total.assign(tk::sum(tk::foreach_reduce([](const auto& g) { return tk::sum(g * g); }, gs)));
+  const auto step = [&](const auto& p, const auto& g, const auto& m, const auto& v) {
+    const auto clipped = g * tk::clamp_max(tk::rsqrt(total), 1);
+    const auto first = 0.9 * m + 0.1 * clipped;
+    const auto second = 0.999 * v + 0.001 * clipped * clipped;
+    return std::tuple{p - 1e-3 * first / (tk::sqrt(second) + 1e-8), first, second};
+  };
+  tk::foreach_assign(tk::tie(ps, ms, vs), step, ps, gs, ms, vs);
 }
 
 void softmax(const auto& x, const auto& y) { y.assign(tk::softmax(x, 1)); }

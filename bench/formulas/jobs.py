@@ -201,13 +201,16 @@ def small_jobs(cut: int) -> list[Case]:
     small = partial(job, is_small=True)
     return [
         # The 161 tensors of a model that is shaped like ResNet-50.
-        job(
-            "optimizer_step",
-            first_optimizer_step,
-            lambda: ([torch.randn(512 if i % 3 else 470000 // cut) for i in range(161)],),
-            has_state=True,
-            make_peer=fused_adam,
-            count_bytes=lambda *arguments: 2 * sum(tensor.nbytes for tensor in flat(arguments)),
+        *(
+            job(
+                name,
+                first_optimizer_step,
+                lambda: ([torch.randn(512 if i % 3 else 470000 // cut) for i in range(161)],),
+                has_state=True,
+                make_peer=fused_adam,
+                count_bytes=lambda *arguments: 2 * sum(tensor.nbytes for tensor in flat(arguments)),
+            )
+            for name in ("optimizer_step", "optimizer_foreach")
         ),
         *(
             small(f"add_rms_norm_{n}", add_rms_norm, normal(bfloat16, (n, 4096), (n, 4096), (4096,)), "add_rms_norm")

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <tuple>
 #include <utility>
+#include <vector>
 
+#include "support/cuda_tools.cuh"
 #include "support/testing.hpp"
 
 namespace many_stages_test {
@@ -48,6 +50,38 @@ TEST_CASE("an evaluation may have more types of stage than a kernel inlines", "[
     std::apply([&](const auto&... results) { (check_next(results), ...); },
                minus_row_sums(make<float>(values, {rows, length}), std::make_integer_sequence<int, count>{}));
   }
+}
+
+TEST_CASE("a program that outgrows its kernel's parameter runs from device memory, also in a graph", "[many_stages]") {
+  // Eight steps of one type, each with two inputs of its own.
+  std::vector<Tensor<float>> x;
+  for (int i = 0; i < 16; ++i) x.push_back(make(Values(1000, i * i)));
+  const auto add_pairs = [&]<int... I>(std::integer_sequence<int, I...> /*pairs*/) {
+    tk::assign(tk::tie(x[2 * I]...), (x[2 * I] + x[2 * I + 1])...);
+  };
+  add_pairs(std::make_integer_sequence<int, 8>{});
+  tk::synchronize(backend);
+  const Stream stream;
+  const tk::StreamGuard guard{stream};
+  Graph graph(stream, [&] { add_pairs(std::make_integer_sequence<int, 8>{}); });
+  graph.replay();
+  graph.replay();
+  for (std::size_t i = 0; i < 16; i += 2) {
+    check_equal(x[i], Values(1000, static_cast<double>(i * i + 3 * (i + 1) * (i + 1))));
+  }
+}
+
+TEST_CASE("a graph captures a formula over lists", "[many_stages]") {
+  const std::vector<Tensor<float>> x{make({1, 2}), make(Values(5000, 1)), make({3, 4})};
+  tk::synchronize(backend);
+  const Stream stream;
+  const tk::StreamGuard guard{stream};
+  Graph graph(stream, [&] { tk::foreach_assign(x, [](const auto& own) { return own + tk::amax(own); }, x); });
+  graph.replay();
+  graph.replay();
+  check_equal(x[0], {7, 8});
+  check_equal(x[1], Values(5000, 4));
+  check_equal(x[2], {15, 16});
 }
 
 }  // namespace many_stages_test

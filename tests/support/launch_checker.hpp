@@ -125,9 +125,14 @@ class LaunchChecker {
     const auto plan = LaunchPlan::of(pass_, schedule_.gpu(), types_);
     if (plan->blocks == 0) return require(geometry_.extents.numel() == 0, "a pass with results has no blocks");
     plan_ = plan.get();
-    plan->fill(launch_, pass_, scratch_address, nullptr);
-    require(launch_.program_bytes <= TileLaunch::max_program_bytes, "the program overflows the parameters");
-    require(launch_.program_bytes <= plan->shared_bytes && plan->shared_bytes <= schedule_.gpu().block_bytes,
+    require((buffer_.bytes = plan->program_bytes()) <= max_tile_program_bytes, "the program is too long");
+    plan->write_program(buffer_.program, pass_, scratch_address, nullptr);
+    TileLaunch<max_tile_words> parameter;
+    const std::byte* const place = plan->write_scalars(parameter, pass_, types_.words);
+    require(parameter.program_at <= types_.words, "the scalars overflow the parameter");
+    require(!place || place + buffer_.bytes <= reinterpret_cast<std::byte*>(parameter.data + types_.words),
+            "the program overflows the parameter");
+    require(buffer_.bytes <= plan->shared_bytes && plan->shared_bytes <= schedule_.gpu().block_bytes,
             "the device lacks the shared memory");
     require(plan->threads % warp_size == 0 && plan->threads <= tuning::max_threads, "the block size is invalid");
     require(plan->cluster <= schedule_.gpu().max_cluster && plan->blocks % plan->cluster == 0,
@@ -230,15 +235,15 @@ class LaunchChecker {
       }
     }
     owners_ = Table<int>(plan_->shared_bytes, no_owner);
-    std::fill_n(owners_.items.begin(), launch_.program_bytes, program_owner);
+    std::fill_n(owners_.items.begin(), buffer_.bytes, program_owner);
     encode_numbering();
     match_commands_to_steps();
   }
 
   /// Encodes an operand whose value is the number of each element, with the real launch's grid and tile.
   void encode_numbering() {
-    TileLaunch launch;
-    Encoder encoder(geometry_, schedule_, launch);
+    ProgramBuffer buffer;
+    Encoder encoder(geometry_, schedule_, buffer);
     encoder.program.operand_count = 0;
     encoder.add_operand(row_major_strides(geometry_.extents).begin());
     numbering_ = encoder.program.operand(0);
@@ -246,7 +251,7 @@ class LaunchChecker {
   }
 
   void match_commands_to_steps() {
-    auto& program = *reinterpret_cast<Program*>(launch_.program);
+    auto& program = *reinterpret_cast<Program*>(buffer_.program);
     for (int at = program.constants_at; at != program.end; at = program.table<Command>(at)->head.next) {
       const Command& command = *program.table<Command>(at);
       const auto* slots = reinterpret_cast<const CommandSlot*>(&command + 1);
@@ -365,7 +370,7 @@ class LaunchChecker {
       block.index = static_cast<unsigned>(first_block++);
       block.shared = Table<CacheLine>(divide_up(plan_->shared_bytes, cache_line_bytes));
       block.coords = Table<ThreadCoord>(plan_->threads);
-      std::memcpy(block.shared.items.data(), launch_.program, static_cast<std::size_t>(launch_.program_bytes));
+      std::memcpy(block.shared.items.data(), buffer_.program, static_cast<std::size_t>(buffer_.bytes));
     }
     for (int round = 0; round == 0 || current_program().is_last == 0; ++round) {
       for (Block& block : blocks) start_tile(block, round);
@@ -654,7 +659,7 @@ class LaunchChecker {
   const CommandTypes& types_;
   const RowRunner* runners_;
   const LaunchPlan* plan_ = nullptr;
-  TileLaunch launch_{};
+  ProgramBuffer buffer_{};
 
   Table<int64_t> offsets_[max_tile_operands];
   std::map<DimSet, Table<int64_t>> indices_;

@@ -209,7 +209,7 @@ struct Region {
 inline constexpr StageInfo piecewise_info{};
 
 /// The members through which a stage may own other stages.
-struct StageLinks {
+struct StageShares {
   BindingList slots;
   /// What an evaluation that holds this stage writes besides its outputs.
   std::vector<std::shared_ptr<const Update>> updates;
@@ -221,9 +221,9 @@ struct StageLinks {
 
 /// Lets go of what a dying stage owns. A long chain of stages would overflow the stack if each destroyed the next, so
 /// deeply nested calls leave their links to the outermost one.
-[[gnu::noinline]] inline void release(StageLinks& links) noexcept {
+[[gnu::noinline]] inline void release(StageShares& links) noexcept {
   struct Postponed {
-    StageLinks links;
+    StageShares links;
     Postponed* next;
   };
   constexpr int max_depth = 32;
@@ -239,7 +239,7 @@ struct StageLinks {
   --depth;
 }
 
-struct StageNode : StageLinks {
+struct StageNode : StageShares {
   const StageInfo* info = nullptr;
   const char* op = "";
   Shape domain;

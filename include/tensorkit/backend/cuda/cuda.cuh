@@ -21,6 +21,7 @@
 #include <tensorkit/backend/cuda/kernels/list_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/row_kernel.cuh>
+#include <tensorkit/backend/cuda/kernels/spill_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_kernel.cuh>
 #include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
 #include <tensorkit/backend/cuda/plan/launch_plan.hpp>
@@ -59,6 +60,7 @@ KernelHandle* merge_kernel_of() {
 struct Kernels {
   const CommandTypes& tile_types;
   KernelHandle* tile;
+  KernelHandle* spill;
   /// Null if the evaluation has no row kernel.
   const RowTypes* row_types;
   KernelHandle* row;
@@ -105,9 +107,19 @@ struct Kernels {
   const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, kernels.tile_types);
   if (plan->blocks == 0) return;
   launch(plan->partial_bytes, plan->merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
-    TileLaunch parameter;
-    plan->fill(parameter, pass, partials, fault);
+    // The kernel takes as much of this as it has room for.
+    TileLaunch<max_tile_words> parameter;
     parameter.guard = guard;
+    std::shared_ptr<Storage> spilled;
+    if (std::byte* const program = plan->write_scalars(parameter, pass, kernels.tile_types.words)) {
+      plan->write_program(program, pass, partials, fault);
+    } else {
+      ProgramSpill spill;
+      spilled = allocate_on_device(device, static_cast<std::size_t>(spill.bytes = plan->program_bytes()));
+      parameter.spilled = spill.to = static_cast<std::byte*>(spilled->data());
+      plan->write_program(spill.program, pass, partials, fault);
+      kernels.spill->launch(device, {1, tuning::plain_threads}, &spill);
+    }
     kernels.tile->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &parameter);
   });
 }
@@ -207,7 +219,7 @@ struct backend_traits<Cuda> {
   static void run(const Cuda& gpu, const Kernel<Stages...>& kernel) {
     using namespace detail::cuda;
     KernelHandle* const merges[] = {merge_kernel_of<Stages>()...};
-    Kernels kernels{command_types<Stages...>, handle_of<&tile_kernel<Stages...>>(), nullptr, nullptr, merges};
+    Kernels kernels{command_types<Stages...>, handle_of<&tile_kernel<Stages...>>(), handle_of<&spill_kernel<>>(), nullptr, nullptr, merges};
     if constexpr (has_row_kernel<Stages...>) {
       kernels.row_types = &row_types<Stages...>;
       kernels.row = handle_of<&row_kernel<Stages...>>();

@@ -111,10 +111,12 @@ inline constexpr bool needs_registers =
 
 template <class... Stages>
 __global__ void __launch_bounds__(tuning::max_threads, tuning::blocks_of_max_threads - (needs_registers<Stages> || ...))
-    tile_kernel(const __grid_constant__ TileLaunch launch) {
+    tile_kernel(const __grid_constant__ TileLaunch<tile_words_of<Stages...>> launch) {
   constexpr bool reduces = (Stages::reduces || ...);
   Program& program = current_program();
-  fetch_program(launch.program, launch.program_bytes);
+  if (launch.spilled) wait_for_earlier_kernels();
+  fetch_program(launch.spilled ? launch.spilled : reinterpret_cast<const std::byte*>(launch.data + launch.program_at),
+                launch.program_bytes);
   // A block has one tile, unless it loops over the tiles of a cross-tile reduction.
 #pragma unroll 1
   for (int round = 0;; ++round) {
@@ -142,7 +144,7 @@ __global__ void __launch_bounds__(tuning::max_threads, tuning::blocks_of_max_thr
       const Command& command = *program.table<Command>(at);
       const Command::Head head = command.head;
       if (reduces && head.awaits_last_tile && !program.is_last) break;
-      took_part = execute<reduces>(command, head, launch.params, coord, took_part, CommandsOf<Stages...>{});
+      took_part = execute<reduces>(command, head, launch.data, coord, took_part, CommandsOf<Stages...>{});
       at = head.next;
     }
     if (!reduces || program.is_last) return;

@@ -6,8 +6,12 @@
 // The list has the evaluation's stages, then CopyCommand, and then one BlockReduceCommand for each distinct reducer.
 // The encoder is not a template, so that it is compiled once. It gets the indices from a constant table, CommandTypes.
 
+#include <bit>
+#include <cstdint>
+#include <initializer_list>
 #include <type_traits>
 
+#include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/core/type_list.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/ir/stage_table.hpp>
@@ -35,7 +39,27 @@ struct StageLinks {
 struct CommandTypes {
   StageTable stages;
   const StageLinks* links;
+  /// The words of data in the kernel's parameter.
+  int words;
 };
+
+/// Estimates the words of scalars and program for a pass that has each type of stage once. There is always room for the
+/// most scalars that a pass may have, and for two or three small maps of one type.
+constexpr int tile_words_for(std::initializer_list<StageInfo> infos) {
+  // An input takes an operand, a load and a command's slot. Other stages mostly read the same inputs as the widest.
+  constexpr int input_bytes = sizeof(TileOperand) + sizeof(Load) + 3 * sizeof(CommandSlot);
+  constexpr int command_bytes = sizeof(TileOperand) + sizeof(Command) + 2 * sizeof(CommandSlot);
+  std::int64_t bytes = 2 * sizeof(Program);
+  std::int64_t most_inputs = 0;
+  for (const StageInfo& info : infos) {
+    bytes += (info.state_size != 0 ? 2 : 1) * command_bytes + 48 * info.outline.slots + 8 * info.params;
+    most_inputs = max(most_inputs, info.outline.slots - std::popcount(info.outline.uniform));
+  }
+  return static_cast<int>(min(round_up(max(bytes + most_inputs * input_bytes, 2560), 256) / 8, max_tile_words));
+}
+
+template <class... Stages>
+inline constexpr int tile_words_of = tile_words_for({describe_stage<Stages>()...});
 
 template <class Stage>
 struct BlockReduceOf : std::type_identity<CopyCommand> {};
@@ -75,6 +99,6 @@ inline constexpr StageLinks stage_links[] = {{index_in<typename BlockReduceOf<St
                                               ImpliedBy<Stages>::offset}...};
 
 template <class... Stages>
-inline constexpr CommandTypes command_types{stage_table<Stages...>, stage_links<Stages...>};
+inline constexpr CommandTypes command_types{stage_table<Stages...>, stage_links<Stages...>, tile_words_of<Stages...>};
 
 }  // namespace tensorkit::detail::cuda

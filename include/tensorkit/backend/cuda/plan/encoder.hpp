@@ -31,12 +31,12 @@ class Encoder {
   /// The pass's dimension for each tile dimension, from the innermost, or `none`.
   int dim_of[tile_rank] = {none, none, none, none};
 
-  Encoder(const Geometry& planned, const Schedule& scheduled, TileLaunch& launch)
+  Encoder(const Geometry& planned, const Schedule& scheduled, ProgramBuffer& buffer)
       : geometry(planned),
         schedule(scheduled),
         shared_layout(geometry, schedule.tile, schedule.cluster),
-        program(*reinterpret_cast<Program*>(launch.program)),
-        bytes_(launch.program_bytes = 0) {
+        program(*reinterpret_cast<Program*>(buffer.program)),
+        bytes_(buffer.bytes = 0) {
     const Pass& pass = geometry.pass;
     append<Program>(1);
     append<TileOperand>(SharedLayout::operand_bound(pass));

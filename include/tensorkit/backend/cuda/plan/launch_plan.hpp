@@ -43,11 +43,12 @@ class LaunchPlan {
     });
   }
 
-  /// Writes the tile kernel's parameter. `partials` is the address of the scratch memory.
-  void fill(TileLaunch& launch, const Pass& pass, std::int64_t partials, Fault* fault) const {
-    launch.program_bytes = static_cast<int>(program_.size());
-    std::memcpy(launch.program, program_.data(), program_.size());
-    auto& program = *reinterpret_cast<Program*>(launch.program);
+  int program_bytes() const { return static_cast<int>(program_.size()); }
+
+  /// Writes the program to aligned memory. `partials` is the address of the scratch memory.
+  void write_program(std::byte* to, const Pass& pass, std::int64_t partials, Fault* fault) const {
+    std::memcpy(to, program_.data(), program_.size());
+    auto& program = *reinterpret_cast<Program*>(to);
     program.fault = fault;
     for (int o = 0; o < pass.operands.size(); ++o) {
       const PassOperand& operand = pass.operands[o];
@@ -55,10 +56,20 @@ class LaunchPlan {
       program.operand(o).origin = operand.origin * (operand.place == PassOperand::Place::memory ? operand.size : 1);
     }
     for (const Partials& array : partials_) program.operand(array.operand).origin = partials + array.offset;
-    Param* param = launch.params;
+  }
+
+  /// Writes the scalars of the tile kernel's parameter. Returns the place after them for the program, or null if the
+  /// kernel has too few `words` of data for that.
+  std::byte* write_scalars(TileLaunch<max_tile_words>& launch, const Pass& pass, int words) const {
+    int count = 0;
     for (const Step& step : pass.steps) {
-      for (int w = 0; w < step.info->params; ++w) *param++ = step.params[w];
+      for (int w = 0; w < step.info->params; ++w) launch.data[count++] = step.params[w];
     }
+    launch.program_bytes = program_bytes();
+    launch.program_at = count + count % 2;
+    launch.spilled = nullptr;
+    const bool fits = program_bytes() <= (words - launch.program_at) * static_cast<int>(sizeof(Param));
+    return fits ? reinterpret_cast<std::byte*>(launch.data + launch.program_at) : nullptr;
   }
 
  private:
@@ -99,11 +110,11 @@ class LaunchPlan {
     if (max(blocks, schedule.reduction_tiles + schedule.splits) > std::numeric_limits<int>::max()) {
       fail<DeviceError>("cuda", "a shape of ", geometry.extents, " has too many tiles for one launch");
     }
-    TileLaunch launch;
-    threads = schedule.threads = choose_threads(geometry, schedule, types, launch);
-    Encoder encoder(geometry, schedule, launch);
+    ProgramBuffer buffer;
+    threads = schedule.threads = choose_threads(geometry, schedule, types, buffer);
+    Encoder encoder(geometry, schedule, buffer);
     const CommandEncoder commands(encoder, types);
-    program_.assign(launch.program, launch.program + launch.program_bytes);
+    program_.assign(buffer.program, buffer.program + buffer.bytes);
     std::int64_t offset = 0;
     for (int s = 0; s < geometry.pass.steps.size(); ++s) {
       const Step& step = geometry.pass.steps[s];
@@ -117,12 +128,12 @@ class LaunchPlan {
   /// Returns the block size. An extra warp can save a whole turn: a tile of 150 columns takes two turns of 128 threads,
   /// but only one of 160.
   static int choose_threads(const Geometry& geometry, Schedule schedule, const CommandTypes& types,
-                            TileLaunch& launch) {
+                            ProgramBuffer& buffer) {
     int best = schedule.threads;
     if (schedule.tile.numel() < tuning::unsplit_elements) return best;
     double best_cost = 0;
     for (; schedule.threads < tuning::max_threads - warp_size; schedule.threads += warp_size) {
-      Encoder encoder(geometry, schedule, launch);
+      Encoder encoder(geometry, schedule, buffer);
       const CommandEncoder commands(encoder, types);
       if (best_cost == 0 || commands.cost < best_cost * tuning::gain_for_more_threads) {
         best = schedule.threads;

@@ -283,15 +283,33 @@ struct Guard {
   }
 };
 
-/// The tile kernel's parameter. Blocks copy the program to shared memory, because the constant cache is too small for
-/// it.
-struct TileLaunch {
-  static constexpr int max_program_bytes = 10240;
+inline constexpr int max_tile_program_bytes = 10240;
 
+/// Room for any program, in which the host encodes one.
+struct ProgramBuffer {
+  int bytes;
+  alignas(16) std::byte program[max_tile_program_bytes];
+};
+
+/// The tile kernel's parameter. `data` has the scalars of all steps, and then the program if that fits. Blocks copy the
+/// program to shared memory, because the constant cache is too small for it.
+template <int Words>
+struct TileLaunch {
   int program_bytes;
+  /// The index in `data` at which the program starts, unless it has been spilled to device memory.
+  int program_at;
+  const std::byte* spilled;
   Guard guard;
-  Param params[max_tile_params + 1];
-  alignas(16) std::byte program[max_program_bytes];
+  alignas(16) Param data[Words];
+};
+
+inline constexpr int max_tile_words = max_tile_params + max_tile_program_bytes / sizeof(Param);
+
+/// The parameter of the kernel that spills a program.
+struct ProgramSpill {
+  std::byte* to;
+  int bytes;
+  alignas(16) std::byte program[max_tile_program_bytes];
 };
 
 /// The merge kernel's parameter. That kernel finishes a reduction that was split among blocks.

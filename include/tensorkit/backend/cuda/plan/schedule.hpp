@@ -49,7 +49,7 @@ class LeastTile {
       cluster_dim = none;
       for (int d = 0; d < tile.size(); ++d) tile[d] = contains(geometry.untiled, d) ? tile[d] : 1;
       fits = (geometry.untiled == 0 || hold_rows(width)) &&
-             SharedLayout::program_bytes(geometry, cluster) <= TileLaunch::max_program_bytes;
+             SharedLayout::program_bytes(geometry, cluster) <= max_tile_program_bytes;
       if (fits) return;
     }
   }
