@@ -94,7 +94,8 @@ TEST_CASE("each entry of a list gets its own random numbers and its own indexed 
 
 TEST_CASE("a list that is refused is left as it was", "[foreach]") {
   const Tensors x{make({1, 2}), make({3, 4, 5})};
-  check_thrown([&] { subtract(x, x, {x[0]}); }, "ValueError: foreach_assign: the lists have different lengths, 2 and 1");
+  check_thrown([&] { subtract(x, x, {x[0]}); },
+               "ValueError: foreach_assign: the lists have different lengths, 2 and 1");
   check_thrown([&] { subtract({x[0], x[0]}, {x[0], x[0]}, {x[0], x[0]}); },
                "ValueError: foreach_assign: outputs 0 and 1 overlap");
   CHECK(thrown_by([&] { subtract(x, x, {make({1, 1}), make({1, 1})}); }).starts_with("ShapeError"));

@@ -143,8 +143,8 @@ class ReverseSweep {
     return done;
   }
 
-  [[gnu::cold]] Binding stage(const StageInfo* info, const Shape& domain, const BindingList& slots,
-                              DimSet reduced = 0, const Param* params = nullptr) const {
+  [[gnu::cold]] Binding stage(const StageInfo* info, const Shape& domain, const BindingList& slots, DimSet reduced = 0,
+                              const Param* params = nullptr) const {
     auto node = make_stage_node(op_, *info, {domain, slots.data(), params});
     node->reduced = reduced;
     const Shape shape = node->result_shape();

@@ -14,7 +14,7 @@ class Recycler {
   [[gnu::noinline]] static void* allocate(std::size_t bytes) {
     const std::size_t size = granules(bytes);
     Stock& stock = stock_of_this_thread();
-    if (size >= size_count || !stock.blocks[size]) return ::operator new(size* granule);
+    if (size >= size_count || !stock.blocks[size]) return ::operator new(size * granule);
     stock.granules -= size;
     return std::exchange(stock.blocks[size], stock.blocks[size]->next);
   }

@@ -305,7 +305,7 @@ struct FormulaData {
 };
 
 [[gnu::noinline]] inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info,
-                                                                               const FormulaData& data) {
+                                                                    const FormulaData& data) {
   auto node = std::allocate_shared<StageNode>(Recycling<StageNode>());
   node->info = &info;
   node->op = op;

@@ -259,8 +259,8 @@ class Scheduler {
     DimSet preferred = node_at(seed).reduced;
     for (const bool any_reduction : {false, true}) {
       int refusals = 0;
-      for (int n = ready_.next_candidate(none); n != none && group.members.size() < max_steps && refusals < max_refusals;
-           n = ready_.next_candidate(n)) {
+      for (int n = ready_.next_candidate(none);
+           n != none && group.members.size() < max_steps && refusals < max_refusals; n = ready_.next_candidate(n)) {
         if (!ready_.contains(n) || state_[n] == State::deferred) continue;
         Candidate candidate{n, any_reduction ? 0 : preferred, check};
         if (map_dims(group, candidate, 0, 0, true) ||

@@ -57,7 +57,8 @@ class OutputSplitter {
     };
     InlineVector<Visit, 16> waiting;
     for (const Request* request = requests; request != requests + count; ++request) {
-      waiting.push_back({request->slots, static_cast<std::size_t>(request->info->outline.slots), request->shape, false});
+      waiting.push_back(
+          {request->slots, static_cast<std::size_t>(request->info->outline.slots), request->shape, false});
     }
     while (!waiting.empty()) {
       const Visit visit = waiting.pop_back();
@@ -66,7 +67,8 @@ class OutputSplitter {
         const StageNode& stage = *slot->stage();
         const bool is_stored = visit.is_needed_whole || !reads_whole_result(*slot, *visit.domain);
         if (!(is_stored ? needed_whole_ : visited_).insert(&stage).second) continue;
-        waiting.push_back({stage.slots.data(), stage.slots.size(), &stage.domain, is_stored || !is_restrictable(stage)});
+        waiting.push_back(
+            {stage.slots.data(), stage.slots.size(), &stage.domain, is_stored || !is_restrictable(stage)});
       }
     }
   }

@@ -82,7 +82,8 @@ class TemporaryLayout {
       OrderedSet taken;
       placed.for_each(life, [&](int other) { taken.insert({offsets[other], padded(temporaries[other])}); });
       std::int64_t start = 0;
-      for (auto block = taken.first(); block && block->first < start + temporaries[t].bytes; block = taken.after(*block))
+      for (auto block = taken.first(); block && block->first < start + temporaries[t].bytes;
+           block = taken.after(*block))
         start = max(start, block->first + block->second);
       offsets[t] = start;
       placed.insert(life, t);

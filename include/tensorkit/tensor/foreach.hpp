@@ -119,7 +119,8 @@ auto entry_roots(const char* op, const B& backend, const ListItem* outs, std::in
                  const Xs&... xs) {
   using Cuts = SharedCuts<B, Xs...>;
   using Entry = EntryRoots<decltype(root_for<Ts>(op, divided<Cuts>(op, xs), Shape(), backend))...>;
-  auto entry = std::make_shared<Entry>(Entry{{root_for<Ts>(op, divided<Cuts>(op, xs), *outs[K].shape, backend)...}, {}});
+  auto entry =
+      std::make_shared<Entry>(Entry{{root_for<Ts>(op, divided<Cuts>(op, xs), *outs[K].shape, backend)...}, {}});
   entry->requests = {request_for_item<Ts, B>(std::get<K>(entry->roots), outs[K])...};
   return entry;
 }
@@ -179,8 +180,9 @@ void foreach_assign(const TiedLists<Tensor<Ts, B>...>& outs, Function&& f, const
     std::apply([&](const auto&... out) { (items.push_back(detail::list_item(op, out[e], backend)), ...); }, outs.lists);
     (items.push_back(detail::list_item(op, std::data(lists)[e], backend)), ...);
   }
-  detail::write_lists<Ts...>(op, backend, items, sizeof...(Ts) + sizeof...(Lists),
-                             [&]([[maybe_unused]] std::size_t e) { return f(detail::stand_in(op, std::data(lists)[e])...); });
+  detail::write_lists<Ts...>(op, backend, items, sizeof...(Ts) + sizeof...(Lists), [&]([[maybe_unused]] std::size_t e) {
+    return f(detail::stand_in(op, std::data(lists)[e])...);
+  });
 }
 
 /// The same with one list of outputs.

@@ -94,8 +94,8 @@ class ListEvaluation {
 
   static Access view_of(const ListItem& item) {
     Access view;
-    describe_memory(view, reinterpret_cast<const void*>(item.address), static_cast<std::uint8_t>(item.size), *item.shape,
-                    *item.strides);
+    describe_memory(view, reinterpret_cast<const void*>(item.address), static_cast<std::uint8_t>(item.size),
+                    *item.shape, *item.strides);
     return view;
   }
 
@@ -159,7 +159,8 @@ class ListEvaluation {
     return known != IndexTable::absent;
   }
 
-  /// A pass that uses a full reduction's result must hold the whole tensor in one block, and so could not share a launch.
+  /// A pass that uses a full reduction's result must hold the whole tensor in one block, and so could not share a
+  /// launch.
   static bool can_fuse(const void* backend, const Pass& pass) {
     const bool is_untiled = !pass.extents.empty() && pass.untiled == first_members(pass.extents.size());
     return !is_untiled && fusion_predicate(*static_cast<const B*>(backend)).can_fuse(backend, pass);
@@ -229,7 +230,8 @@ class ListEvaluation {
       if (use.bytes.first >= cluster_end) cluster = u;
       cluster_end = max(cluster_end, use.bytes.end);
       const Use& first = uses_[cluster];
-      if (u != cluster && (use.is_write || first.is_write || (use.entry == none) != (first.entry == none))) return false;
+      if (u != cluster && (use.is_write || first.is_write || (use.entry == none) != (first.entry == none)))
+        return false;
       if (use.entry != none && std::exchange(cluster_of[use.entry], cluster) == cluster) return false;
     }
     return true;
@@ -277,10 +279,10 @@ class ListEvaluation {
           const int* home = shared.homes[wave].data();
           for (const PassOperand& operand : pass.operands) {
             const int k = *home++;
-            const std::int64_t shift = k == in_captured      ? 0
-                                       : k == in_temporaries ? temporaries + members[m].temporaries_at
-                                                             : items_of(members[m].entry)[k].address -
-                                                                   items_of(shared.first_entry)[k].address;
+            const std::int64_t shift =
+                k == in_captured      ? 0
+                : k == in_temporaries ? temporaries + members[m].temporaries_at
+                                      : items_of(members[m].entry)[k].address - items_of(shared.first_entry)[k].address;
             origins.push_back(operand.origin + (shift >> __builtin_ctz(operand.size)));
           }
         }

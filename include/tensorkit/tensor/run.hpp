@@ -131,8 +131,8 @@ template <class B>
     (engine ? engine : run)(&backend, pass);
   });
   for (const Writeback& writeback : plan.writebacks()) {
-    copy_bits(op, backend, writeback.shape, {writeback.from, nullptr}, writeback.to,
-              *requests[writeback.output].copier, fault);
+    copy_bits(op, backend, writeback.shape, {writeback.from, nullptr}, writeback.to, *requests[writeback.output].copier,
+              fault);
   }
   log_writes(true);
 }

@@ -219,7 +219,12 @@ struct backend_traits<Cuda> {
   static void run(const Cuda& gpu, const Kernel<Stages...>& kernel) {
     using namespace detail::cuda;
     KernelHandle* const merges[] = {merge_kernel_of<Stages>()...};
-    Kernels kernels{command_types<Stages...>, handle_of<&tile_kernel<Stages...>>(), handle_of<&spill_kernel<>>(), nullptr, nullptr, merges};
+    Kernels kernels{command_types<Stages...>,
+                    handle_of<&tile_kernel<Stages...>>(),
+                    handle_of<&spill_kernel<>>(),
+                    nullptr,
+                    nullptr,
+                    merges};
     if constexpr (has_row_kernel<Stages...>) {
       kernels.row_types = &row_types<Stages...>;
       kernels.row = handle_of<&row_kernel<Stages...>>();

@@ -4,8 +4,9 @@
 // parameter (plan/list_program.hpp) has the addresses of each entry of the list.
 //
 // A block finds its entry by binary search, and runs the steps one after another on its part of that entry. A thread
-// has the same elements in every step, so results pass from step to step in shared memory without a barrier. A reduction
-// leaves one partial for each block. A second launch, with one block for each entry, combines those in a fixed order.
+// has the same elements in every step, so results pass from step to step in shared memory without a barrier. A
+// reduction leaves one partial for each block. A second launch, with one block for each entry, combines those in a
+// fixed order.
 
 #include <cstddef>
 #include <cstdint>
@@ -151,8 +152,8 @@ __device__ __forceinline__ void run_list_step(const ListPart& part, const ListPr
   const ListLaunch& launch = part.launch;
   const Reducer& reducer =
       object_at<Reducer>(reinterpret_cast<const Param*>(part.record + step.first_param) + F::outline.params);
-  auto* const partials =
-      reinterpret_cast<State*>(launch.partials + std::int64_t{step.partials_at} * launch.first_block[launch.entry_count]);
+  auto* const partials = reinterpret_cast<State*>(launch.partials + std::int64_t{step.partials_at} *
+                                                                        launch.first_block[launch.entry_count]);
   State state = reducer.identity();
   part.for_each_fragment([&](int element) {
     const auto values = evaluate_in_list<F>(part, step, element);

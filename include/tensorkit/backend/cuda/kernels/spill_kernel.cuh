@@ -1,8 +1,8 @@
 #pragma once
 
 // A launch takes longer with each kilobyte of parameters, so a tile kernel has room only for the programs that its
-// stage types usually make. A longer program goes ahead to device memory, as the parameter of this kernel. Unlike a copy
-// from the host, that needs no pinned memory, and a graph can capture it.
+// stage types usually make. A longer program goes ahead to device memory, as the parameter of this kernel. Unlike a
+// copy from the host, that needs no pinned memory, and a graph can capture it.
 
 #include <cstddef>
 

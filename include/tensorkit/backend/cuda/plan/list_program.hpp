@@ -163,7 +163,9 @@ class ListEncoder {
  private:
   static constexpr std::int64_t max_blocks = std::numeric_limits<int>::max();
 
-  static bool is_buffered(const Step& step) { return step.on_chip != none || (step.overwrites_input && step.reduced == 0); }
+  static bool is_buffered(const Step& step) {
+    return step.on_chip != none || (step.overwrites_input && step.reduced == 0);
+  }
 
   /// The limits leave room for a buffer and a copy for each step.
   [[gnu::cold]] bool is_flat() const {
