@@ -64,6 +64,7 @@ TEST_CASE("a program that outgrows its kernel's parameter runs from device memor
   const Stream stream;
   const tk::StreamGuard guard{stream};
   Graph graph(stream, [&] { add_pairs(std::make_integer_sequence<int, 8>{}); });
+  CHECK(graph.kernels() == 2);
   graph.replay();
   graph.replay();
   for (std::size_t i = 0; i < 16; i += 2) {
@@ -77,6 +78,7 @@ TEST_CASE("a graph captures a formula over lists", "[many_stages]") {
   const Stream stream;
   const tk::StreamGuard guard{stream};
   Graph graph(stream, [&] { tk::foreach_assign(x, [](const auto& own) { return own + tk::amax(own); }, x); });
+  CHECK(graph.kernels() == 3);
   graph.replay();
   graph.replay();
   check_equal(x[0], {7, 8});

@@ -8,8 +8,8 @@
 
 namespace tensorkit::detail {
 
-/// A back end may define `template <class... Stages> static void run_instances(const B&, std::span<const Instances>)`,
-/// which runs every instance of every pass. None writes what another reads or writes, so any order will do.
+/// A back end may define `run_instances(backend, std::span<const Instances>, TypeSet<Stages...>)`, which runs every
+/// instance of every pass. None writes what another reads or writes, so any order will do.
 struct Instances {
   const Pass* pass;
   std::int64_t count;
@@ -18,10 +18,15 @@ struct Instances {
 
   const std::int64_t* origins_of(std::int64_t instance) const { return origins + instance * pass->operands.size(); }
 
-  /// Makes `copy`, which is a copy of the pass, one of the instances.
-  void locate(Pass& copy, std::int64_t instance) const {
-    const std::int64_t* origin = origins_of(instance);
-    for (PassOperand& operand : copy.operands) operand.origin = *origin++;
+  /// Calls `run(pass)` for each instance.
+  template <class Run>
+  void for_each(const Run& run) const {
+    Pass instance = *pass;
+    const std::int64_t* origin = origins;
+    for (std::int64_t i = 0; i < count; ++i) {
+      for (PassOperand& operand : instance.operands) operand.origin = *origin++;
+      run(instance);
+    }
   }
 };
 

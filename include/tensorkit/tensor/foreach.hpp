@@ -126,12 +126,8 @@ auto entry_roots(const char* op, const B& backend, const ListItem* outs, std::in
 }
 
 template <class B, class... Stages>
-constexpr auto instance_runner_for(TypeSet<Stages...> /*stages*/) -> typename ListEvaluation<B>::InstanceRunner {
-  if constexpr (requires { &backend_traits<B>::template run_instances<Stages...>; }) {
-    return &backend_traits<B>::template run_instances<Stages...>;
-  } else {
-    return nullptr;
-  }
+constexpr auto instance_runner_for(TypeSet<Stages...> /*stages*/) {
+  return &run_instances<B, Stages...>;
 }
 
 /// `results_of(entry)` gives an entry's results. Each entry's items start with its outputs, which have the types Ts.

@@ -43,6 +43,17 @@ struct ListItem {
 /// The requests of one entry, and a share in the expressions that they point into.
 using EntryBuilder = RequestList (*)(const void* context, std::size_t entry);
 
+template <class B, class... Stages>
+void run_instances(const B& backend, std::span<const Instances> passes) {
+  if constexpr (requires { backend_traits<B>::run_instances(backend, passes, TypeSet<Stages...>{}); }) {
+    backend_traits<B>::run_instances(backend, passes, TypeSet<Stages...>{});
+  } else {
+    for (const Instances& instances : passes) {
+      instances.for_each([&](const Pass& pass) { run_pass<B, Stages...>(&backend, pass); });
+    }
+  }
+}
+
 template <class B>
 class ListEvaluation {
  public:
@@ -53,20 +64,20 @@ class ListEvaluation {
                  std::size_t outputs)
       : op_(op), backend_(backend), items_(items), width_(width), outputs_(outputs), built_(items.size() / width) {}
 
-  [[gnu::noinline]] void run(EntryBuilder build, const void* context, PassRunner run_pass, InstanceRunner run_all) {
+  [[gnu::noinline]] void run(EntryBuilder build, const void* context, PassRunner run_one, InstanceRunner run_all) {
     bool is_regular = true;
     for (std::size_t e = 0; e < built_.size() && is_regular; ++e) {
       if (join_class(e)) continue;
       built_[e] = build(context, e);
       is_regular = add_class(e);
     }
-    if (!is_regular || !are_independent()) return run_tied(build, context, run_pass);
+    if (!is_regular || !are_independent()) return run_tied(build, context, run_one);
 
     for (std::size_t i = 0; i < items_.size(); ++i) {
       if (items_[i].storage && first_alias(i) == i) items_[i].storage->note_use();
     }
     for_each_output([](const ListItem& item) { write_log_of(*item.storage).record(view_of(item), *item.shape); });
-    for (std::size_t first = 0; first < built_.size();) first = run_from(first, run_pass, run_all);
+    for (std::size_t first = 0; first < built_.size();) first = run_from(first, run_all);
     for_each_output([](const ListItem& item) { item.storage->note_result(); });
   }
 
@@ -238,7 +249,7 @@ class ListEvaluation {
   }
 
   /// Runs entries from `first` on, as many as may have their temporaries at once. Returns the first of the rest.
-  std::size_t run_from(std::size_t first, PassRunner run_pass, InstanceRunner run_all) {
+  std::size_t run_from(std::size_t first, InstanceRunner run_all) {
     struct Link {
       std::size_t entry;
       std::int64_t temporaries_at;
@@ -288,40 +299,34 @@ class ListEvaluation {
         }
       }
       present.truncate(kept);
-      run_wave(passes, origins.begin(), run_pass, run_all);
+      run_wave(passes, origins.begin(), run_all);
     }
     return last;
   }
 
   /// `origins` has those of all the instances of `passes`, in order.
-  void run_wave(InlineVector<Instances, 16>& passes, const std::int64_t* origins, PassRunner run_pass,
-                InstanceRunner run_all) const {
+  void run_wave(InlineVector<Instances, 16>& passes, const std::int64_t* origins, InstanceRunner run_all) const {
     int kept = 0;
     for (Instances instances : passes) {
       instances.origins = origins;
       origins = instances.origins_of(instances.count);
-      const PassRunner engine = instances.pass->steps[0].info->engine;
-      if (run_all && !engine) {
+      if (const PassRunner engine = instances.pass->steps[0].info->engine) {
+        instances.for_each([&](const Pass& pass) { engine(&backend_, pass); });
+      } else {
         passes[kept++] = instances;
-        continue;
-      }
-      Pass pass = *instances.pass;
-      for (std::int64_t i = 0; i < instances.count; ++i) {
-        instances.locate(pass, i);
-        (engine ? engine : run_pass)(&backend_, pass);
       }
     }
     if (kept > 0) run_all(backend_, {passes.begin(), static_cast<std::size_t>(kept)});
   }
 
-  void run_tied(EntryBuilder build, const void* context, PassRunner run_pass) {
+  void run_tied(EntryBuilder build, const void* context, PassRunner run_one) {
     InlineVector<Request, 8> requests;
     for (std::size_t e = 0; e < built_.size(); ++e) {
       if (!built_[e].first) built_[e] = build(context, e);
       for (int r = 0; r < built_[e].count; ++r) requests.push_back(built_[e].first[r]);
     }
     for_each_output([](const ListItem& item) { item.storage->note_use(); });
-    run_requests(op_, backend_, requests.begin(), requests.size(), run_pass);
+    run_requests(op_, backend_, requests.begin(), requests.size(), run_one);
     for_each_output([](const ListItem& item) { item.storage->note_result(); });
   }
 

@@ -18,37 +18,25 @@ namespace tensorkit::detail::cpu {
 /// `run(pass)` runs one instance.
 template <class Run>
 void run_instances(std::span<const Instances> passes, const Run& run) {
-  struct Task {
-    const Instances* instances;
-    std::int64_t first;
-    std::int64_t last;
-  };
-  const auto run_task = [&](const Task& task) {
-    Pass pass = *task.instances->pass;
-    for (std::int64_t i = task.first; i < task.last; ++i) {
-      task.instances->locate(pass, i);
-      run(pass);
-    }
-  };
-  InlineVector<Task, 32> small_tasks;
+  InlineVector<Instances, 32> tasks;
   std::int64_t elements = 0;
   for (const Instances& instances : passes) {
     const std::int64_t each = instances.pass->numel();
     if (each >= tuning::min_parallel_elements) {
-      run_task({&instances, 0, instances.count});
+      instances.for_each(run);
       continue;
     }
     elements += each * instances.count;
     const std::int64_t step = divide_up(tuning::min_parallel_elements, max(each, 256));
     for (std::int64_t i = 0; i < instances.count; i += step) {
-      small_tasks.push_back({&instances, i, min(i + step, instances.count)});
+      tasks.push_back({instances.pass, min(step, instances.count - i), instances.origins_of(i)});
     }
   }
   std::exception_ptr error;
   std::atomic<bool> failed = false;
-  for_each_task(small_tasks.size(), elements, [&](std::int64_t t) {
+  for_each_task(tasks.size(), elements, [&](std::int64_t t) {
     try {
-      run_task(small_tasks[static_cast<int>(t)]);
+      tasks[static_cast<int>(t)].for_each(run);
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
     }

@@ -24,11 +24,7 @@ void for_each_list_launch(std::span<const Instances> passes, const StageTable& t
   for (const Instances& instances : passes) {
     const ListEncoder encoder(*instances.pass, types);
     if (!encoder.is_suitable) {
-      Pass pass = *instances.pass;
-      for (std::int64_t i = 0; i < instances.count; ++i) {
-        instances.locate(pass, i);
-        run(pass);
-      }
+      instances.for_each(run);
       continue;
     }
     if (parameter.entry_count > 0 && parameter.program != encoder.program) flush();
