@@ -23,6 +23,8 @@ class Case:
     make_inputs: Callable[[], Arguments]
     # Small cases are bound by the host, so they are also timed in a CUDA graph.
     is_small: bool = False
+    # Extra cases do not count in the mean, which so stays that of the same 30 jobs.
+    is_extra: bool = False
     # Whether the outputs hold state, which starts at 0. Other outputs start as NaN, to show what is never written.
     has_state: bool = False
     # The share of elements that may be wrong, because rounding puts them on the other side of a jump.

@@ -135,6 +135,17 @@ void optimizer_foreach(const auto& gs, const auto& ps, const auto& ms, const aut
   tk::foreach_assign(tk::tie(ps, ms, vs), step, ps, gs, ms, vs);
 }
 
+/// The gradient of a recurrence with a step for each row of `x`, which is one long graph.
+void recurrence(const auto& x, const auto& w, const auto& dw) {
+  const auto f = [&](const auto& weight) {
+    const auto step = [&](const auto& h, std::int64_t t) { return tk::tanh(h * weight + x[t]).reshape(x[t].shape()); };
+    auto h = step(step(step(x[0], 1), 2), 3);
+    for (std::int64_t t = 4; t < x.size(0); ++t) h = step(h, t);
+    return tk::sum(h);
+  };
+  dw.assign(tk::grad(f, w));
+}
+
 void softmax(const auto& x, const auto& y) { y.assign(tk::softmax(x, 1)); }
 
 void argmax(const auto& x, const auto& index) { index.assign(tk::argmax(x, 1)); }

@@ -119,6 +119,13 @@ def fused_adam(gradients: list[Tensor]) -> Callable[[], object]:
     return step
 
 
+def recurrence(x: Tensor, w: Tensor) -> Tensor:
+    weight, h = w.detach().requires_grad_(), x[0]
+    for row in x[1:]:
+        h = torch.tanh(h * weight + row)
+    return torch.autograd.grad(h.sum(), weight)[0]
+
+
 def growing_softmax(x: Tensor) -> Callable[[], object]:
     steps = itertools.count()
     return lambda: x[:, : 24 + next(steps) % 2000].softmax(1)
@@ -208,6 +215,7 @@ def small_jobs(cut: int) -> list[Case]:
                 lambda: ([torch.randn(512 if i % 3 else 470000 // cut) for i in range(161)],),
                 has_state=True,
                 make_peer=fused_adam,
+                is_extra=name == "optimizer_foreach",
                 count_bytes=lambda *arguments: 2 * sum(tensor.nbytes for tensor in flat(arguments)),
             )
             for name in ("optimizer_step", "optimizer_foreach")
@@ -231,5 +239,13 @@ def small_jobs(cut: int) -> list[Case]:
             normal(float32, (12, 2048)),
             has_state=True,
             make_peer=growing_softmax,
+        ),
+        job(
+            "recurrence_1000",
+            recurrence,
+            normal(float32, (1001, 8, 32), (32,)),
+            "recurrence",
+            make_peer=lambda *inputs: partial(recurrence, *inputs),
+            is_extra=True,
         ),
     ]

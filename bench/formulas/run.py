@@ -184,7 +184,8 @@ def run_all(args: argparse.Namespace, cases: list[Case]) -> bool:
         print(f"{case.name:26}{describe(rows[case.name], bandwidth)}", flush=True)
         if args.json:
             args.json.write_text(json.dumps({"machine": machine, "bandwidth": bandwidth, "rows": rows}, indent=1))
-    if ratios := sorted(row["ratio"] for row in rows.values() if row.get("ratio")):
+    counted = [rows[case.name] for case in cases if not case.is_extra]
+    if ratios := sorted(row["ratio"] for row in counted if row.get("ratio")):
         print(
             f"Ratio over {len(ratios)} cases: geometric mean {statistics.geometric_mean(ratios):.2f}, "
             f"5th percentile {ratios[(len(ratios) - 1) // 20]:.2f}, lowest {ratios[0]:.3f}; "

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <new>
 #include <vector>
 
 #include <sys/resource.h>
@@ -11,6 +13,18 @@
 
 #include "support/child.hpp"
 #include "support/testing.hpp"
+
+namespace process_test {
+thread_local std::int64_t allocations = 0;
+}  // namespace process_test
+
+[[gnu::noinline]] void* operator new(std::size_t bytes) {
+  ++process_test::allocations;
+  if (void* const memory = std::malloc(bytes == 0 ? 1 : bytes)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace process_test {
 
@@ -53,6 +67,32 @@ TEST_CASE("the temporaries of a loop take page faults only at first", "[process]
     const auto a = touched(500'000), b = touched(500'000), c = touched(100'000);
   }
   CHECK(page_faults() - before < 1000);
+}
+
+TEST_CASE("the large temporaries of a repeated evaluation take page faults only at first", "[process]") {
+  const auto x = touched(16'000'000);
+  const auto out = touched(1);
+  const auto sums = tk::sum(x.view({-1, 1}), 1);
+  const auto e = tk::sum(sums * sums.flip(0));
+  REQUIRE(tk::explain(e).temporary_bytes >= 64'000'000);
+  out.assign(e);
+  const std::int64_t before = page_faults();
+  for (int step = 0; step < 5; ++step) out.assign(e);
+  // Even in huge pages, each new block would take 30 faults.
+  CHECK(page_faults() - before < 100);
+}
+
+TEST_CASE("a small evaluation that is repeated touches no heap, and follows its inputs", "[process]") {
+  const auto x = testing::make<float>({1, 2, 3, 5, 6, 7}, {2, 3});
+  const tk::Tensor<float> outs[] = {tk::empty_like(x), tk::empty_like(x)};
+  for (int step = 0; step < 6; ++step) {
+    const std::int64_t before = allocations;
+    outs[step % 2].assign(x * (step + 2) - tk::amax(x, 1, tk::keepdim).flip(0));
+    const std::int64_t made = allocations - before;
+    CHECK((step == 0 ? made > 0 : step == 1 || made == 0));
+    const double k = step + 2;
+    testing::check_equal(outs[step % 2], {k - 7, 2 * k - 7, 3 * k - 7, 5 * k - 3, 6 * k - 3, 7 * k - 3});
+  }
 }
 
 TEST_CASE("memory of any size is aligned to a cache line", "[process]") {

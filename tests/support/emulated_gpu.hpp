@@ -89,7 +89,8 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
   }
 
   template <class... Stages>
-  static void run_instances(const Gpu& gpu, std::span<const detail::Instances> passes, detail::TypeSet<Stages...> /*stages*/) {
+  static void run_instances(const Gpu& gpu, std::span<const detail::Instances> passes,
+                            detail::TypeSet<Stages...> /*stages*/) {
     using namespace detail::cuda;
     const auto launch = [&](ListLaunch& parameter) {
       ++testing::emulated_list_launches;

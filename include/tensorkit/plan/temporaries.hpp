@@ -4,7 +4,8 @@
 // last. Passes run in order, so a later temporary may take the place of a dead one.
 //
 // Placing them in the order of the passes, as an allocator would, can leave gaps of a third of the block. If there are
-// gaps, they are placed again from the largest to the smallest ("greedy by size"), which leaves next to none.
+// gaps, they are placed again from the largest to the smallest ("greedy by size"). Those that then stick out go
+// earlier in the next attempt ("squeaky wheel").
 
 #include <cstdint>
 #include <optional>
@@ -30,9 +31,14 @@ class TemporaryLayout {
 
   [[gnu::cold]] explicit TemporaryLayout(const Temporaries& temporaries) {
     const Crowding crowding = place_in_order(temporaries);
-    // Greedy by size takes time for each pair of temporaries that live at once. Where thousands do, gaps matter little.
-    const bool is_affordable = crowding.pairs <= (1 << 18) + std::int64_t{32} * temporaries.size();
-    if (is_affordable && bytes_ - crowding.peak_bytes > crowding.peak_bytes / 50) place_by_size(temporaries);
+    const std::int64_t goal = crowding.peak_bytes + crowding.peak_bytes / 32;
+    // An attempt takes time for each pair of temporaries that live at once. Where thousands do, gaps matter little.
+    const std::int64_t affordable = ((1 << 18) + std::int64_t{32} * temporaries.size()) / (crowding.pairs + 1);
+    InlineVector<std::int64_t, 16> priorities;
+    for (const Temporary& temporary : temporaries) priorities.push_back(padded(temporary) / 64);
+    for (int attempt = 0; attempt < min(affordable, 16) && bytes_ > goal; ++attempt) {
+      place_by_priority(temporaries, priorities, goal);
+    }
   }
 
   std::int64_t bytes() const { return bytes_; }
@@ -69,14 +75,16 @@ class TemporaryLayout {
     return crowding;
   }
 
-  /// Gives each temporary the lowest offset that no larger one has during its life. Keeps the result if it is smaller.
-  [[gnu::cold]] void place_by_size(const Temporaries& temporaries) {
-    OrderedSet by_size;
-    for (int t = 0; t < temporaries.size(); ++t) by_size.insert({-temporaries[t].bytes, t});
+  /// Gives each temporary in turn the lowest offset that is free during its life, and raises the priority of those that
+  /// end beyond `goal`. Keeps the result if it is smaller.
+  [[gnu::cold]] void place_by_priority(const Temporaries& temporaries, InlineVector<std::int64_t, 16>& priorities,
+                                       std::int64_t goal) {
+    OrderedSet queue;
+    for (int t = 0; t < temporaries.size(); ++t) queue.insert({-priorities[t], t});
     InlineVector<std::int64_t, 16> offsets = offsets_;
     IntervalIndex<int> placed;
     std::int64_t bytes = 0;
-    for (auto next = by_size.first(); next; next = by_size.after(*next)) {
+    for (auto next = queue.first(); next; next = queue.after(*next)) {
       const auto t = static_cast<int>(next->second);
       const ByteRange life{temporaries[t].first_pass, temporaries[t].last_pass + std::int64_t{1}};
       OrderedSet taken;
@@ -86,6 +94,7 @@ class TemporaryLayout {
            block = taken.after(*block))
         start = max(start, block->first + block->second);
       offsets[t] = start;
+      if (start + temporaries[t].bytes > goal) priorities[t] += priorities[t] / 3 + 1;
       placed.insert(life, t);
       bytes = max(bytes, start + temporaries[t].bytes);
     }

@@ -147,7 +147,8 @@ struct backend_traits<Cpu> {
   }
 
   template <class... Stages>
-  static void run_instances(const Cpu& cpu, std::span<const detail::Instances> passes, detail::TypeSet<Stages...> /*stages*/) {
+  static void run_instances(const Cpu& cpu, std::span<const detail::Instances> passes,
+                            detail::TypeSet<Stages...> /*stages*/) {
     detail::cpu::run_instances(passes, [&](const detail::Pass& pass) { run(cpu, Kernel<Stages...>(pass)); });
   }
 };

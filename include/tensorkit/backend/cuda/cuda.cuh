@@ -235,7 +235,8 @@ struct backend_traits<Cuda> {
   }
 
   template <class... Stages>
-  static void run_instances(const Cuda& gpu, std::span<const detail::Instances> passes, detail::TypeSet<Stages...> /*stages*/) {
+  static void run_instances(const Cuda& gpu, std::span<const detail::Instances> passes,
+                            detail::TypeSet<Stages...> /*stages*/) {
     using namespace detail::cuda;
     for_each_list_launch(
         passes, detail::stage_table<Stages...>,

@@ -324,12 +324,15 @@ class LayoutSearch {
       int distinct = 0;
       int cache_lines = 0;
       int worst = 1;
+      std::int64_t highest = -1;
       for (int t = 0; t < threads; ++t) {
         const std::int64_t unit_index = offsets[t] >> std::countr_zero(static_cast<std::uint64_t>(unit));
-        int other = distinct;
+        // Offsets mostly rise, and then there is nothing to search.
+        int other = unit_index > highest ? 0 : distinct;
+        highest = max(highest, unit_index);
         while (other > 0 && offsets[other - 1] != unit_index) --other;
         if (other > 0) continue;
-        cache_lines += distinct == 0 || unit_index / banks != offsets[distinct - 1] / banks;
+        cache_lines += distinct == 0 || (unit_index ^ offsets[distinct - 1]) >= banks;
         offsets[distinct++] = unit_index;
         worst = static_cast<int>(max(worst, ++uses[unit_index & (banks - 1)]));
       }
