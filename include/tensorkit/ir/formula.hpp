@@ -200,6 +200,7 @@ struct Apply {
 
 template <class To>
 struct Convert : PointwiseOp {
+  static constexpr bool is_linear = true;
   static constexpr std::uint32_t gradient_reads[] = {0};
 
   template <class V>

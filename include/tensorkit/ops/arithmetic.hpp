@@ -20,6 +20,7 @@ namespace tensorkit {
 namespace detail {
 
 struct Add : PointwiseOp {
+  static constexpr bool is_linear = true;
   static constexpr std::uint32_t gradient_reads[] = {0, 0};
 
   template <class V>
@@ -34,6 +35,7 @@ struct Add : PointwiseOp {
 };
 
 struct Subtract : PointwiseOp {
+  static constexpr bool is_linear = true;
   static constexpr std::uint32_t gradient_reads[] = {0, 0};
 
   template <class V>
@@ -48,6 +50,7 @@ struct Subtract : PointwiseOp {
 };
 
 struct Negate : PointwiseOp {
+  static constexpr bool is_linear = true;
   static constexpr std::uint32_t gradient_reads[] = {0};
 
   template <class V>

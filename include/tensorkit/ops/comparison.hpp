@@ -23,42 +23,47 @@
 namespace tensorkit {
 namespace detail {
 
-struct Equal : PointwiseOp {
+/// The base of the ops whose answer depends only on which of two values is the greater.
+struct ComparisonOp : PointwiseOp {
+  static constexpr bool compares = true;
+};
+
+struct Equal : ComparisonOp {
   template <class V>
   __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
     return a == b;
   }
 };
 
-struct NotEqual : PointwiseOp {
+struct NotEqual : ComparisonOp {
   template <class V>
   __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
     return a != b;
   }
 };
 
-struct Less : PointwiseOp {
+struct Less : ComparisonOp {
   template <class V>
   __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
     return a < b;
   }
 };
 
-struct LessEqual : PointwiseOp {
+struct LessEqual : ComparisonOp {
   template <class V>
   __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
     return a <= b;
   }
 };
 
-struct Greater : PointwiseOp {
+struct Greater : ComparisonOp {
   template <class V>
   __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
     return a > b;
   }
 };
 
-struct GreaterEqual : PointwiseOp {
+struct GreaterEqual : ComparisonOp {
   template <class V>
   __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
     return a >= b;
@@ -67,7 +72,7 @@ struct GreaterEqual : PointwiseOp {
 
 /// A comparison whose answer is `answer` everywhere if `is_known`.
 template <class Comparison>
-struct UnlessKnown : PointwiseOp {
+struct UnlessKnown : ComparisonOp {
   bool is_known;
   bool answer;
 

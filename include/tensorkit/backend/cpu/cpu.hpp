@@ -28,6 +28,7 @@
 #include <tensorkit/backend/cpu/run_instances.hpp>
 #include <tensorkit/backend/cpu/run_pass.hpp>
 #include <tensorkit/backend/cpu/schedule.hpp>
+#include <tensorkit/backend/cpu/segments.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/cpu/workspace.hpp>
 #include <tensorkit/backend/kernel.hpp>
@@ -45,6 +46,7 @@ template <class Stage>
   using F = typename Stage::Formula;
   StepCode code{nullptr, reduce_microkernels<Stage>(), {}};
   if constexpr (!Stage::reduces || !is_slot<F>) code.map = compiled_microkernel<MapMicrokernel<F>>();
+  if constexpr (HasPlainForm<F>) code.by_segments = &segments_microkernel<F>;
   return code;
 }
 

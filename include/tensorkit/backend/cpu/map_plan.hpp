@@ -7,6 +7,7 @@
 // but need more copies. To add a bias of 3 elements to an n x 3 array, for example, it is cheapest to repeat the bias
 // into a buffer once and to treat the tile as a single row. A cost model compares the choices.
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -124,6 +125,8 @@ class MapPlanner : public TileBuilder {
       if (!commit && std::memchr(operands, operands[s], static_cast<std::size_t>(s))) continue;
       make_dense(array, space.within(space.varying_dims(array) | row_dims), size, cycles, commit);
     }
+    bool is_segmented = code_[index].by_segments && !reused_[index].values && length >= tuning::min_segmented_row;
+    for (int s = 0; s < outline.slots; ++s) is_segmented &= !contains(outline.positions, s) || is_linear(row, arrays[s]);
     // Decide whether the microkernel writes the output itself, or a buffer that is then copied. It cannot update a row
     // with a tail in place, since the tail's pack overlaps the one before.
     const bool non_temporal = allows_non_temporal(out) && length * out_size >= tuning::min_non_temporal_row_bytes;
@@ -131,7 +134,7 @@ class MapPlanner : public TileBuilder {
                                         (length * out_size >= tuning::min_unaligned_non_temporal_row_bytes ||
                                          (length % lanes == 0 && rows_start_cache_lines(out, row_dims)));
     const bool is_direct = row.has_constant_stride(out, out_size) && (!non_temporal || can_store_non_temporal) &&
-                           (length % lanes == 0 || length < lanes || !is_updated_in_place(out));
+                           (((length % lanes == 0 || length < lanes) && !is_segmented) || !is_updated_in_place(out));
     new (arrays + outline.slots) StridedArray(is_direct ? out
                                               : commit  ? transient_buffer(space, out_size)
                                                         : space.dense(0, out_size));
@@ -141,11 +144,16 @@ class MapPlanner : public TileBuilder {
     nest.extent(0) = length;
     nest.add_levels(space.within(~row_dims), arrays);
     nest.lengthen_outer_loop();
-    const auto packs = static_cast<double>(divide_up(length, lanes));
-    const double pack_cycles = cost::map_pack + (step.info->reads_one_slot ? 0 : cost::map_slot * outline.slots);
-    cycles += nest.finish(reused_[index].values ? code_[index].reuse.map : code_[index].map,
-                          cost::row + outline.slots + packs * pack_cycles, packs)
-                  .cycles;
+    // The plain form of a formula mostly has twice the lanes.
+    const auto packs = static_cast<double>(divide_up(length, is_segmented ? 2 * lanes : lanes));
+    const int positions = code_[index].by_segments ? std::popcount(outline.positions) : 0;
+    const double pack_cycles = cost::map_pack + (step.info->reads_one_slot ? 0 : cost::map_slot * outline.slots) +
+                               (is_segmented ? 0 : cost::position_in_pack * positions);
+    const double row_cycles = cost::row + outline.slots + (is_segmented ? cost::position_in_segments * positions : 0);
+    const Microkernel microkernel = is_segmented            ? code_[index].by_segments
+                                    : reused_[index].values ? code_[index].reuse.map
+                                                            : code_[index].map;
+    cycles += nest.finish(microkernel, row_cycles + packs * pack_cycles, packs).cycles;
     if (!commit) {
       return cycles + (is_direct
                            ? 0
@@ -177,6 +185,19 @@ class MapPlanner : public TileBuilder {
     return starts % tuning::cache_line_bytes == 0;
   }
 
+  [[gnu::cold]] static std::int64_t offset_in_row(const IterationSpace& row, const StridedArray& array, std::int64_t i) {
+    std::int64_t offset = 0;
+    for (const std::int64_t d : row.order) {
+      offset += i % row.extents[d] * array.stride[d];
+      i /= row.extents[d];
+    }
+    return offset;
+  }
+
+  static bool is_linear(const IterationSpace& row, const StridedArray& array) {
+    return row.has_constant_stride(array, offset_in_row(row, array, 1));
+  }
+
   /// Builds the offset tables of the slots that hold indices rather than elements. Indices that are linear along a row
   /// need only one pack of offsets, and any others need an offset for each element of the row.
   [[gnu::cold]] void add_positions(LoopNest& nest, const Outline& outline, const StridedArray* arrays,
@@ -187,15 +208,8 @@ class MapPlanner : public TileBuilder {
     const std::int64_t length = row.extents.numel();
     for (int s = 0; s < outline.slots; ++s) {
       if (!contains(outline.positions, s)) continue;
-      const auto offset_of = [&](std::int64_t i) {
-        std::int64_t offset = 0;
-        for (const std::int64_t d : row.order) {
-          offset += i % row.extents[d] * arrays[s].stride[d];
-          i /= row.extents[d];
-        }
-        return offset;
-      };
-      const bool is_linear = row.has_constant_stride(arrays[s], offset_of(1));
+      const auto offset_of = [&](std::int64_t i) { return offset_in_row(row, arrays[s], i); };
+      const bool is_linear = MapPlanner::is_linear(row, arrays[s]);
       const std::int64_t count = is_linear ? lanes : max(length, lanes);
       auto* const offsets = reinterpret_cast<std::int64_t*>(scratch_.take(8 * count));
       for (std::int64_t i = 0; i < count; ++i) offsets[i] = i < length ? offset_of(i) : 0;

@@ -27,6 +27,8 @@ struct StepCode {
   Microkernel map;
   ReduceMicrokernels reduce;
   Reuse reuse;
+  /// Stands in for `map` on long rows, if the formula has positions and a plain form.
+  Microkernel by_segments = nullptr;
 };
 
 struct TileProgram {

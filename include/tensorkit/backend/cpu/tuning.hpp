@@ -58,6 +58,11 @@ inline constexpr std::int64_t scan_piece_elements = 65536;
 inline constexpr std::int64_t sort_piece_elements = 65536;
 inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 22;
 
+/// A row with indices is cut into segments if it has this many elements. Strided inputs of a segment are copied to
+/// buffers of the second size.
+inline constexpr std::int64_t min_segmented_row = 32;
+inline constexpr std::int64_t gathered_elements = 256;
+
 /// An operand of this size is probably not in the L2 cache, so it is prefetched one tile ahead.
 inline constexpr std::int64_t min_prefetched_bytes = std::int64_t{2} << 20;
 /// A pass that moves this much would evict its own output from the cache, so it uses non-temporal stores. Those avoid
@@ -106,6 +111,9 @@ inline constexpr double transpose_of_16_bytes = 1.75;
 inline constexpr double shuffle_of_16_bytes = 1;
 inline constexpr double map_pack = 2;
 inline constexpr double map_slot = 1.5;
+/// What each slot with positions adds to a pack of the general microkernel, and to a row that is cut into segments.
+inline constexpr double position_in_pack = 5;
+inline constexpr double position_in_segments = 25;
 inline constexpr double reduce_pack = 2;
 inline constexpr double reduce_scalar = 4;
 inline constexpr double horizontal_reduce = 22;

@@ -1,0 +1,105 @@
+// Rows that the CPU cuts into segments, against the reference back end, which evaluates one element at a time.
+
+#include <cstddef>
+#include <cstdint>
+#include <random>
+#include <tuple>
+#include <vector>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <tensorkit/tensorkit.hpp>
+
+#include "support/reference_backend.hpp"
+#include "support/values.hpp"
+
+namespace segments_test {
+
+namespace tk = tensorkit;
+using std::int64_t;
+using testing::Values;
+
+/// Makes the same random choices for each back end.
+template <class B>
+class Choices {
+ public:
+  explicit Choices(unsigned seed) : random_(seed) {}
+
+  int64_t between(int64_t low, int64_t high) { return std::uniform_int_distribution<int64_t>(low, high)(random_); }
+
+  /// Rows that are contiguous, reversed, strided or broadcast.
+  template <class T>
+  tk::Tensor<T, B> matrix(int64_t rows, int64_t columns) {
+    std::vector<T> elements;
+    for (const double value : testing::noise(2 * rows * columns, random_())) elements.push_back(static_cast<T>(value));
+    const auto all = tk::from_vector(elements, {rows, 2 * columns}, B{});
+    switch (between(0, 5)) {
+      case 0: return all.narrow(1, 0, columns).flip(1);
+      case 1: return all.slice(1, 0, 2 * columns, 2);
+      case 2: return all.narrow(1, 0, 1).expand({rows, columns});
+      default: return all.narrow(1, between(0, columns), columns);
+    }
+  }
+
+  tk::Tensor<int64_t, B> indices(int64_t count, int64_t bound) {
+    std::vector<int64_t> elements(static_cast<std::size_t>(count));
+    for (int64_t& index : elements) index = between(0, bound - 1);
+    return tk::from_vector(elements, {count}, B{});
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+/// `formula(choices, rows, columns)` must be exact.
+template <class Formula>
+void check_against_reference(const Formula& formula) {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    CAPTURE(seed);
+    const auto values_on = [&]<class B>(B /*backend*/) {
+      Choices<B> choices(seed);
+      const int64_t rows = choices.between(2, 9), columns = choices.between(20, seed % 3 == 0 ? 1200 : 150);
+      const auto elements = formula(choices, rows, columns).to_vector();
+      return Values(elements.begin(), elements.end());
+    };
+    testing::check_values(values_on(tk::Cpu{}), values_on(testing::Reference{}));
+  }
+}
+
+TEST_CASE("segments of padded, rolled and joined rows", "[cpu]") {
+  check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
+    const auto x = choices.template matrix<tk::bfloat16>(rows, columns);
+    const auto y = choices.template matrix<float>(rows, choices.between(1, 70));
+    const int64_t shift = choices.between(-columns, columns), before = choices.between(-5, columns - 7);
+    const int64_t after = choices.between(0, columns - 7);
+    const auto mode = static_cast<tk::PadMode>(choices.between(0, 3));
+    return tk::pad(tk::cat(std::tuple{tk::roll(x, shift, 1), 2 * y}, 1), {before, after, 1, 0}, mode, 7);
+  });
+}
+
+TEST_CASE("segments of looked-up rows, written over an input", "[cpu]") {
+  check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
+    const auto table = choices.template matrix<double>(5, columns);
+    const auto other = choices.template matrix<double>(rows, columns);
+    const auto x = choices.template matrix<double>(rows, columns).clone();
+    const auto picked = choices.indices(rows, 5), shuffled = choices.indices(columns, columns);
+    const int64_t shift = choices.between(0, 40);
+    x += tk::roll(tk::index_select(table, 0, picked), shift, 1);
+    x += tk::index_select(other, 1, shuffled);
+    return x;
+  });
+}
+
+TEST_CASE("segments of masks from positions, within a reduction", "[cpu]") {
+  check_against_reference([]<class B>(Choices<B>& choices, int64_t rows, int64_t columns) {
+    const auto x = choices.template matrix<float>(rows, columns);
+    const auto lengths = choices.indices(rows, columns + 5).unsqueeze(1);
+    const int64_t width = choices.between(0, columns), step = choices.between(1, 3);
+    const auto j = tk::iota(step * columns, B{}).slice(0, 0, step * columns, step);
+    const auto i = tk::iota(40 * rows, B{}).slice(0, 0, 40 * rows, 40).unsqueeze(1);
+    const auto band = tk::logical_and(i - j <= width, j != i);
+    return tk::sum(tk::where(band, x, 0.5) * tk::where(j.flip(0) >= lengths, 2, x), 1);
+  });
+}
+
+}  // namespace segments_test
