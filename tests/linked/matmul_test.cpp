@@ -57,7 +57,9 @@ void check_products() {
   const std::vector<std::pair<tk::Shape, tk::Shape>> shapes = {
       {{1, 1, 33, 70}, {1, 1, 70, 17}}, {{2, 3, 4, 5}, {2, 3, 5, 6}}, {{2, 1, 4, 5}, {1, 3, 5, 2}},
       {{2, 3, 1, 8}, {1, 1, 8, 1}},     {{1, 2, 3, 1}, {2, 1, 1, 4}}, {{1, 2, 3, 0}, {1, 1, 0, 4}},
-      {{1, 0, 3, 2}, {1, 1, 2, 4}},     {{1, 1, 3, 2}, {1, 1, 2, 0}}};
+      {{1, 0, 3, 2}, {1, 1, 2, 4}},     {{1, 1, 3, 2}, {1, 1, 2, 0}},
+      // The CPU gives BLAS only products of more rows and columns than those.
+      {{2, 1, 6, 5}, {1, 3, 5, 7}}, {{1, 2, 5, 1}, {2, 1, 1, 6}}, {{1, 2, 5, 0}, {1, 1, 0, 6}}, {{1, 0, 5, 2}, {1, 1, 2, 6}}};
   for (const auto& [a_shape, b_shape] : shapes) {
     const auto a = PlainArray::random(a_shape, 1), b = PlainArray::random(b_shape, 2);
     const tk::Shape shape{a_shape[0] == 1 ? b_shape[0] : a_shape[0], a_shape[1] == 1 ? b_shape[1] : a_shape[1],
@@ -100,11 +102,14 @@ TEST_CASE("matmul takes vectors, expressions and integers", "[matmul]") {
 }
 
 TEST_CASE("matmul is lazy, copies no transposed view, and may overwrite its operands", "[matmul]") {
+  const auto large = tk::ones<float>({6, 6}, backend);
+  CHECK(tk::explain(tk::matmul(large.transpose(0, 1), large)).kernels == 1);
+  CHECK(tk::explain(tk::matmul(large.transpose(0, 1), large)).temporary_bytes == 0);
+  CHECK(tk::explain(tk::matmul(large.flip(0), large)).temporary_bytes == 36 * sizeof(float));
+  large.transpose(0, 1).assign(tk::matmul(large, large));
+  check_equal(large, Values(36, 6));
   const auto m = make<float>({1, 2, 3, 4}, {2, 2});
   const auto gram = tk::matmul(m.transpose(0, 1), m);
-  CHECK(tk::explain(gram).kernels == 1);
-  CHECK(tk::explain(gram).temporary_bytes == 0);
-  CHECK(tk::explain(tk::matmul(m.flip(0), m)).temporary_bytes == 4 * sizeof(float));
   m.assign(gram);
   check_equal(m, {10, 14, 14, 20});
   check_equal(tk::live(gram), {296, 420, 420, 596});
@@ -145,6 +150,15 @@ TEST_CASE("matmul takes its scratch memory from an allocator that aligns to 16 b
   CHECK(tk::matmul(a, b)[3][5].item() == 65536);
 }
 #else
+TEST_CASE("a product of few rows reads narrow weights where they lie", "[matmul]") {
+  const auto x = make<float>({1, 2, 3, 4}, {2, 2});
+  const auto weights = make<std::int8_t>({1, -1, 0, 2, 5, 1, 1, -3, 0, 7}, {2, 5});
+  const auto product = tk::matmul(x, weights * 0.5F);
+  check_equal(product, {1.5, 0.5, -3, 1, 9.5, 3.5, 0.5, -6, 3, 21.5});
+  CHECK(tk::explain(product).temporary_bytes == 0);
+  CHECK(tk::explain(tk::matmul(x, tk::eval(tk::cast<tk::bfloat16>(weights)))).temporary_bytes == 0);
+}
+
 TEST_CASE("a product that is too large for CBLAS goes in blocks", "[matmul]") {
   const auto a = PlainArray::random({1, 1, 7, 9}, 1), b = PlainArray::random({1, 1, 9, 5}, 2);
   Values expected(35);

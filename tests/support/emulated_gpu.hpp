@@ -33,6 +33,8 @@ inline constexpr tensorkit::detail::cuda::DeviceProfile small_gpu{
 inline tensorkit::detail::cuda::DeviceProfile emulated_profile = small_gpu;
 inline std::vector<std::shared_ptr<const tensorkit::detail::cuda::RowPlan>> emulated_launches;
 inline int emulated_list_launches = 0;
+/// Whether passes are fused as on a GPU, also those that only the tile kernel or the list kernel could run.
+inline bool emulates_all_fusion = false;
 
 }  // namespace testing
 
@@ -52,10 +54,13 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
   static void synchronize(const Gpu& /*gpu*/) {}
 
   static bool can_fuse(const Gpu& /*gpu*/, const detail::Pass& pass) {
+    if (testing::emulates_all_fusion) return detail::cuda::fits_a_kernel(pass, testing::emulated_profile);
     return detail::cuda::RowSchedule::suits(detail::cuda::RowGraph(pass), testing::emulated_profile);
   }
 
-  static std::uint64_t plan_key(const Gpu& /*gpu*/) { return testing::emulated_profile.key(); }
+  static std::uint64_t plan_key(const Gpu& /*gpu*/) {
+    return testing::emulates_all_fusion ? ~testing::emulated_profile.key() : testing::emulated_profile.key();
+  }
 
   static PassCost cost(const Gpu& /*gpu*/, const detail::Pass& pass) {
     return detail::cuda::cost_on(testing::emulated_profile, pass);

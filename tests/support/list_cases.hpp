@@ -103,7 +103,7 @@ void check_optimizer(int repeats) {
 template <class B>
 void check_own_reductions(int repeats) {
   std::vector<tk::Shape> layout = shapes(repeats);
-  std::erase_if(layout, [](const tk::Shape& shape) { return shape.numel() <= 1; });
+  std::erase_if(layout, [](const tk::Shape& shape) { return shape.numel() == 0; });
   List<double, B> a(layout, 1), b(layout, 2);
   const tk::Tensor<int64_t, B> places = tk::foreach_reduce([](const auto& x) { return tk::argmax(x); }, a.tensors);
   tk::foreach_assign(

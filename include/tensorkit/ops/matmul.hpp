@@ -11,6 +11,7 @@
 
 #include <tensorkit/autodiff/pullback.hpp>
 #include <tensorkit/backend/cpu/blas.hpp>
+#include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/product.hpp>
 #include <tensorkit/ops/reduction.hpp>
 #include <tensorkit/plan/pass.hpp>
@@ -93,9 +94,8 @@ struct BlasOperand {
   return shape;
 }
 
-/// `a` and `b` are single slots of T, of rank 2 or more. Gradients do not pass.
 template <class A, class B>
-auto product_stage(const A& a, const B& b, MatmulOptions options) {
+auto blas_stage(const A& a, const B& b, MatmulOptions options) {
   using T = typename A::value_type;
   using Place = typename A::backend_type;
   using S = BlasType<T, Place>;
@@ -116,6 +116,28 @@ auto product_stage(const A& a, const B& b, MatmulOptions options) {
   node->stored = true;
   using Result = ResultOf<T, Place, Union<StagesOf<A>, StagesOf<B>, TypeSet<CopyA>, TypeSet<CopyB>>, false>;
   return bind_slot<Result>(bind_result(std::move(node), shape), shape, a.backend());
+}
+
+/// `a` and `b` are single slots of T, of rank 2 or more. Gradients do not pass.
+template <class A, class B>
+auto product_stage(const A& a, const B& b, MatmulOptions options) {
+  if constexpr (std::is_same_v<typename A::backend_type, Cpu>) {
+    // With few rows or columns, GEMM would spend its time packing the other operand, after a conversion if that has
+    // another type. A fused sum of products reads it once, where it lies.
+    using T = typename A::value_type;
+    const int rank = static_cast<int>(max(a.dim(), b.dim()));
+    const auto summed = [&] {
+      const auto terms = a.unsqueeze(-1) * b.unsqueeze(-3);
+      return reduce_stage<T>("matmul", Sum<Compute<T>>{}, terms, {1U << (rank - 1), false});
+    };
+    const Binding& wide = a.size(-2) < b.size(-1) ? *data_of(b).slots : *data_of(a).slots;
+    const bool is_ready = wide.source == Access::Source::memory && wide.size == sizeof(Compute<T>);
+    const std::int64_t most = is_ready ? cpu::tuning::max_thin_product : cpu::tuning::max_thin_converted_product;
+    const bool is_thin = min(a.size(-2), b.size(-1)) <= most && rank < max_rank;
+    return either(is_thin, summed, [&] { return blas_stage(a, b, options); });
+  } else {
+    return blas_stage(a, b, options);
+  }
 }
 
 /// `x` with the batch dimensions of `result`.

@@ -89,24 +89,32 @@ struct RandomBits {
   U second;
 };
 
-/// U is uint64 or a pack of it.
+/// U is uint64 or a pack of it. A pack keeps each word in the low half of a 64-bit lane, where one instruction multiplies
+/// it, and leaves anything in the high half.
 template <class U>
 __attribute__((host, device)) RandomBits<U> philox(U index, U offset, std::uint64_t seed) {
-  using W = math::Rebind<std::uint32_t, U>;
-  const auto low = [](const U& x) { return math::convert<std::uint32_t>(x); };
-  const auto high = [](const U& x) { return math::convert<std::uint32_t>(x >> U(32)); };
-  const auto wide = [](const W& x) { return math::convert<std::uint64_t>(x); };
+  using W = std::conditional_t<math::Packed<U>, U, std::uint32_t>;
+  const auto low = [](const U& x) { return static_cast<W>(x); };
+  const auto high = [](const U& x) { return static_cast<W>(x >> U(32)); };
+  const auto times = [](const W& x, std::uint32_t factor) {
+    if constexpr (math::Packed<U>) {
+      return U::Instructions::multiply_low_halves(x, U(factor));
+    } else {
+      return std::uint64_t{x} * factor;
+    }
+  };
+  const auto joined = [](const W& upper, const W& lower) { return U(upper) << U(32) | (U(lower) & U(0xffffffffU)); };
   W word[] = {low(index), high(index), low(offset), high(offset)};
   std::uint32_t key[] = {static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32)};
   for (int round = 0; round < 10; ++round, key[0] += 0x9E3779B9U, key[1] += 0xBB67AE85U) {
-    const U from_first = wide(word[0]) * U(0xD2511F53U);
-    const U from_third = wide(word[2]) * U(0xCD9E8D57U);
+    const U from_first = times(word[0], 0xD2511F53U);
+    const U from_third = times(word[2], 0xCD9E8D57U);
     word[0] = high(from_third) ^ word[1] ^ W(key[0]);
     word[1] = low(from_third);
     word[2] = high(from_first) ^ word[3] ^ W(key[1]);
     word[3] = low(from_first);
   }
-  return {wide(word[0]) << U(32) | wide(word[1]), wide(word[2]) << U(32) | wide(word[3])};
+  return {joined(word[0], word[1]), joined(word[2], word[3])};
 }
 
 /// In [0, 1), from as many of the top bits as T holds exactly.

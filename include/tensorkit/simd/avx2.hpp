@@ -51,6 +51,13 @@ struct Instructions<Avx2> {
     return result;
   }
 
+  template <class A>
+  [[gnu::target("avx2,fma")]] static Pack<std::uint64_t, A> multiply_low_halves(const Pack<std::uint64_t, A>& a, const Pack<std::uint64_t, A>& b) {
+    Pack<std::uint64_t, A> result;
+    asm("vpmuludq %2, %1, %0" : "=x"(result.data) : "x"(a.data), "x"(b.data));
+    return result;
+  }
+
   template <class T, class A>
   [[gnu::target("avx2,fma")]] static Pack<T, A> sqrt(const Pack<T, A>& x) {
     Pack<T, A> result;

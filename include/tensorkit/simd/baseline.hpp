@@ -74,6 +74,18 @@ struct Instructions<Baseline> {
 #endif
   }
 
+  /// The whole products of the low 32 bits of each lane.
+  template <class A>
+  static Pack<std::uint64_t, A> multiply_low_halves(const Pack<std::uint64_t, A>& a, const Pack<std::uint64_t, A>& b) {
+#if defined(__x86_64__)
+    Pack<std::uint64_t, A> result = a;
+    asm("pmuludq %1, %0" : "+x"(result.data) : "x"(b.data));
+    return result;
+#else
+    return (a & 0xffffffffU) * (b & 0xffffffffU);
+#endif
+  }
+
   template <class T, class A>
   static Pack<T, A> sqrt(const Pack<T, A>& x) {
     Pack<T, A> result = x;

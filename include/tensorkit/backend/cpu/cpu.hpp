@@ -34,6 +34,7 @@
 #include <tensorkit/backend/kernel.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/type_list.hpp>
 #include <tensorkit/plan/flat.hpp>
 #include <tensorkit/plan/pass.hpp>
 

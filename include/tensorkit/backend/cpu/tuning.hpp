@@ -63,6 +63,11 @@ inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 22;
 inline constexpr std::int64_t min_segmented_row = 32;
 inline constexpr std::int64_t gathered_elements = 256;
 
+/// A matrix product with at most this many rows or columns is a fused sum, and not a call to BLAS. The second limit
+/// holds if BLAS would need a copy of the wide operand.
+inline constexpr std::int64_t max_thin_product = 2;
+inline constexpr std::int64_t max_thin_converted_product = 4;
+
 /// An operand of this size is probably not in the L2 cache, so it is prefetched one tile ahead.
 inline constexpr std::int64_t min_prefetched_bytes = std::int64_t{2} << 20;
 /// A pass that moves this much would evict its own output from the cache, so it uses non-temporal stores. Those avoid
