@@ -61,7 +61,10 @@ inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 22;
 /// A row with indices is cut into segments if it has this many elements. Strided inputs of a segment are copied to
 /// buffers of the second size.
 inline constexpr std::int64_t min_segmented_row = 32;
-inline constexpr std::int64_t gathered_elements = 256;
+inline constexpr std::int64_t gathered_elements = 512;
+/// Of a looked-up row, this many bytes are prefetched, this many rows before it is read.
+inline constexpr std::int64_t prefetched_row_bytes = 2048;
+inline constexpr std::int64_t rows_ahead = 1;
 
 /// A matrix product with at most this many rows or columns is a fused sum, and not a call to BLAS. The second limit
 /// holds if BLAS would need a copy of the wide operand.

@@ -1,0 +1,143 @@
+#pragma once
+
+// The plain form of a formula with indices, or with masks from `iota`. It has an ordinary slot in place of each indexed
+// one, and of each mask, and it equals the formula over a segment of a row. The plain form of `cat({a, b}, -1)` is
+// `where(mask, a, b)`. Over its first segment the mask is true, `a` is a contiguous view, and `b` is a constant zero.
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include <tensorkit/backend/cpu/map_microkernel.hpp>
+#include <tensorkit/backend/cpu/microkernel.hpp>
+#include <tensorkit/backend/cpu/progression.hpp>
+#include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/reindex.hpp>
+
+namespace tensorkit::detail::cpu {
+
+/// The arrays of the plain formula over one segment, and its parameters.
+struct Segment {
+  std::int64_t length;
+  std::int64_t starts[max_arrays];
+  std::int64_t strides[max_arrays];
+  Param* params;
+};
+
+/// The context of a formula from element `index` of a microkernel's `row` on. `strides` are those of the direction in
+/// which it is followed: along the row, or down the rows.
+struct SegmentContext : ProgressionLanes {
+  const Param* params;
+  Fault* fault;
+  const MicrokernelArgs& args;
+  const std::int64_t* starts;
+  std::int64_t row;
+  std::int64_t index;
+  const std::int64_t* strides;
+
+  /// For a slot in memory, this is its address in bytes.
+  template <int S>
+  Indices position() const {
+    return {starts[S] + row * args.outer_stride[S] + index * args.inner_stride[S], strides[S]};
+  }
+
+  template <class Stored, int S>
+  Progression<Compute<Stored>> read() const {
+    return {*reinterpret_cast<const Stored*>(position<S>().first), 0, strides[S] == 0 ? end : 1};
+  }
+};
+
+/// Whether a formula has nothing but integers and bools, and so can be evaluated on progressions.
+template <class Node>
+inline constexpr bool is_index = false;
+
+template <class T>
+inline constexpr bool is_index<Position<T>> = true;
+
+template <class T>
+inline constexpr bool is_index<Constant<T>> = !Floating<T>;
+
+template <class Stored, class T, bool Uniform>
+inline constexpr bool is_index<Slot<Stored, T, Uniform>> = !Floating<T>;
+
+template <class T, class Op, class... Nodes>
+inline constexpr bool is_index<Apply<T, Op, Nodes...>> = !Floating<T> && (is_index<Nodes> && ...);
+
+template <class Source, class Index>
+inline constexpr bool is_index<Reindex<Source, Index>> = is_index<Source> && is_index<Index>;
+
+/// `type` is the plain form of a node. `describe` fills in its slots from number To on, and its parameters from Next on,
+/// given the node's own from S and W on. This primary template is for a node that stays as it is.
+template <class Node>
+struct PlainForm {
+  using type = Node;
+
+  template <int S, int W, int To, int Next, class Context>
+  static void describe([[maybe_unused]] const Context& context, [[maybe_unused]] Segment& segment) {
+    for (int w = 0; w < Node::outline.params; ++w) segment.params[Next + w] = context.params[W + w];
+    [&]<int... K>(std::integer_sequence<int, K...> /*slots*/) {
+      (describe_slot<S + K, To + K, slot_size(Node::outline, K)>(context, segment), ...);
+    }(std::make_integer_sequence<int, Node::outline.slots>());
+  }
+
+ private:
+  template <int S, int To, std::int64_t Size, class Context>
+  static void describe_slot(const Context& context, Segment& segment) {
+    alignas(8) static constexpr std::byte zero[8] = {};
+    // Within a Reindex, addresses are in elements.
+    constexpr std::int64_t unit = std::is_same_v<Context, SegmentContext> ? 1 : Size;
+    const Progression<bool> active = context.active();
+    const Indices address = context.template position<S>();
+    segment.starts[To] = active.first ? address.first * unit : address_of(zero);
+    segment.strides[To] = active.first ? address.step * unit : 0;
+    segment.length = min(segment.length, active.first ? min(active.length, address.length) : active.length);
+  }
+};
+
+template <class Source, class Index>
+  requires is_index<Index>
+struct PlainForm<Reindex<Source, Index>> {
+  using Node = Reindex<Source, Index>;
+  using type = typename PlainForm<Source>::type::Self;
+
+  template <int S, int W, int To, int Next, class Context>
+  static void describe(const Context& context, Segment& segment) {
+    PlainForm<Source>::template describe<S, W + Node::source_param, To, Next>(Node::template shift<S, W>(context),
+                                                                              segment);
+  }
+};
+
+template <class T, class Op, class... Nodes>
+  requires(Apply<T, Op, Nodes...>::outline.positions != 0)
+struct PlainForm<Apply<T, Op, Nodes...>> {
+  using Node = Apply<T, Op, Nodes...>;
+  static constexpr bool is_mask = std::is_same_v<T, bool> && is_index<Node>;
+  using Rebuilt = Apply<T, Op, typename PlainForm<Nodes>::type::Self...>;
+  using type = std::conditional_t<is_mask, Slot<bool>, Rebuilt>;
+
+  template <int S, int W, int To, int Next, class Context>
+  static void describe(const Context& context, Segment& segment) {
+    if constexpr (is_mask) {
+      static constexpr bool answers[] = {false, true};
+      const Progression<bool> mask = Node::template evaluate<S, W>(context);
+      segment.starts[To] = address_of(&answers[mask.first ? 1 : 0]);
+      segment.strides[To] = 0;
+      segment.length = min(segment.length, mask.length);
+    } else {
+      for (int w = 0; w < params_of<Op>; ++w) segment.params[Next + w] = context.params[W + w];
+      [&]<class... Old, class... New>(Placement<Old...> /*old*/, Placement<New...> /*new*/) {
+        (PlainForm<typename Old::type>::template describe<S + Old::slot, W + Old::param, To + New::slot,
+                                                          Next + New::param>(context, segment),
+         ...);
+      }(typename Node::Children{}, typename Rebuilt::Children{});
+    }
+  }
+};
+
+/// A formula that checks its values is left out, since it would also check the zeros that stand for absent elements.
+template <class F>
+concept HasPlainForm = F::outline.positions != 0 && !F::outline.can_fault && !F::outline.has_effects &&
+                       !F::outline.one_at_a_time && PlainForm<F>::type::outline.positions == 0;
+
+}  // namespace tensorkit::detail::cpu
