@@ -102,4 +102,13 @@ TEST_CASE("segments of masks from positions, within a reduction", "[cpu]") {
   });
 }
 
+TEST_CASE("segments of dropout draw the same numbers from any place in a row", "[cpu]") {
+  check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
+    const auto x = choices.template matrix<float>(rows, columns);
+    const int64_t seed = choices.between(0, 9), skipped = choices.between(0, 7), shift = choices.between(0, 50);
+    const auto dropped = tk::dropout(x, 0.5, {.seed = seed, .offset = shift}).slice(1, skipped);
+    return dropped + tk::roll(dropped, shift, 1);
+  });
+}
+
 }  // namespace segments_test

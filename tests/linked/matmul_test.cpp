@@ -55,11 +55,19 @@ Tensor<T> laid_out(const PlainArray& array, int layout) {
 template <class T>
 void check_products() {
   const std::vector<std::pair<tk::Shape, tk::Shape>> shapes = {
-      {{1, 1, 33, 70}, {1, 1, 70, 17}}, {{2, 3, 4, 5}, {2, 3, 5, 6}}, {{2, 1, 4, 5}, {1, 3, 5, 2}},
-      {{2, 3, 1, 8}, {1, 1, 8, 1}},     {{1, 2, 3, 1}, {2, 1, 1, 4}}, {{1, 2, 3, 0}, {1, 1, 0, 4}},
-      {{1, 0, 3, 2}, {1, 1, 2, 4}},     {{1, 1, 3, 2}, {1, 1, 2, 0}},
+      {{1, 1, 33, 70}, {1, 1, 70, 17}},
+      {{2, 3, 4, 5}, {2, 3, 5, 6}},
+      {{2, 1, 4, 5}, {1, 3, 5, 2}},
+      {{2, 3, 1, 8}, {1, 1, 8, 1}},
+      {{1, 2, 3, 1}, {2, 1, 1, 4}},
+      {{1, 2, 3, 0}, {1, 1, 0, 4}},
+      {{1, 0, 3, 2}, {1, 1, 2, 4}},
+      {{1, 1, 3, 2}, {1, 1, 2, 0}},
       // The CPU gives BLAS only products of more rows and columns than those.
-      {{2, 1, 6, 5}, {1, 3, 5, 7}}, {{1, 2, 5, 1}, {2, 1, 1, 6}}, {{1, 2, 5, 0}, {1, 1, 0, 6}}, {{1, 0, 5, 2}, {1, 1, 2, 6}}};
+      {{2, 1, 6, 5}, {1, 3, 5, 7}},
+      {{1, 2, 5, 1}, {2, 1, 1, 6}},
+      {{1, 2, 5, 0}, {1, 1, 0, 6}},
+      {{1, 0, 5, 2}, {1, 1, 2, 6}}};
   for (const auto& [a_shape, b_shape] : shapes) {
     const auto a = PlainArray::random(a_shape, 1), b = PlainArray::random(b_shape, 2);
     const tk::Shape shape{a_shape[0] == 1 ? b_shape[0] : a_shape[0], a_shape[1] == 1 ? b_shape[1] : a_shape[1],

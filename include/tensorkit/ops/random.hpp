@@ -89,8 +89,8 @@ struct RandomBits {
   U second;
 };
 
-/// U is uint64 or a pack of it. A pack keeps each word in the low half of a 64-bit lane, where one instruction multiplies
-/// it, and leaves anything in the high half.
+/// U is uint64 or a pack of it. A pack keeps each word in the low half of a 64-bit lane, where one instruction
+/// multiplies it, and leaves anything in the high half.
 template <class U>
 __attribute__((host, device)) RandomBits<U> philox(U index, U offset, std::uint64_t seed) {
   using W = std::conditional_t<math::Packed<U>, U, std::uint32_t>;
@@ -140,6 +140,22 @@ struct Uniform : RandomKey {
 /// A uniform `float` from each of Philox's four words, so that four neighbouring elements share one counter.
 struct UniformOfWord : RandomKey {
   static constexpr int cost = Uniform<float>::cost;
+
+  /// The same in two steps, for a CPU that draws the words of a row into a buffer: all four for an index that is a
+  /// multiple of 4, and then the value of one word.
+  template <class U>
+  RandomBits<U> four_words(U index, U offset) const {
+    return philox(index, offset, key());
+  }
+
+  struct OfWord : PointwiseOp {
+    template <class W>
+    __attribute__((host, device)) auto operator()(W word) const {
+      constexpr int digits = std::numeric_limits<float>::digits;
+      const auto whole = math::convert<float>(math::convert<std::int32_t>(word >> W(32 - digits)));
+      return math::multiply(whole, decltype(whole)(1.0F / (1 << digits)));
+    }
+  };
 
   template <class U>
   __attribute__((host, device)) auto operator()(U index, U offset) const {

@@ -52,7 +52,8 @@ struct Instructions<Avx2> {
   }
 
   template <class A>
-  [[gnu::target("avx2,fma")]] static Pack<std::uint64_t, A> multiply_low_halves(const Pack<std::uint64_t, A>& a, const Pack<std::uint64_t, A>& b) {
+  [[gnu::target("avx2,fma")]] static Pack<std::uint64_t, A> multiply_low_halves(const Pack<std::uint64_t, A>& a,
+                                                                                const Pack<std::uint64_t, A>& b) {
     Pack<std::uint64_t, A> result;
     asm("vpmuludq %2, %1, %0" : "=x"(result.data) : "x"(a.data), "x"(b.data));
     return result;

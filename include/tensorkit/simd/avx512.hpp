@@ -53,7 +53,8 @@ struct Instructions<Avx512> {
   }
 
   template <class A>
-  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<std::uint64_t, A> multiply_low_halves(const Pack<std::uint64_t, A>& a, const Pack<std::uint64_t, A>& b) {
+  [[gnu::target("avx512bw,avx512dq,avx512vl")]] static Pack<std::uint64_t, A> multiply_low_halves(
+      const Pack<std::uint64_t, A>& a, const Pack<std::uint64_t, A>& b) {
     Pack<std::uint64_t, A> result;
     asm("vpmuludq %2, %1, %0" : "=v"(result.data) : "v"(a.data), "v"(b.data));
     return result;

@@ -126,7 +126,8 @@ class MapPlanner : public TileBuilder {
       make_dense(array, space.within(space.varying_dims(array) | row_dims), size, cycles, commit);
     }
     bool is_segmented = code_[index].by_segments && !reused_[index].values && length >= tuning::min_segmented_row;
-    for (int s = 0; s < outline.slots; ++s) is_segmented &= !contains(outline.positions, s) || is_linear(row, arrays[s]);
+    for (int s = 0; s < outline.slots; ++s)
+      is_segmented &= !contains(outline.positions, s) || is_linear(row, arrays[s]);
     // Decide whether the microkernel writes the output itself, or a buffer that is then copied. It cannot update a row
     // with a tail in place, since the tail's pack overlaps the one before.
     const bool non_temporal = allows_non_temporal(out) && length * out_size >= tuning::min_non_temporal_row_bytes;
@@ -185,17 +186,16 @@ class MapPlanner : public TileBuilder {
     return starts % tuning::cache_line_bytes == 0;
   }
 
-  [[gnu::cold]] static std::int64_t offset_in_row(const IterationSpace& row, const StridedArray& array, std::int64_t i) {
-    std::int64_t offset = 0;
+  /// The distance between the first two elements of a row.
+  [[gnu::cold]] static std::int64_t first_step(const IterationSpace& row, const StridedArray& array) {
     for (const std::int64_t d : row.order) {
-      offset += i % row.extents[d] * array.stride[d];
-      i /= row.extents[d];
+      if (row.extents[d] > 1) return array.stride[d];
     }
-    return offset;
+    return 0;
   }
 
   static bool is_linear(const IterationSpace& row, const StridedArray& array) {
-    return row.has_constant_stride(array, offset_in_row(row, array, 1));
+    return row.has_constant_stride(array, first_step(row, array));
   }
 
   /// Builds the offset tables of the slots that hold indices rather than elements. Indices that are linear along a row
@@ -208,13 +208,20 @@ class MapPlanner : public TileBuilder {
     const std::int64_t length = row.extents.numel();
     for (int s = 0; s < outline.slots; ++s) {
       if (!contains(outline.positions, s)) continue;
-      const auto offset_of = [&](std::int64_t i) { return offset_in_row(row, arrays[s], i); };
       const bool is_linear = MapPlanner::is_linear(row, arrays[s]);
       const std::int64_t count = is_linear ? lanes : max(length, lanes);
       auto* const offsets = reinterpret_cast<std::int64_t*>(scratch_.take(8 * count));
-      for (std::int64_t i = 0; i < count; ++i) offsets[i] = i < length ? offset_of(i) : 0;
+      // Each dimension repeats the offsets of those inside it.
+      std::int64_t known = 1;
+      offsets[0] = 0;
+      for (const std::int64_t d : row.order) {
+        const std::int64_t stop = min(known * row.extents[d], count);
+        for (std::int64_t i = known; i < stop; ++i) offsets[i] = offsets[i - known] + arrays[s].stride[d];
+        known = max(known, stop);
+      }
+      while (known < count) offsets[known++] = 0;
       tables[s] = {offsets, is_linear ? 0 : -1};
-      nest.stride(0, s) = is_linear ? offset_of(1) : 0;
+      nest.stride(0, s) = is_linear ? first_step(row, arrays[s]) : 0;
     }
   }
 

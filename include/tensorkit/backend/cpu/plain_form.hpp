@@ -3,9 +3,11 @@
 // The plain form of a formula with indices, or with masks from `iota`. It has an ordinary slot in place of each indexed
 // one, and of each mask, and it equals the formula over a segment of a row. The plain form of `cat({a, b}, -1)` is
 // `where(mask, a, b)`. Over its first segment the mask is true, `a` is a contiguous view, and `b` is a constant zero.
+// Dropout's random numbers likewise become a slot, which is filled before the formula runs.
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -17,12 +19,47 @@
 
 namespace tensorkit::detail::cpu {
 
+/// Where the random words of a slot come from.
+struct Draw {
+  /// Writes the words of `count` consecutive indices. It may write up to `overrun` bytes beyond them.
+  void (*write)(const Draw& draw, std::uint64_t first, std::int64_t count, std::byte* words);
+  const Param* op;
+  std::uint64_t offset;
+
+  static constexpr int overrun = 2 * max_register_bytes;
+};
+
 /// The arrays of the plain formula over one segment, and its parameters.
 struct Segment {
   std::int64_t length;
   std::int64_t starts[max_arrays];
   std::int64_t strides[max_arrays];
   Param* params;
+  /// The slots that hold random words. Their starts and strides are those of indices, and not of addresses.
+  std::uint32_t drawn = 0;
+  Draw draws[max_arrays];
+};
+
+/// Draws each counter's four words once, where the formula would draw them for each of its four elements.
+template <class Op>
+struct DrawWords {
+  template <class Isa>
+  [[gnu::flatten]] static void run(const Draw& draw, std::uint64_t first, std::int64_t count, std::byte* words) {
+    constexpr int lanes = Isa::register_bytes / 8;
+    using U = Pack<std::uint64_t, Abi<Isa, lanes>>;
+    const Op op = object_at<Op>(draw.op);
+    const auto skipped = static_cast<std::int64_t>(first % 4);
+    U index = (U::iota() << 2) + (first - first % 4);
+    for (std::int64_t done = -skipped; done < count; done += 4 * lanes, index += 4 * lanes) {
+      const auto bits = op.four_words(index, U(draw.offset));
+      // The earlier word of a pair is its high half, and comes first in memory.
+      std::uint64_t pairs[2][lanes];
+      (bits.first >> 32 | bits.first << 32).store(pairs[0]);
+      (bits.second >> 32 | bits.second << 32).store(pairs[1]);
+      for (int k = 0; k < 2 * lanes; ++k) std::memcpy(words + 4 * (done + skipped) + 8 * k, &pairs[k % 2][k / 2], 8);
+    }
+    if (skipped != 0) std::memmove(words, words + 4 * skipped, 4 * static_cast<std::size_t>(count));
+  }
 };
 
 /// The context of a formula from element `index` of a microkernel's `row` on. `strides` are those of the direction in
@@ -67,8 +104,8 @@ inline constexpr bool is_index<Apply<T, Op, Nodes...>> = !Floating<T> && (is_ind
 template <class Source, class Index>
 inline constexpr bool is_index<Reindex<Source, Index>> = is_index<Source> && is_index<Index>;
 
-/// `type` is the plain form of a node. `describe` fills in its slots from number To on, and its parameters from Next on,
-/// given the node's own from S and W on. This primary template is for a node that stays as it is.
+/// `type` is the plain form of a node. `describe` fills in its slots from number To on, and its parameters from Next
+/// on, given the node's own from S and W on. This primary template is for a node that stays as it is.
 template <class Node>
 struct PlainForm {
   using type = Node;
@@ -132,6 +169,28 @@ struct PlainForm<Apply<T, Op, Nodes...>> {
          ...);
       }(typename Node::Children{}, typename Rebuilt::Children{});
     }
+  }
+};
+
+template <class T, class Op, class Index, class Offset>
+  requires(Apply<T, Op, Index, Offset>::outline.positions != 0) && is_index<Index> && is_index<Offset> &&
+          requires { typename Op::OfWord; }
+struct PlainForm<Apply<T, Op, Index, Offset>> {
+  using type = Apply<T, typename Op::OfWord, Slot<std::uint32_t>>;
+
+  template <int S, int W, int To, int Next, class Context>
+  static void describe(const Context& context, Segment& segment) {
+    constexpr int index_param = W + params_of<Op>;
+    const auto index = Index::template evaluate<S, index_param>(context);
+    const auto offset =
+        Offset::template evaluate<S + Index::outline.slots, index_param + Index::outline.params>(context);
+    segment.starts[To] = static_cast<std::int64_t>(index.first);
+    segment.strides[To] = index.step;
+    segment.drawn |= 1U << To;
+    segment.draws[To] = {compiled_for_this_cpu<DrawWords<Op>, const Draw&, std::uint64_t, std::int64_t, std::byte*>(),
+                         context.params + W, offset.first};
+    const bool is_consecutive = index.step == 1 && offset.step == 0;
+    segment.length = min(segment.length, is_consecutive ? min(index.length, offset.length) : 1);
   }
 };
 

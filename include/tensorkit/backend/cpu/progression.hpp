@@ -1,9 +1,9 @@
 #pragma once
 
-// Evaluates the index arithmetic of a formula for many elements of a row at once, by abstract interpretation. A value is
-// an arithmetic progression, together with the number of elements for which it holds. An op shortens that to where its
-// result stays a progression: `i < 100` is the constant `true` for the first 100 values of i. An op that is not known to
-// keep progressions gives one of a single element, which is always right.
+// Evaluates the index arithmetic of a formula for many elements of a row at once, by abstract interpretation. A value
+// is an arithmetic progression, together with the number of elements for which it holds. An op shortens that to where
+// its result stays a progression: `i < 100` is the constant `true` for the first 100 values of i. An op that is not
+// known to keep progressions gives one of a single element, which is always right.
 
 #include <cstdint>
 #include <type_traits>

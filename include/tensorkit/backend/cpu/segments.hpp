@@ -4,8 +4,8 @@
 //
 // The general microkernel computes a 64-bit address and a bounds check for each lane, which also halves its lanes. But
 // along most of a row, `cat`, `pad`, `roll` and a lookup of rows read plain views, and their masks do not change. So a
-// row is cut into such segments, and each goes to the microkernel of the formula's plain form (plain_form.hpp). A row of
-// `roll(x, 1, -1)` has two:
+// row is cut into such segments, and each goes to the microkernel of the formula's plain form (plain_form.hpp). A row
+// of `roll(x, 1, -1)` has two:
 //
 //   [0, 1)   x[n - 1]              too short for a pack, so the general microkernel takes it
 //   [1, n)   x[0] ... x[n - 2]     a plain copy
@@ -37,6 +37,7 @@ struct SegmentCode {
 };
 
 using GatherBuffer = std::byte[tuning::gathered_elements * 8];
+static_assert(4 * (tuning::gathered_elements + 3) + Draw::overrun <= sizeof(GatherBuffer));
 
 /// Maps rows as the general microkernel does. Their positions must be linear, and they must not be updated in place.
 /// `args.size` is the size of an output element.
@@ -101,8 +102,10 @@ class SegmentedMap {
   void prefetch(std::int64_t row) {
     describe(along_, row, 0, args_.inner_stride, args_.length);
     for (int s = 0; s < code_.plain_outline.slots; ++s) {
+      if (contains(along_.drawn, s)) continue;
       const std::int64_t bytes = min(along_.length * along_.strides[s], tuning::prefetched_row_bytes);
-      for (std::int64_t b = 0; b < bytes; b += tuning::cache_line_bytes) __builtin_prefetch(bytes_at(along_.starts[s] + b));
+      for (std::int64_t b = 0; b < bytes; b += tuning::cache_line_bytes)
+        __builtin_prefetch(bytes_at(along_.starts[s] + b));
     }
   }
 
@@ -126,7 +129,7 @@ class SegmentedMap {
     const Outline& outline = code_.plain_outline;
     const int output = outline.slots;
     if (rows > 1) describe(down_, row, i, args_.outer_stride, rows);
-    std::uint32_t strided = 0;
+    std::uint32_t strided = along_.drawn;
     for (int s = 0; s < output; ++s) {
       if (rows == 1) down_.strides[s] = 0;
       if (along_.strides[s] != 0 && along_.strides[s] != slot_size(outline, s)) strided |= 1U << s;
@@ -148,7 +151,8 @@ class SegmentedMap {
     args.length = divide_up(length, divide_up(length, tuning::gathered_elements));
     for (std::int64_t r = 0; r < rows; r += args.rows) {
       args.rows = min(tuning::gathered_elements / args.length, rows - r);
-      for (std::int64_t k = 0; k < length; k += args.length) run_gathered(args, strided, r, min(k, length - args.length));
+      for (std::int64_t k = 0; k < length; k += args.length)
+        run_gathered(args, strided, r, min(k, length - args.length));
     }
   }
 
@@ -163,10 +167,18 @@ class SegmentedMap {
       starts[a] = along_.starts[a] + r * outer[a] + k * inner[a];
       if (a == code_.plain_outline.slots || !contains(strided, a)) continue;
       const std::int64_t size = slot_size(code_.plain_outline, a);
-      (size == 1   ? gather<1>
-       : size == 2 ? gather<2>
-       : size == 4 ? gather<4>
-                   : gather<8>)(buffers_[a], starts[a], inner[a], outer[a], args);
+      if (contains(along_.drawn, a)) {
+        const Draw& draw = along_.draws[a];
+        for (std::int64_t row = 0; row < args.rows; ++row) {
+          draw.write(draw, static_cast<std::uint64_t>(starts[a] + row * outer[a]), args.length,
+                     buffers_[a] + size * row * args.length);
+        }
+      } else {
+        (size == 1   ? gather<1>
+         : size == 2 ? gather<2>
+         : size == 4 ? gather<4>
+                     : gather<8>)(buffers_[a], starts[a], inner[a], outer[a], args);
+      }
       starts[a] = address_of(buffers_[a]);
       inner[a] = size;
       outer[a] = size * args.length;
