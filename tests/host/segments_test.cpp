@@ -111,4 +111,16 @@ TEST_CASE("segments of dropout draw the same numbers from any place in a row", "
   });
 }
 
+TEST_CASE("segments of gradients through masks and shifts", "[cpu]") {
+  check_against_reference([]<class B>(Choices<B>& choices, int64_t rows, int64_t columns) {
+    const auto x = choices.template matrix<float>(rows, columns), y = choices.template matrix<float>(rows, columns);
+    const int64_t shift = choices.between(0, columns), bound = choices.between(0, columns);
+    const auto f = [&](const auto& u, const auto& v) {
+      return tk::roll(tk::where(tk::iota(columns, B{}) < bound, u * v, v) * u, shift, 1) + v;
+    };
+    const auto [by_x, by_y] = tk::vjp(f, choices.template matrix<float>(rows, columns), x, y);
+    return by_x + 4 * by_y;
+  });
+}
+
 }  // namespace segments_test

@@ -28,16 +28,17 @@ template <class Node, int S, std::uint32_t Wanted>
 inline constexpr bool leads_to =
     Floating<typename Node::value_type> && (Wanted >> S & ((1ULL << Node::outline.slots) - 1)) != 0;
 
-/// Stands for a node whose value nothing depends on. It keeps the node's slots, as positions that it never reads.
-template <class T, int Slots, int Params>
+/// Stands for a node whose value nothing depends on. It keeps the node's slots, by default as positions, which
+/// take no memory.
+template <class T, int Slots, int Params, bool AsPositions = true>
 struct Unread {
   using Self = Unread;
   using value_type = T;
   template <class U>
-  using As = Unread<U, Slots, Params>;
+  using As = Unread<U, Slots, Params, AsPositions>;
   static constexpr Outline outline{.slots = Slots,
                                    .params = Params,
-                                   .positions = static_cast<std::uint32_t>((1ULL << Slots) - 1),
+                                   .positions = AsPositions ? static_cast<std::uint32_t>((1ULL << Slots) - 1) : 0,
                                    .widest = sizeof(Compute<T>)};
 
   template <int, int, class Context>
@@ -49,8 +50,8 @@ struct Unread {
 template <class Node>
 inline constexpr bool is_unread = false;
 
-template <class T, int Slots, int Params>
-inline constexpr bool is_unread<Unread<T, Slots, Params>> = true;
+template <class T, int Slots, int Params, bool AsPositions>
+inline constexpr bool is_unread<Unread<T, Slots, Params, AsPositions>> = true;
 
 template <class Node>
 struct Unpruned : std::type_identity<Node> {

@@ -12,6 +12,7 @@
 
 #include <tensorkit/autodiff/backward.hpp>
 #include <tensorkit/autodiff/lookup.hpp>
+#include <tensorkit/autodiff/plain_backward.hpp>
 #include <tensorkit/autodiff/plain_reads.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
 #include <tensorkit/autodiff/windows.hpp>

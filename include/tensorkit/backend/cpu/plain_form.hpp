@@ -19,6 +19,9 @@
 
 namespace tensorkit::detail::cpu {
 
+/// What a slot reads where it has no element.
+alignas(8) inline constexpr std::byte zero_element[8] = {};
+
 /// Where the random words of a slot come from.
 struct Draw {
   /// Writes the words of `count` consecutive indices. It may write up to `overrun` bytes beyond them.
@@ -110,6 +113,9 @@ template <class Node>
 struct PlainForm {
   using type = Node;
 
+  /// A set of the slots that hold floating values, as the plain form numbers them.
+  static constexpr std::uint32_t renumbered(std::uint32_t slots) { return slots; }
+
   template <int S, int W, int To, int Next, class Context>
   static void describe([[maybe_unused]] const Context& context, [[maybe_unused]] Segment& segment) {
     for (int w = 0; w < Node::outline.params; ++w) segment.params[Next + w] = context.params[W + w];
@@ -121,12 +127,11 @@ struct PlainForm {
  private:
   template <int S, int To, std::int64_t Size, class Context>
   static void describe_slot(const Context& context, Segment& segment) {
-    alignas(8) static constexpr std::byte zero[8] = {};
     // Within a Reindex, addresses are in elements.
     constexpr std::int64_t unit = std::is_same_v<Context, SegmentContext> ? 1 : Size;
     const Progression<bool> active = context.active();
     const Indices address = context.template position<S>();
-    segment.starts[To] = active.first ? address.first * unit : address_of(zero);
+    segment.starts[To] = active.first ? address.first * unit : address_of(zero_element);
     segment.strides[To] = active.first ? address.step * unit : 0;
     segment.length = min(segment.length, active.first ? min(active.length, address.length) : active.length);
   }
@@ -137,6 +142,8 @@ template <class Source, class Index>
 struct PlainForm<Reindex<Source, Index>> {
   using Node = Reindex<Source, Index>;
   using type = typename PlainForm<Source>::type::Self;
+
+  static constexpr std::uint32_t renumbered(std::uint32_t slots) { return PlainForm<Source>::renumbered(slots); }
 
   template <int S, int W, int To, int Next, class Context>
   static void describe(const Context& context, Segment& segment) {
@@ -152,6 +159,14 @@ struct PlainForm<Apply<T, Op, Nodes...>> {
   static constexpr bool is_mask = std::is_same_v<T, bool> && is_index<Node>;
   using Rebuilt = Apply<T, Op, typename PlainForm<Nodes>::type::Self...>;
   using type = std::conditional_t<is_mask, Slot<bool>, Rebuilt>;
+
+  static constexpr std::uint32_t renumbered(std::uint32_t slots) {
+    return [&]<class... Old, class... New>(Placement<Old...> /*old*/, Placement<New...> /*new*/) {
+      return (... |
+              (PlainForm<typename Old::type>::renumbered(slots >> Old::slot & first_members(Old::type::outline.slots))
+               << New::slot));
+    }(typename Node::Children{}, typename Rebuilt::Children{});
+  }
 
   template <int S, int W, int To, int Next, class Context>
   static void describe(const Context& context, Segment& segment) {
@@ -178,6 +193,8 @@ template <class T, class Op, class Index, class Offset>
 struct PlainForm<Apply<T, Op, Index, Offset>> {
   using type = Apply<T, typename Op::OfWord, Slot<std::uint32_t>>;
 
+  static constexpr std::uint32_t renumbered(std::uint32_t /*slots*/) { return 0; }
+
   template <int S, int W, int To, int Next, class Context>
   static void describe(const Context& context, Segment& segment) {
     constexpr int index_param = W + params_of<Op>;
@@ -194,9 +211,11 @@ struct PlainForm<Apply<T, Op, Index, Offset>> {
   }
 };
 
-/// A formula that checks its values is left out, since it would also check the zeros that stand for absent elements.
+/// The plain form must spare the formula its indices, or give it more lanes. A formula that checks its values is left
+/// out, since it would also check the zeros that stand for absent elements.
 template <class F>
 concept HasPlainForm = F::outline.positions != 0 && !F::outline.can_fault && !F::outline.has_effects &&
-                       !F::outline.one_at_a_time && PlainForm<F>::type::outline.positions == 0;
+                       !F::outline.one_at_a_time && PlainForm<F>::type::outline.positions == 0 &&
+                       (F::outline.fetches || PlainForm<F>::type::outline.widest < F::outline.widest);
 
 }  // namespace tensorkit::detail::cpu
