@@ -167,25 +167,35 @@ class SegmentedMap {
       starts[a] = along_.starts[a] + r * outer[a] + k * inner[a];
       if (a == code_.plain_outline.slots || !contains(strided, a)) continue;
       const std::int64_t size = slot_size(code_.plain_outline, a);
-      if (contains(along_.drawn, a)) {
+      // A formula has a slot for each mention of a tensor, and those share a buffer.
+      int same = 0;
+      while (!(contains(strided, same) && is_same_view(same, a))) ++same;
+      if (same == a && contains(along_.drawn, a)) {
         const Draw& draw = along_.draws[a];
         for (std::int64_t row = 0; row < args.rows; ++row) {
           draw.write(draw, static_cast<std::uint64_t>(starts[a] + row * outer[a]), args.length,
                      buffers_[a] + size * row * args.length);
         }
-      } else {
+      } else if (same == a) {
         (size == 1   ? gather<1>
          : size == 2 ? gather<2>
          : size == 4 ? gather<4>
                      : gather<8>)(buffers_[a], starts[a], inner[a], outer[a], args);
       }
-      starts[a] = address_of(buffers_[a]);
+      starts[a] = address_of(buffers_[same]);
       inner[a] = size;
       outer[a] = size * args.length;
     }
     args.inner_stride = inner;
     args.outer_stride = outer;
     code_.plain(&args, starts, tile_state_);
+  }
+
+  bool is_same_view(int a, int b) const {
+    return a == b ||
+           (along_.starts[a] == along_.starts[b] && along_.strides[a] == along_.strides[b] &&
+            down_.strides[a] == down_.strides[b] && !contains(along_.drawn, a) && !contains(along_.drawn, b) &&
+            slot_size(code_.plain_outline, a) == slot_size(code_.plain_outline, b));
   }
 
   template <std::size_t Size>
