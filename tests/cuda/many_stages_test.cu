@@ -55,6 +55,7 @@ TEST_CASE("an evaluation may have more types of stage than a kernel inlines", "[
 TEST_CASE("a program that outgrows its kernel's parameter runs from device memory, also in a graph", "[many_stages]") {
   // Eight steps of one type, each with two inputs of its own.
   std::vector<Tensor<float>> x;
+  x.reserve(16);
   for (int i = 0; i < 16; ++i) x.push_back(make(Values(1000, i * i)));
   const auto add_pairs = [&]<int... I>(std::integer_sequence<int, I...> /*pairs*/) {
     tk::assign(tk::tie(x[2 * I]...), (x[2 * I] + x[2 * I + 1])...);

@@ -81,7 +81,7 @@ TEST_CASE("segments of looked-up rows, written over an input", "[cpu]") {
   check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
     const auto table = choices.template matrix<double>(5, columns);
     const auto other = choices.template matrix<double>(rows, columns);
-    const auto x = choices.template matrix<double>(rows, columns).clone();
+    auto x = choices.template matrix<double>(rows, columns).clone();
     const auto picked = choices.indices(rows, 5), shuffled = choices.indices(columns, columns);
     const int64_t shift = choices.between(0, 40);
     x += tk::roll(tk::index_select(table, 0, picked), shift, 1);

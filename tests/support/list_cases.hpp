@@ -61,8 +61,8 @@ void check_optimizer(int repeats) {
   List<float, B> p(layout, 1), m(layout, 2), v(layout, 3);
   List<tk::bfloat16, B> copies(layout, 4);
   const List<tk::bfloat16, B> g(layout, 5);
-  std::vector<double> rates;
-  for (std::size_t e = 0; e < layout.size(); ++e) rates.push_back(e % 4 == 3 ? 0.5 : 0.25);
+  std::vector<double> rates(layout.size(), 0.25);
+  for (std::size_t e = 3; e < layout.size(); e += 4) rates[e] = 0.5;
 
   const tk::Tensor<float, B> norms =
       tk::foreach_reduce([](const auto& x) { return tk::sqrt(tk::sum(tk::square(tk::cast<float>(x)))); }, g.tensors);

@@ -128,8 +128,8 @@ struct Pass {
   /// kernels cannot throw. Checks report to it, and a guarded pass that finds a report there forwards it and writes
   /// nothing.
   Fault* fault = nullptr;
-  /// For the back end to keep with a cached plan: what it has derived from the pass, and how often it has run it. Only
-  /// one evaluation uses a plan at a time.
+  /// For the back end to keep with a cached plan: what it has derived from the pass, and how often it has run it, up
+  /// to 2. Only one evaluation uses a plan at a time.
   mutable std::shared_ptr<void> prepared;
   mutable int runs = 0;
 

@@ -68,7 +68,8 @@ struct StageCode {
     if (stage.reuse) code.back().reuse = stage.reuse();
   }
   // A pass that runs a second time will probably run again.
-  if (pass.runs < 2 && ++pass.runs == 2) pass.prepared = PreparedPass::of(pass, code.begin());
+  if (pass.runs == 1) pass.prepared = PreparedPass::of(pass, code.begin());
+  pass.runs = pass.runs == 0 ? 1 : 2;
   run_pass(pass, code.begin());
 }
 
