@@ -1,6 +1,9 @@
 # What the stages share. They run from the root of the repository.
 set -euo pipefail
 
+# Compilers chase pointers through large heaps, and run faster when malloc asks for huge pages.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
 # Usage: install_tools NAME PACKAGE...
