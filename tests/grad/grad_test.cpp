@@ -128,6 +128,12 @@ TEST_CASE("each variable gets a gradient of its own type and shape, and zeros if
   check_equal(none, {0, 0});
 }
 
+// This fails to compile under nvcc if it prunes otherwise than the host compiler, which would launch a missing kernel.
+TEST_CASE("every compiler leaves out the same values of a gradient through a conversion") {
+  using namespace tk::detail;
+  STATIC_CHECK(Pruned<Apply<double, Convert<double>, Slot<float>>, 1>::unread == 1);
+}
+
 TEST_CASE("one's own functor and reducer are differentiated by their backward") {
   const auto f = [](const auto& a, const auto& b) { return tk::reduce(SumOfCubes{}, tk::map(SquareTimes{}, a, b)); };
   const auto [value, da, db] = tk::value_and_grad(f, make<double>({1, 2}), make<double>({3}));

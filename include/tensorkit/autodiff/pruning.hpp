@@ -3,8 +3,9 @@
 // Removes from a formula the values that its derivatives do not depend on. The gradient of `a + 2 * b` needs neither a
 // nor b, so a plan need not keep them, load them or compute them again.
 //
-// An op opts in with `gradient_reads`, an array that has for each operand the set of operands that its gradient reads.
-// Such a gradient must not read the op's result, unless its set has all bits.
+// An op opts in with `gradient_reads`, which has for each operand the set of operands that its gradient reads. Such a
+// gradient must not read the op's result, unless its set has all bits. It is a std::array, because nvcc and the host
+// compiler disagree on when a template's array of unknown bound gets its size, and would then name different kernels.
 
 #include <cstddef>
 #include <cstdint>
@@ -88,8 +89,7 @@ struct PrunedApply<T, Op, Wanted, Placement<Child...>, std::index_sequence<K...>
 };
 
 template <class T, class Op, class... Nodes, std::uint32_t Wanted>
-  requires(std::extent_v<decltype(Op::gradient_reads)> == sizeof...(Nodes) &&
-           leads_to<Apply<T, Op, Nodes...>, 0, Wanted>)
+  requires(Op::gradient_reads.size() == sizeof...(Nodes) && leads_to<Apply<T, Op, Nodes...>, 0, Wanted>)
 struct Pruned<Apply<T, Op, Nodes...>, Wanted, false>
     : PrunedApply<T, Op, Wanted, typename Apply<T, Op, Nodes...>::Children, std::index_sequence_for<Nodes...>> {};
 

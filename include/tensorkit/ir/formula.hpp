@@ -15,6 +15,7 @@
 //   active()                 the lanes that may touch memory or report a bad index
 //   parameters, fault
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -201,7 +202,7 @@ struct Apply {
 template <class To>
 struct Convert : PointwiseOp {
   static constexpr bool is_linear = true;
-  static constexpr std::uint32_t gradient_reads[] = {0};
+  static constexpr std::array<std::uint32_t, 1> gradient_reads{0};
 
   template <class V>
   __attribute__((host, device)) auto operator()(V x) const {

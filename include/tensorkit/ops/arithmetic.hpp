@@ -2,6 +2,7 @@
 
 // The four operations, with and without scale factors, and powers. Integers wrap.
 
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
@@ -21,7 +22,7 @@ namespace detail {
 
 struct Add : PointwiseOp {
   static constexpr bool is_linear = true;
-  static constexpr std::uint32_t gradient_reads[] = {0, 0};
+  static constexpr std::array<std::uint32_t, 2> gradient_reads{0, 0};
 
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
@@ -36,7 +37,7 @@ struct Add : PointwiseOp {
 
 struct Subtract : PointwiseOp {
   static constexpr bool is_linear = true;
-  static constexpr std::uint32_t gradient_reads[] = {0, 0};
+  static constexpr std::array<std::uint32_t, 2> gradient_reads{0, 0};
 
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
@@ -51,7 +52,7 @@ struct Subtract : PointwiseOp {
 
 struct Negate : PointwiseOp {
   static constexpr bool is_linear = true;
-  static constexpr std::uint32_t gradient_reads[] = {0};
+  static constexpr std::array<std::uint32_t, 1> gradient_reads{0};
 
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
@@ -65,7 +66,7 @@ struct Negate : PointwiseOp {
 };
 
 struct Multiply : PointwiseOp {
-  static constexpr std::uint32_t gradient_reads[] = {0b10, 0b01};
+  static constexpr std::array<std::uint32_t, 2> gradient_reads{0b10, 0b01};
 
   /// A constant factor of 0 masks the other operand's gradient, as `where` does.
   static constexpr bool scales = true;
@@ -83,7 +84,7 @@ struct Multiply : PointwiseOp {
 
 struct Divide : FloatingOp {
   static constexpr int cost = 9;
-  static constexpr std::uint32_t gradient_reads[] = {0b10, ~0U};
+  static constexpr std::array<std::uint32_t, 2> gradient_reads{0b10, ~0U};
 
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
@@ -136,7 +137,7 @@ struct Square : PointwiseOp {
 
 /// a + b * scale.
 struct AddScaled : PointwiseOp {
-  static constexpr std::uint32_t gradient_reads[] = {0, 0b100, 0b010};
+  static constexpr std::array<std::uint32_t, 3> gradient_reads{0, 0b100, 0b010};
 
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b, V scale) const {

@@ -2,6 +2,7 @@
 
 // Comparisons, and choosing by them: where, masked_fill, maximum, minimum, clamp.
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -169,7 +170,7 @@ auto bounded(const char* op, const Xs&... xs) {
 
 struct Where : PointwiseOp {
   static constexpr bool chooses = true;
-  static constexpr std::uint32_t gradient_reads[] = {0, 1, 1};
+  static constexpr std::array<std::uint32_t, 3> gradient_reads{0, 1, 1};
 
   template <class M, class V>
   __attribute__((host, device)) V operator()(M condition, V a, V b) const {
