@@ -23,7 +23,7 @@ constexpr double alpha = 0.25;
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
 
-/// (1 - p)^2 log(p) for p = sigmoid(z), as one op. A formula computes each mention of `z` anew, and this does not.
+/// (1 - p)^2 log(p) for p = sigmoid(z), as one op. It takes one exponential, where `sigmoid` and `logsigmoid` take two.
 struct FocalTerm : tk::FloatingOp {
   template <class V>
   __attribute__((host, device)) static V log_p(V z, V odds) {

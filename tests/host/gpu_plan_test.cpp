@@ -12,6 +12,8 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
+#include <tensorkit/backend/cuda/plan/launch_plan.hpp>
+#include <tensorkit/backend/cuda/plan/row_plan.hpp>
 #include <tensorkit/core/overlap.hpp>
 #include <tensorkit/tensorkit.hpp>
 
@@ -58,10 +60,20 @@ struct tensorkit::backend_traits<PlannedGpu> {
     return detail::cuda::cost_on({.max_cluster = gpu.max_cluster}, pass);
   }
 
-  static void run(const PlannedGpu& gpu, const auto& kernel) {
-    const PassCost taken = cost(gpu, pass_of(kernel));
+  template <class... Stages>
+  static void run(const PlannedGpu& gpu, const Kernel<Stages...>& kernel) {
+    using namespace detail::cuda;
+    const detail::Pass& pass = pass_of(kernel);
+    const PassCost taken = cost(gpu, pass);
     tally.kernels += taken.kernels;
     tally.temporary_bytes += taken.temporary_bytes;
+
+    const DeviceProfile profile{.max_cluster = gpu.max_cluster};
+    if (has_row_kernel<Stages...> && RowPlan::of(pass, profile, row_types<Stages...>)) return;
+    TileLaunch<max_tile_words> parameter;
+    const auto plan = LaunchPlan::of(pass, profile, command_types<Stages...>);
+    const bool spills = plan->write_scalars(parameter, pass, tile_words_of<Stages...>) == nullptr;
+    tally.kernels += spills ? 1 : 0;
   }
 };
 
@@ -102,6 +114,25 @@ TEST_CASE("formulas over rows are one kernel on the GPU", "[plan]") {
   check_one_kernel(tk::explain(formulas::softmax(input({16, 21, 64, 64}), 1)));
   check_one_kernel(tk::explain(tk::group_norm(input({16, 128, 32, 32}), 32, input({128}), input({128}))));
   check_one_kernel(tk::explain(formulas::rotary(input({512, 32, 128}), input({512, 1, 128}), input({512, 1, 128}))));
+}
+
+TEST_CASE("only a program of many like steps outgrows the kernel's parameter", "[plan]") {
+  const auto launches = [](const auto& formulas) { return cost_of([&] { tk::eval(formulas); }).kernels; };
+  for (const Shape& shape : {Shape{512, 4096}, Shape{70000, 3}, Shape{8, 100, 769}, Shape{5, 131072}}) {
+    CAPTURE(shape);
+    const auto x = input(shape), w = input({x.size(-1)});
+    CHECK(launches(formulas::softmax(x)) == 1);
+    CHECK(launches(tk::softmax(x, -1)) == 1);
+    CHECK(launches(formulas::min_max_scaled(x)) == 1);
+    CHECK(launches(formulas::quantized(x)) == 1);
+    CHECK(launches(tk::rms_norm(x, w.shape(), w)) == 1);
+  }
+  CHECK(launches(formulas::softmax(input({2049, 4392}), 0)) == 1);
+  CHECK(launches(tk::group_norm(input({16, 128, 32, 32}), 32, input({128}), input({128}))) == 1);
+
+  const auto pair = [] { return input({1000}) + input({1000}); };
+  CHECK(launches(std::tuple{pair(), pair()}) == 1);
+  CHECK(launches(std::tuple{pair(), pair(), pair(), pair(), pair(), pair(), pair(), pair()}) == 2);
 }
 
 TEST_CASE("a norm's gradients share one reading, and `explain` names the kernel", "[plan]") {

@@ -33,7 +33,7 @@ auto evaluated(const tk::Explanation& plan, const std::tuple<Es...>& es) {
   {
     const CountingAllocator counter;
     run();
-    CHECK(counter.bytes() == plan.temporary_bytes);
+    CHECK(counter.counts()->peak == plan.temporary_bytes);
   }
   tk::synchronize(backend);
   const Stream stream;

@@ -2,6 +2,7 @@
 
 // Streams, graphs and allocators, made with the CUDA runtime alone, as a user of the library would make them.
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -93,6 +94,7 @@ class CountingAllocator {
   struct Counts {
     std::size_t allocated = 0;
     std::size_t freed = 0;
+    std::size_t peak = 0;
     cudaStream_t last_stream = nullptr;
   };
 
@@ -107,6 +109,7 @@ class CountingAllocator {
                   void* data = nullptr;
                   require_success(cudaMallocAsync(&data, bytes, stream));
                   counts->allocated += bytes;
+                  counts->peak = std::max(counts->peak, counts->allocated - counts->freed);
                   counts->last_stream = stream;
                   return data;
                 },

@@ -47,12 +47,14 @@ struct CommandTypes {
 /// most scalars that a pass may have, and for two or three small maps of one type.
 constexpr int tile_words_for(std::initializer_list<StageInfo> infos) {
   // An input takes an operand, a load and a command's slot. Other stages mostly read the same inputs as the widest.
-  constexpr int input_bytes = sizeof(TileOperand) + sizeof(Load) + 3 * sizeof(CommandSlot);
-  constexpr int command_bytes = sizeof(TileOperand) + sizeof(Command) + 2 * sizeof(CommandSlot);
+  constexpr int operand_bytes = sizeof(TileOperand) + tile_rank * sizeof(std::int64_t);
+  constexpr int input_bytes = operand_bytes + sizeof(Load) + sizeof(CommandSlot);
+  constexpr int command_bytes = operand_bytes + sizeof(Command) + sizeof(CommandSlot);
   std::int64_t bytes = 2 * sizeof(Program);
   std::int64_t most_inputs = 0;
   for (const StageInfo& info : infos) {
-    bytes += (info.state_size != 0 ? 2 : 1) * command_bytes + 48 * info.outline.slots + 8 * info.params;
+    // A reduction has a block reduce, and a second one in a cluster.
+    bytes += (info.state_size != 0 ? 3 : 1) * command_bytes + 48 * info.outline.slots + 8 * info.params;
     most_inputs = max(most_inputs, info.outline.slots - std::popcount(info.outline.uniform));
   }
   return static_cast<int>(min(round_up(max(bytes + most_inputs * input_bytes, 2560), 256) / 8, max_tile_words));
