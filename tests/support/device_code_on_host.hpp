@@ -94,7 +94,9 @@ inline float __fmaf_rd(float a, float b, float c) { return static_cast<float>(st
 // This turns the declaration of the array into one of the pointer above, so that each block can have its own memory.
 #define tensorkit_shared_memory (*shared_memory_of_block)
 
+#define store_vector store_vector_on_device
 #include <tensorkit/backend/cuda/kernels/shared_memory.cuh>
+#undef store_vector
 
 // The library's own wrappers do nothing on the host, so they are compiled under other names.
 #define wait_for_messages wait_for_messages_on_device
@@ -129,6 +131,12 @@ inline void load_vector<8>(std::uint32_t* word, int address) {
 template <>
 inline void load_vector<16>(std::uint32_t* word, int address) {
   load_aligned(word, address, 16);
+}
+
+template <int Bytes>
+void store_vector(const std::uint32_t* word, int address) {
+  if (address % Bytes != 0) throw std::logic_error("a vector store is misaligned");
+  std::memcpy(shared_memory() + address, word, Bytes);
 }
 
 }  // namespace tensorkit::detail::cuda

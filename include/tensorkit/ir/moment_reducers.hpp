@@ -43,6 +43,7 @@ struct SumOfValues {
     SumOfValues next{total, differing};
     for (const V x : xs) next.total = math::add(next.total, x);
     if (__builtin_expect(xs[0] == xs[N / 2] && xs[0] == xs[N - 1], false)) {
+      asm volatile("");  // Without this, nvcc does the work below in any case and selects afterwards.
       bool are_equal = true;
       for (const V x : xs) are_equal &= x == xs[0];
       if (are_equal) next.common = plus(xs[0]).common;

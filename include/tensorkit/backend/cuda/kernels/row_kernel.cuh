@@ -12,6 +12,7 @@
 #include <tuple>
 
 #include <tensorkit/backend/cuda/kernels/hopper.cuh>
+#include <tensorkit/backend/cuda/kernels/row_combine.cuh>
 #include <tensorkit/backend/cuda/kernels/row_commands.cuh>
 #include <tensorkit/backend/cuda/kernels/row_thread.cuh>
 #include <tensorkit/backend/cuda/kernels/row_transfer.cuh>
@@ -45,17 +46,6 @@ static __device__ __noinline__ void dispatch_row_group(RowThread thread, RowReco
   dispatch_row_command<N, First, Last, Types, true>(thread, record, type);
 }
 
-/// Waits until the block partials have arrived, and turns to the other buffer. In a cluster, `number` counts their
-/// bytes.
-__device__ __forceinline__ void run_barrier(RowThread& thread, const RowGrid& grid, const RowCommand& command) {
-  if (grid.cluster > 1) {
-    wait_for_messages(thread.mailbox(), command.number, thread.barriers >> 1 & 1);
-  } else {
-    __syncthreads();
-  }
-  ++thread.barriers;
-}
-
 template <int N, bool HasShifts, class... Types>
 __device__ __forceinline__ void run_row_program(const std::byte* program, const Guard& guard,
                                                 TypeSet<Types...> /*types*/) {
@@ -63,6 +53,11 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
   fetch_program(program, grid.end);
   RowThread thread{};
   thread.is_first_round = true;
+  thread.origin = shared_address(0);
+#if defined(__CUDA_ARCH__)
+  // The compiler would otherwise compute this again in each command, from a special register that is slow to read.
+  thread.origin = __shfl_sync(~0U, thread.origin, 0);
+#endif
   thread.start<N>(grid);
   if (grid.cluster > 1) {
     // No block may write to another's shared memory before that block is ready.
@@ -78,18 +73,14 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
   int rounds_left = grid.rounds;
 #pragma unroll 1
   for (RowLink link = grid.start;;) {
-    const RowRecord record{link.at, program + link.at};
+    const RowRecord record{program, link.at, thread.origin + link.at};
     const RowLink next = record.as<RowCommand>().next;
     const auto opcode = static_cast<RowOpcode>(link.type);
     if (link.type >= 0) {
       dispatch_row_command<N, 0, sizeof...(Types), std::tuple<Types...>,
                            sizeof...(Types) <= tuning::max_inlined_row_commands>(thread, record, link.type);
     } else if (opcode == RowOpcode::load) {
-      run_loads<N, HasShifts>(thread, link.at, record.as<RowCommand>().number);
-    } else if (opcode == RowOpcode::store) {
-      run_store<N>(thread, link.at);
-    } else if (opcode == RowOpcode::barrier) {
-      run_barrier(thread, grid, record.as<RowCommand>());
+      run_loads<N, HasShifts>(thread, record);
     } else if (opcode == RowOpcode::next_round) {
       if (--rounds_left > 0) {
         thread.advance<N>(grid);
@@ -98,8 +89,10 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
       }
       if (next.at == grid.end) return;
       thread.start<N>(grid);  // The epilogue sees the team's first tile, since the last may not exist.
+    } else if (opcode == RowOpcode::store) {
+      run_store<N>(thread, record);
     } else if (opcode == RowOpcode::clear) {
-      run_clear(thread, link.at);
+      run_clear(thread, record);
     } else if (opcode == RowOpcode::share) {
       __syncthreads();
     } else {

@@ -1,20 +1,17 @@
 #pragma once
 
-// Where a thread of the row kernel is in its tile, and how it reaches its registers in shared memory.
+// Where a thread of the row kernel is in its tile, and how it finds its commands and its registers.
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
-#include <tensorkit/backend/cuda/kernels/fragment.cuh>
 #include <tensorkit/backend/cuda/kernels/shared_memory.cuh>
 #include <tensorkit/backend/cuda/plan/row_program.hpp>
 
 namespace tensorkit::detail::cuda {
 
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
-
-/// The block's copy of the grid, for code that is too seldom run to keep the kernel's parameter at hand.
-const __device__ __forceinline__ RowGrid& current_grid() { return shared_at<RowGrid>(0); }
 
 __device__ __forceinline__ unsigned team_index(const RowGrid& grid) {
   return blockIdx.x * (blockDim.x >> grid.log_team_size) + (threadIdx.x >> grid.log_team_size);
@@ -40,6 +37,18 @@ __device__ __forceinline__ std::int64_t add_product(std::int64_t sum, int a, int
 #endif
 }
 
+/// Reads a record of the program from a shared address.
+template <class T>
+__device__ __forceinline__ T record_at(int address) {
+  std::uint32_t words[sizeof(T) / 4];
+#pragma unroll
+  for (int at = 0; at < static_cast<int>(sizeof(T)); at += chunk_bytes)
+    load_vector<chunk_bytes>(words + at / 4, address + at);
+  T record;
+  std::memcpy(&record, words, sizeof(T));
+  return record;
+}
+
 /// A thread's part of a register, in shared memory.
 struct RowPlace {
   int at;
@@ -57,16 +66,14 @@ struct RowThread {
   /// How many of its fragments end inside the row, and the last lane of the others that is inside.
   int whole;
   int last;
-  /// Its own offset in shared memory.
+  /// The address of the block's shared memory, and the thread's own offset in a register.
+  int origin;
   int offset;
   /// How many more tiles the team has, and how many of those are whole.
   int tiles_left[2];
   bool is_first_round;
-  /// The number of barriers that it has passed. Block partials alternate between two buffers, with a mailbox for each.
+  /// The number of barriers in earlier rounds.
   int barriers;
-
-  __device__ __forceinline__ int parity() const { return barriers & 1; }
-  __device__ __forceinline__ int mailbox() const { return shared_address(offsetof(RowGrid, mailboxes)) + 8 * parity(); }
 
   /// Puts the thread in its team's first tile.
   template <int N>
@@ -92,6 +99,7 @@ struct RowThread {
   template <int N>
   __device__ __forceinline__ void advance(const RowGrid& grid) {
     is_first_round = false;
+    barriers += grid.barriers;
     --tiles_left[1];
     if (--tiles_left[0] >= 0) {
 #pragma unroll
@@ -116,9 +124,8 @@ struct RowThread {
     return sum;
   }
 
-  /// Takes the register by value, so that it is read with one instruction.
-  __device__ __forceinline__ RowPlace place(RowRegister value) const {
-    return {value.base + (offset & value.mask), value.pitch};
+  __device__ __forceinline__ RowPlace place(const RowRegister& value) const {
+    return {origin + value.base + (offset & value.mask), value.pitch};
   }
 
   /// Whether this thread is the first of those that share a register.
@@ -140,74 +147,42 @@ struct RowThread {
 };
 
 /// The number of bytes from the start of the partial results to this thread's.
-__device__ __forceinline__ std::int64_t offset_of(const RowSplit& split) {
+__device__ __forceinline__ std::int64_t offset_of(const RowSplit& split, const RowGrid& grid) {
   std::int64_t index = thread_index() >> split.thread_shift & split.thread_mask;
 #pragma unroll 1
-  for (int d = 0; d < current_grid().rank; ++d)
-    index = add_product(index, first_tile(current_grid(), d), split.strides[d]);
+  for (int d = 0; d < grid.rank; ++d) index = add_product(index, first_tile(grid, d), split.strides[d]);
   return index * split.bytes;
 }
 
-/// Returns the offset of one byte of the fragment that begins at `at`.
-__device__ __forceinline__ int offset_of_byte(int at, int byte) {
-  return at + (byte >> 4) * row_chunk_pitch + (byte & (chunk_bytes - 1));
+/// The distance between the lanes of an operand.
+__device__ __forceinline__ int lane_stride_of(const RowOperand& operand, const RowGrid& grid) {
+  return operand.strides[0] * (1 << grid.log_gap);
 }
 
-/// What one instruction moves: `Bytes`, or else a whole chunk.
-template <int Bytes>
-struct alignas(Bytes < chunk_bytes ? Bytes : chunk_bytes) Piece {
-  std::uint32_t words[(Bytes < chunk_bytes ? Bytes : chunk_bytes) / 4];
+/// A command's record, which is both among the kernel's parameters and in shared memory. Scalars, and whatever steers a
+/// shuffle, are read from the first, where the compiler knows that nothing changes them and that all threads agree.
+/// Addresses are read from the second, where one instruction reads four fields.
+struct RowRecord {
+  const std::byte* program;
+  int offset;
+  int address;
+
+  const __device__ __forceinline__ RowGrid& grid() const { return *reinterpret_cast<const RowGrid*>(program); }
+
+  template <class T>
+  const __device__ __forceinline__ T& as(std::size_t further = 0) const {
+    return *reinterpret_cast<const T*>(program + offset + further);
+  }
+
+  template <class T>
+  __device__ __forceinline__ T read(std::size_t further = 0) const {
+    return record_at<T>(address + static_cast<int>(further));
+  }
+
+  __device__ __forceinline__ void skip(std::size_t bytes) {
+    offset += static_cast<int>(bytes);
+    address += static_cast<int>(bytes);
+  }
 };
-
-/// Reads a number of bytes that is a power of two.
-template <int Bytes>
-__device__ __forceinline__ void read_words(std::uint32_t* words, int at) {
-#pragma unroll
-  for (int c = 0; c * chunk_bytes < Bytes; ++c) {
-    const Piece<Bytes> piece = shared_at<Piece<Bytes>>(at + c * row_chunk_pitch);
-#pragma unroll
-    for (int w = 0; w < static_cast<int>(sizeof(piece) / 4); ++w) words[4 * c + w] = piece.words[w];
-  }
-}
-
-template <int Bytes>
-__device__ __forceinline__ void write_words(const std::uint32_t* words, int at) {
-#pragma unroll
-  for (int c = 0; c * chunk_bytes < Bytes; ++c) {
-    Piece<Bytes> piece;
-#pragma unroll
-    for (int w = 0; w < static_cast<int>(sizeof(piece) / 4); ++w) piece.words[w] = words[4 * c + w];
-    shared_at<Piece<Bytes>>(at + c * row_chunk_pitch) = piece;
-  }
-}
-
-/// Reads M lanes from `lane` on, of the fragment that begins at `at`.
-template <class T, int M>
-__device__ __forceinline__ Fragment<Compute<T>, M> read_lanes(int at, int lane = 0) {
-  at = offset_of_byte(at, lane * static_cast<int>(sizeof(T)));
-  if constexpr (M == 1) {
-    return {{shared_at<T>(at)}};
-  } else {
-    Packed<T, M> packed;
-    read_words<sizeof(packed)>(packed.words, at);
-    return packed.unpack();
-  }
-}
-
-template <class T, int M>
-__device__ __forceinline__ void write_lanes(int at, int lane, const Fragment<Compute<T>, M>& values) {
-  at = offset_of_byte(at, lane * static_cast<int>(sizeof(T)));
-  if constexpr (M == 1) {
-    shared_at<T>(at) = static_cast<T>(values.element[0]);
-  } else {
-    write_words<M * sizeof(T)>(Packed<T, M>::pack(values).words, at);
-  }
-}
-
-/// Writes a value that is constant along the row to all N lanes.
-template <class T, int N>
-__device__ __forceinline__ void write_uniform(int at, Compute<T> value) {
-  write_lanes<T, N>(at, 0, FragmentValues<N>::splat(value));
-}
 
 }  // namespace tensorkit::detail::cuda

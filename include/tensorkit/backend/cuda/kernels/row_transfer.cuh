@@ -4,37 +4,33 @@
 // this code serves all element types, and no formula has to know how its operands lie in memory.
 //
 // A fragment that is contiguous and aligned moves in 16-byte chunks, and any other lane by lane. Loads also follow the
-// simple indices of `cat`, `pad`, `roll` and lookups of rows. Those are piecewise affine, so a fragment that lies
-// within one piece is loaded as from a plain view, and only one that straddles an edge computes an address for each
-// lane.
+// simple indices of `cat`, `pad`, `roll` and lookups of rows. Those are piecewise affine, so fragments that lie within
+// one piece are loaded as from a plain view, and only one that straddles an edge computes an address for each lane.
 
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
 #include <tensorkit/backend/cuda/kernels/load.cuh>
+#include <tensorkit/backend/cuda/kernels/row_lanes.cuh>
+#include <tensorkit/backend/cuda/kernels/row_shifts.cuh>
 #include <tensorkit/backend/cuda/kernels/row_thread.cuh>
 #include <tensorkit/backend/cuda/plan/row_program.hpp>
 
 namespace tensorkit::detail::cuda {
 
-/// Starts a copy of 4, 8 or 16 aligned bytes through the L1 cache, where the neighbouring bytes stay for the next copy.
-template <int Bytes>
-__device__ __forceinline__ void copy_cached(int to, std::int64_t from) {
+/// Starts a copy of 4, 8 or 16 aligned bytes. If they are `Partial`, their neighbours stay in L1 for the next copy.
+template <int Bytes, bool Partial>
+__device__ __forceinline__ void start_copy(int to, std::int64_t from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(Bytes));
+  if constexpr (Partial) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(Bytes));
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from));
+  }
 #else
-  shared_at<Piece<Bytes>>(to) = *reinterpret_cast<const Piece<Bytes>*>(from);
-#endif
-}
-
-/// The object at an address, which the compiler may then access with the instructions for global memory.
-template <class T>
-__device__ __forceinline__ T& global_at(std::int64_t address) {
-#if defined(__CUDA_ARCH__)
-  return *static_cast<T*>(__cvta_global_to_generic(static_cast<std::size_t>(address)));
-#else
-  return *reinterpret_cast<T*>(address);
+  const Piece<Bytes> piece = global_at<const Piece<Bytes>>(from);
+  store_vector<Bytes>(piece.words, to);
 #endif
 }
 
@@ -47,280 +43,204 @@ __device__ __forceinline__ void with_bits(int size, const Visit& visit) {
               : visit(std::uint8_t{});
 }
 
-/// Where the lanes of a fragment are in global memory.
-struct FragmentSource {
-  std::int64_t address;
-  int lane_stride;
-  /// Whether the first lane is read at all. If not, it is 0.
-  bool is_inside = true;
-  /// Whether all lanes are as the first, and evenly spaced. The stride means nothing otherwise.
-  bool is_affine = true;
-};
-
-/// The distance between the lanes of an operand.
-__device__ __forceinline__ int lane_stride_of(const RowOperand& operand) {
-  return operand.strides[0] * (1 << current_grid().log_gap);
-}
-
-/// Applies the shifts that follow `load` in shared memory to the lanes from `lane` to `lane + span` of fragment k.
-/// `address` is that of the thread's first element, before any shift.
-__device__ __forceinline__ FragmentSource follow_shifts(const RowTransfer& load, const RowThread& thread,
-                                                        std::int64_t address, int k, int lane, int span) {
-  FragmentSource source{0, lane_stride_of(load.operand)};
-  source.address = add_product(add_product(address, k, load.operand.fragment_stride), lane, source.lane_stride);
-  int index[Reindexings::max_depth];
-  int slope[Reindexings::max_depth];
-#pragma unroll
-  for (int j = 0; j < Reindexings::max_depth; ++j) {
-    if (j >= load.shifts) break;
-    const RowShift shift = reinterpret_cast<const RowShift*>(&load + 1)[j];
-    if (shift.lookup.base >= 0) {
-      const std::int64_t wide = read_lanes<std::int64_t, 1>(thread.place(shift.lookup).of(k), lane).element[0];
-      index[j] = wide >= 0 && wide < shift.extent ? static_cast<int>(wide) : -1;
-      slope[j] = 0;
-      source.is_affine &= shift.lookup.is_uniform != 0;
-    } else {
-      int step = lane_stride_of(shift.position);
-      int first = static_cast<int>(shift.position.origin) + k * shift.position.fragment_stride + lane * step;
-#pragma unroll
-      for (int d = 0; d < row_rank; ++d) first += thread.at[d] * shift.position.strides[d];
-#pragma unroll
-      for (int i = 0; i < j; ++i) {
-        first += index[i] * shift.outer_strides[i];
-        step += slope[i] * shift.outer_strides[i];
-      }
-      const int last = first + span * step;
-      source.is_affine &= (first ^ last) >= 0 && ((first - shift.extent) ^ (last - shift.extent)) >= 0;
-      const int scale = first < 0 ? shift.slope[0] : first < shift.extent ? 1 : shift.slope[1];
-      index[j] = scale * first + (first < 0 ? shift.offset[0] : first < shift.extent ? 0 : shift.offset[1]);
-      slope[j] = scale * step;
-    }
-    if (static_cast<unsigned>(index[j]) >= static_cast<unsigned>(shift.extent)) {
-      source.is_inside = false;
-      break;
-    }
-    source.address = add_product(source.address, index[j], shift.stride);
-    source.lane_stride += slope[j] * shift.stride;
-  }
-  return source;
-}
-
-/// Calls `visit(move)` with a function `move(at, address)` that passes the pieces of a contiguous, aligned fragment of
-/// N elements to `move_piece`. So the size is tested once for all fragments.
-template <int N, class MovePiece, class Visit>
-__device__ __forceinline__ void with_pieces(int size, const MovePiece& move_piece, const Visit& visit) {
+/// Starts to load `count` fragments that are contiguous and aligned.
+template <int N>
+__device__ __forceinline__ void load_vectors(RowPlace to, std::int64_t from, int fragment_stride, int count, int size) {
   with_bits(size, [&]<class Bits>(Bits /*type*/) {
     constexpr int bytes = N * sizeof(Bits);
-    visit([&](int at, std::int64_t address) {
+#pragma unroll 1
+    for (int k = 0; k < count; ++k) {
+      const std::int64_t address = add_product(from, k, fragment_stride);
 #pragma unroll
-      for (int c = 0; c * chunk_bytes < bytes; ++c) {
-        move_piece(std::integral_constant<int, bytes>{}, at + c * row_chunk_pitch, address + c * chunk_bytes);
-      }
-    });
+      for (int c = 0; c * chunk_bytes < bytes; ++c)
+        start_copy<piece_bytes<bytes>, bytes != chunk_bytes>(to.of(k) + c * row_chunk_pitch, address + c * chunk_bytes);
+    }
   });
 }
 
-/// Starts to load a piece of a fragment. Only a fragment of one chunk gains nothing from the L1 cache.
-struct LoadPiece {
-  template <int Bytes>
-  __device__ __forceinline__ void operator()(std::integral_constant<int, Bytes> /*whole*/, int to,
-                                             std::int64_t from) const {
-    if constexpr (Bytes == chunk_bytes) {
-      AsyncCopy::chunk(to, from);
-    } else {
-      copy_cached<sizeof(Piece<Bytes>)>(to, from);
-    }
-  }
-};
+/// Brings into L2 what the team will load in its next round. Neighbouring threads name different lanes, so that they
+/// cover a striped fragment too.
+template <int N>
+__device__ __forceinline__ void prefetch([[maybe_unused]] const RowThread& thread, [[maybe_unused]] int ahead,
+                                         [[maybe_unused]] const FragmentSource& source, [[maybe_unused]] int count) {
+#if defined(__CUDA_ARCH__)
+  if (ahead == 0 || thread.tiles_left[0] <= 0) return;
+  const std::int64_t first = add_product(source.address + ahead, thread_index() & (N - 1), source.lane_stride);
+#pragma unroll 1
+  for (int k = 0; k < count; ++k)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(add_product(first, k, source.fragment_stride)));
+#endif
+}
 
-struct StorePiece {
-  template <int Bytes>
-  __device__ __forceinline__ void operator()(std::integral_constant<int, Bytes> /*whole*/, int from,
-                                             std::int64_t to) const {
-    global_at<Piece<Bytes>>(to) = shared_at<Piece<Bytes>>(from);
-  }
-};
-
-/// Loads a fragment lane by lane, each from `address_of(lane)`. With `MayBeOutside`, an address of 0 gives a 0.
-template <class Bits, int N, bool MayBeOutside, class AddressOf>
-__device__ __forceinline__ void load_lanes(int to, const AddressOf& address_of) {
+/// Loads a fragment lane by lane, each from `address_of(lane)`. The lanes in the set `outside` are 0.
+template <class Bits, int N, class AddressOf>
+__device__ __forceinline__ void load_lanes(int to, unsigned outside, const AddressOf& address_of) {
   constexpr int size = sizeof(Bits);
-  if constexpr (size >= 4 && !MayBeOutside) {
+  if constexpr (size >= 4) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) copy_cached<size>(offset_of_byte(to, i * size), address_of(i));
+    for (int i = 0; i < N; ++i) {
+      (outside >> i & 1) != 0 ? write_lanes<Bits, 1>(to, i, {})
+                              : start_copy<size, true>(address_of_byte(to, i * size), address_of(i));
+    }
   } else {
     Fragment<Bits, N> values;
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const std::int64_t address = address_of(i);
-      values.element[i] = MayBeOutside && address == 0 ? Bits{} : global_at<const Bits>(address);
-    }
+    for (int i = 0; i < N; ++i)
+      values.element[i] = (outside >> i & 1) != 0 ? Bits{} : global_at<const Bits>(address_of(i));
     write_lanes<Bits, N>(to, 0, values);
   }
 }
 
-/// Loads `count` fragments whose lanes are `stride` bytes apart. Each has the lanes up to `last`, and repeats that one.
+/// Loads `count` fragments whose lanes are evenly spaced. Each has the lanes up to `last`, and repeats that one.
 template <int N>
-__device__ __forceinline__ void load_strided(RowPlace to, std::int64_t from, int fragment_stride, int stride, int count,
-                                             int last, int size) {
+__device__ __forceinline__ void load_strided(RowPlace to, const FragmentSource& source, int count, int last, int size) {
   with_bits(size, [&]<class Bits>(Bits /*type*/) {
     int lanes[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) lanes[i] = ::min(i, last);
 #pragma unroll 1
-    for (; count > 0; --count, to.at += to.pitch, from += fragment_stride) {
-      load_lanes<Bits, N, false>(to.at, [&](int i) { return add_product(from, lanes[i], stride); });
+    for (int k = 0; k < count; ++k) {
+      const std::int64_t first = add_product(source.address, k, source.fragment_stride);
+      load_lanes<Bits, N>(to.of(k), 0, [&](int i) { return add_product(first, lanes[i], source.lane_stride); });
     }
   });
 }
 
-__device__ __forceinline__ void clear_fragment(int to, int bytes) {
-#pragma unroll 1
-  for (; bytes > 0; bytes -= chunk_bytes, to += row_chunk_pitch) shared_at<Piece<chunk_bytes>>(to) = {};
-}
-
-/// Loads a fragment that straddles an edge of `cat`, `pad` or `roll`, or whose lanes are looked up one by one.
+/// Loads `count` fragments that each have one value in all lanes.
 template <int N>
-static __device__ __noinline__ void load_scattered(int record, RowThread thread, int k, int last) {
-  const RowTransfer& load = shared_at<RowTransfer>(record);
-  const std::int64_t address = thread.address(load.operand);
-  std::int64_t addresses[N] = {};
-  // The addresses move up through their registers, since indexing them in a loop would put them in local memory.
+__device__ __forceinline__ void load_repeated(RowPlace to, const FragmentSource& source, int count, int size) {
+  with_bits(size, [&]<class Bits>(Bits /*type*/) {
 #pragma unroll 1
-  for (int lane = 0; lane < N; ++lane) {
-    const FragmentSource source = follow_shifts(load, thread, address, k, ::min(lane, last), 0);
-#pragma unroll
-    for (int i = 1; i < N; ++i) addresses[i - 1] = addresses[i];
-    addresses[N - 1] = source.is_inside ? source.address : 0;
-  }
-  with_bits(load.size, [&]<class Bits>(Bits /*type*/) {
-    load_lanes<Bits, N, true>(thread.place(load.value).of(k), [&](int i) { return addresses[i]; });
+    for (int k = 0; k < count; ++k)
+      write_uniform<Bits, N>(to.of(k), global_at<const Bits>(add_product(source.address, k, source.fragment_stride)));
   });
 }
 
-/// Loads the fragments from k up to `end`, which are evenly spaced.
-template <int N>
-__device__ __forceinline__ void load_fragments(const RowThread& thread, const RowTransfer& load, FragmentSource source,
-                                               bool is_vectorized, int k, int end) {
-  const int step = load.operand.fragment_stride;
-  RowPlace to = thread.place(load.value);
-  to.at = to.of(k);
-  // A value that is constant along the row has only one lane to load.
-  const int whole = load.shape < 16 ? k : ::max(::min(thread.whole, end), k);
-  if (is_vectorized) {
-    with_pieces<N>(load.size, LoadPiece{}, [&](const auto& move) {
+__device__ __forceinline__ void clear_fragments(RowPlace to, int count, int bytes) {
+  constexpr std::uint32_t zeros[4] = {};
 #pragma unroll 1
-      for (; k < whole; ++k, to.at += to.pitch, source.address += step) move(to.at, source.address);
-    });
-  }
+  for (int k = 0; k < count; ++k) {
 #pragma unroll 1
-  while (k < end) {
-    const int count = (k < whole ? whole : end) - k;
-    const int last = k < whole ? N - 1 : load.shape < 16 ? 0 : thread.last;
-    load_strided<N>(to, source.address, step, source.lane_stride, count, last, load.size);
-    k += count;
-    to.at = to.of(count);
-    source.address = add_product(source.address, count, step);
+    for (int at = 0; at < bytes; at += chunk_bytes) store_vector<chunk_bytes>(zeros, address_of_byte(to.of(k), at));
   }
 }
 
+/// Loads fragments that straddle an edge of `cat`, `pad` or `roll`, or whose lanes are looked up one by one. If there
+/// are several, no shift differs among them.
+template <int N>
+static __device__ __noinline__ void load_scattered(RowThread thread, RowRecord record, FragmentRange range) {
+  const auto load = record.read<RowTransfer>();
+  const LaneSources<N> lanes = follow_shifts_of_lanes<N>(thread, record, load, range);
+  const RowPlace to = thread.place(load.value);
+  with_bits(load.size, [&]<class Bits>(Bits /*type*/) {
+#pragma unroll 1
+    for (int k = 0; k < range.count; ++k) {
+      load_lanes<Bits, N>(to.of(range.first + k), lanes.outside,
+                          [&](int i) { return add_product(lanes.addresses[i], k, load.operand.fragment_stride); });
+    }
+  });
+}
+
 template <int N, bool HasShifts>
-__device__ __forceinline__ void run_load(const RowThread& thread, int record) {
-  const RowTransfer load = shared_at<RowTransfer>(record);
+__device__ __forceinline__ void run_load(const RowThread& thread, RowRecord record, const RowTransfer& load) {
   const int count = thread.owns(load.value) ? thread.count(load.shape) : 0;
   const std::int64_t address = thread.address(load.operand);
-
-  if constexpr (!HasShifts) {
-    load_fragments<N>(thread, load, {address, lane_stride_of(load.operand)}, load.is_vectorized != 0, 0, count);
-  } else {
+  const bool has_lanes = load.shape >= 16;
+  bool goes_singly = false;
 #pragma unroll 1
-    for (int k = 0, end = 0; k < count; k = end) {
-      end = load.shifts_with_fragment != 0 ? k + 1 : count;
-      const int last = load.shape < 16 ? 0 : thread.last_lane<N>(k);
-      const FragmentSource source = follow_shifts(shared_at<RowTransfer>(record), thread, address, k, 0, last);
-      if (source.is_affine && source.is_inside) {
-        const int flaws = (source.lane_stride ^ load.size) |
-                          ((static_cast<int>(source.address) | load.operand.fragment_stride) & (chunk_bytes - 1));
-        load_fragments<N>(thread, load, source, load.is_vectorized != 0 || flaws == 0, k, end);
+  for (int k = 0; k < count;) {
+    const bool is_whole = has_lanes && k < thread.whole;
+    const int end = goes_singly ? k + 1 : is_whole ? ::min(thread.whole, count) : count;
+    const FragmentRange range{k, end - k, is_whole ? N - 1 : has_lanes ? thread.last : 0};
+    FragmentSource source{add_product(address, k, load.operand.fragment_stride),
+                          lane_stride_of(load.operand, record.grid()), load.operand.fragment_stride};
+    if constexpr (HasShifts) {
+      follow_shifts(thread, record, load.shifts, range, source);
+      if (!source.is_affine && range.count > 1 && load.shifts_with_fragment != 0) {
+        goes_singly = true;
         continue;
       }
-#pragma unroll 1
-      for (; k < end; ++k) {
-        source.is_affine ? clear_fragment(thread.place(load.value).of(k), N * load.size)
-                         : load_scattered<N>(record, thread, k, last);
-      }
+    }
+    const RowPlace to{thread.place(load.value).of(k), load.value.pitch};
+    k = end;
+    if (HasShifts && !source.is_affine) {
+      if constexpr (HasShifts) load_scattered<N>(thread, record, range);
+    } else if (HasShifts && !source.is_inside) {
+      clear_fragments(to, range.count, N * load.size);
+    } else {
+      const int alignment = ::min(N * load.size, chunk_bytes);
+      const int flaws = (source.lane_stride ^ load.size) |
+                        ((static_cast<int>(source.address) | source.fragment_stride) & (alignment - 1));
+      is_whole && flaws == 0    ? load_vectors<N>(to, source.address, source.fragment_stride, range.count, load.size)
+      : source.lane_stride == 0 ? load_repeated<N>(to, source, range.count, load.size)
+                                : load_strided<N>(to, source, range.count, range.last, load.size);
+      prefetch<N>(thread, load.ahead, source, range.count);
     }
   }
 }
 
-/// Runs the list of `left` loads at `record`, and waits for them.
+/// Runs a list of loads, and waits for them.
 template <int N, bool HasShifts>
-__device__ __forceinline__ void run_loads(const RowThread& thread, int record, int left) {
+__device__ __forceinline__ void run_loads(const RowThread& thread, RowRecord record) {
+  const RowCommand command = record.as<RowCommand>();
+  record.skip(sizeof(RowCommand));
 #pragma unroll 1
-  for (record += sizeof(RowCommand); left > 0; --left) {
-    const int shifts = HasShifts ? shared_at<RowTransfer>(record).shifts : 0;
-    run_load<N, HasShifts>(thread, record);
-    record += static_cast<int>(sizeof(RowTransfer) + shifts * sizeof(RowShift));
+  for (int left = command.shape; left > 0; --left, record.skip(sizeof(RowTransfer))) {
+    const auto load = record.read<RowTransfer>();
+    const int count = thread.count(load.shape);
+    const FragmentSource source{thread.address(load.operand), 0, load.operand.fragment_stride};
+    load_vectors<N>(thread.place(load.value), source.address, source.fragment_stride, count, load.size);
+    prefetch<N>(thread, load.ahead, source, count);
+  }
+#pragma unroll 1
+  for (int left = command.number; left > 0; --left) {
+    const auto load = record.read<RowTransfer>();
+    run_load<N, HasShifts>(thread, record, load);
+    record.skip(sizeof(RowTransfer) + (HasShifts ? load.shifts * sizeof(RowShift) : 0));
   }
   wait_for_copies();
 }
 
-/// Stores `count` fragments whose lanes are `stride` bytes apart, each up to the lane `last`.
 template <int N>
-__device__ __forceinline__ void store_strided(RowPlace from, std::int64_t to, int fragment_stride, int stride,
-                                              int count, int last, int size) {
-  with_bits(size, [&]<class Bits>(Bits /*type*/) {
+__device__ __forceinline__ void run_store(const RowThread& thread, RowRecord record) {
+  record.skip(sizeof(RowCommand));
+  const auto store = record.read<RowTransfer>();
+  std::int64_t to = thread.address(store.operand);
+  int count = thread.count(store.shape);
+  if (store.is_partial != 0) {
+    to += offset_of(record.as<RowSplit>(sizeof(RowTransfer)), record.grid());
+  } else if ((store.shape < 16 && thread.at[0] != 0) || ((store.shape & 8) == 0 && thread.at[1] != 0)) {
+    count = 0;  // Several threads have a result that lacks a dimension of the tile, and the first stores it.
+  }
+  const int whole = store.shape < 16 ? 0 : thread.whole;
+  const int stride = lane_stride_of(store.operand, record.grid());
+  const RowPlace from = thread.place(store.value);
+  with_bits(store.size, [&]<class Bits>(Bits /*type*/) {
 #pragma unroll 1
-    for (; count > 0; --count, from.at += from.pitch, to += fragment_stride) {
-      const Fragment<Bits, N> values = read_lanes<Bits, N>(from.at);
+    for (int k = 0; k < count; ++k) {
+      Packed<Bits, N> packed;
+      read_words<sizeof(packed)>(packed.words, from.of(k));
+      const std::int64_t first = add_product(to, k, store.operand.fragment_stride);
+      if (k < whole && store.is_vectorized != 0) {
+        write_global_words<sizeof(packed)>(packed.words, first);
+        continue;
+      }
+      const int last = k < whole ? N - 1 : store.shape < 16 ? 0 : thread.last;
+      const Fragment<Bits, N> values = packed.unpack();
+      global_at<Bits>(first) = values.element[0];
+      if (last == 0) continue;
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (i <= last) global_at<Bits>(add_product(to, i, stride)) = values.element[i];
+      for (int i = 1; i < N; ++i) {
+        if (i <= last) global_at<Bits>(add_product(first, i, stride)) = values.element[i];
       }
     }
   });
 }
 
-template <int N>
-__device__ __forceinline__ void run_store(const RowThread& thread, int record) {
-  record += sizeof(RowCommand);
-  const RowTransfer store = shared_at<RowTransfer>(record);
-  const int step = store.operand.fragment_stride;
-  std::int64_t to = thread.address(store.operand);
-  int count = thread.count(store.shape);
-  if (store.is_partial != 0) {
-    to += offset_of(shared_at<RowSplit>(record + sizeof(RowTransfer)));
-  } else if ((store.shape < 16 && thread.at[0] != 0) || ((store.shape & 8) == 0 && thread.at[1] != 0)) {
-    count = 0;  // Several threads have a result that lacks a dimension of the tile, and the first stores it.
-  }
-  const int whole = store.shape < 16 ? 0 : ::min(thread.whole, count);
-  RowPlace from = thread.place(store.value);
-  int k = 0;
-  if (store.is_vectorized != 0) {
-    with_pieces<N>(store.size, StorePiece{}, [&](const auto& move) {
-#pragma unroll 1
-      for (; k < whole; ++k, from.at += from.pitch, to += step) move(from.at, to);
-    });
-  }
-#pragma unroll 1
-  while (k < count) {
-    const int run = (k < whole ? whole : count) - k;
-    store_strided<N>(from, to, step, lane_stride_of(store.operand), run,
-                     k < whole          ? N - 1
-                     : store.shape < 16 ? 0
-                                        : thread.last,
-                     store.size);
-    k += run;
-    from.at = from.of(run);
-    to = add_product(to, run, step);
-  }
-}
-
 /// Zeroes `number` bytes in each fragment of the register that follows the command.
-__device__ __forceinline__ void run_clear(const RowThread& thread, int record) {
-  const RowPlace place = thread.place(shared_at<RowRegister>(record + sizeof(RowCommand)));
-#pragma unroll 1
-  for (int k = 0; k < current_grid().fragments; ++k) clear_fragment(place.of(k), shared_at<RowCommand>(record).number);
+__device__ __forceinline__ void run_clear(const RowThread& thread, RowRecord record) {
+  clear_fragments(thread.place(record.read<RowRegister>(sizeof(RowCommand))), record.grid().fragments,
+                  record.as<RowCommand>().number);
 }
 
 }  // namespace tensorkit::detail::cuda

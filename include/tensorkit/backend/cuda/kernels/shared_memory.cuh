@@ -60,4 +60,21 @@ __device__ __forceinline__ void load_vector(std::uint32_t* word, int address) {
   }
 }
 
+/// Stores 1, 2, 4, 8 or 16 aligned bytes at a `shared_address`.
+template <int Bytes>
+__device__ __forceinline__ void store_vector(const std::uint32_t* word, int address) {
+  if constexpr (Bytes == 1) {
+    asm volatile("st.shared.u8 [%0], %1;" ::"r"(address), "r"(word[0]));
+  } else if constexpr (Bytes == 2) {
+    asm volatile("st.shared.u16 [%0], %1;" ::"r"(address), "r"(word[0]));
+  } else if constexpr (Bytes == 4) {
+    asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(word[0]));
+  } else if constexpr (Bytes == 8) {
+    asm volatile("st.shared.v2.u32 [%0], {%1, %2};" ::"r"(address), "r"(word[0]), "r"(word[1]));
+  } else {
+    asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(word[0]), "r"(word[1]), "r"(word[2]),
+                 "r"(word[3]));
+  }
+}
+
 }  // namespace tensorkit::detail::cuda

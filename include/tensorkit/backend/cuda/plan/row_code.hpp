@@ -18,6 +18,14 @@
 
 namespace tensorkit::detail::cuda {
 
+/// Whether every whole fragment of an operand is contiguous and aligned, if lanes are not striped.
+inline bool is_aligned(const PassOperand& operand, const Shape& extents, int row, int lanes) {
+  const std::int64_t unit = min(lanes, chunk_bytes / operand.size);
+  bool aligned = operand.strides[row] == 1 && operand.origin % unit == 0;
+  for (int d = 0; d < extents.size(); ++d) aligned &= d == row || operand.strides[d] % unit == 0;
+  return aligned;
+}
+
 /// How tiles lie in a pass.
 struct RowAxes {
   /// The dimension that lanes run along, and the tile's other dimension or `none`.
@@ -48,6 +56,11 @@ struct RowValue {
   int size;
   int chunks;
   int last_use = none;
+  /// How often instructions name it, and the step for which one of them stores it, if any does.
+  int uses = 0;
+  int stored_for = none;
+  /// Whether a formula writes it in whole vectors, once.
+  bool is_of_vectors = false;
   /// Whether it lasts from tile to tile.
   bool is_kept = false;
   /// Its first chunk's place in the pool.
@@ -135,15 +148,16 @@ class RowCode {
   /// Whether a step is one of the reductions that end with a level.
   bool is_folded_at(int s, int level) const { return steps[s].state != none && graph.links[s].level == level; }
 
-  /// The number of lanes that a formula must evaluate one by one, or 0 if it can take whole fragments.
-  int single_lanes(const RowInstruction& formula) const {
-    const Step& step = pass_.steps[formula.subject];
-    const Outline& outline = step.info->outline;
-    bool is_single = is_of_rows(outline);
-    for (int slot = 0; slot < outline.slots; ++slot) {
-      is_single |= contains(outline.uniform, slot) && !values[slots[formula.first_slot + slot]].is_uniform();
-    }
-    return !is_single ? 0 : contains(step.dims, axes.row) ? lanes : 1;
+  /// Whether the formula that computes a value may write it straight to global memory, unless lanes are striped.
+  bool bypasses_register(int v) const {
+    const RowValue& value = values[v];
+    return value.is_of_vectors && value.uses == 2 && value.stored_for != none &&
+           moves_whole_vectors(pass_.operands[pass_.steps[value.stored_for].target]);
+  }
+
+  /// Whether every fragment of an operand is whole, contiguous and aligned, unless lanes are striped.
+  bool moves_whole_vectors(const PassOperand& operand) const {
+    return is_aligned(operand, pass_.extents, axes.row, lanes) && pass_.extents[axes.row] % lanes == 0;
   }
 
  private:
@@ -177,7 +191,9 @@ class RowCode {
 
   /// Notes that the next instruction uses a register.
   int use(int value) {
-    if (value != none) values[value].last_use = instructions.size();
+    if (value == none) return none;
+    values[value].last_use = instructions.size();
+    ++values[value].uses;
     return value;
   }
 
@@ -254,7 +270,10 @@ class RowCode {
     }
   }
 
-  void emit_store(int s) { instructions.push_back({Kind::store, s, use(steps[s].result)}); }
+  void emit_store(int s) {
+    values[steps[s].result].stored_for = s;
+    instructions.push_back({Kind::store, s, use(steps[s].result)});
+  }
 
   void emit(int s) {
     const Step& step = pass_.steps[s];
@@ -326,6 +345,7 @@ class RowCode {
     if (next() && next()->info->is_copy() && next()->info->result_type == step.info->result_type) take_over();
     sink.narrows = pass_.steps[last].result_size < step.info->result_size;
     sink.to = steps[last].result = use(new_value(step.dims, pass_.steps[last].result_size));
+    values.back().is_of_vectors = lanes_at_once(*step.info) > 1 && step.dims == first_members(pass_.extents.size());
     return sink;
   }
 
@@ -336,6 +356,7 @@ class RowCode {
     const Sink whole = sink_for(s);
     std::uint32_t chosen = RowGraph::chosen_slots(step);
     const bool needs_wider = whole.narrows && !std::has_single_bit(chosen);
+    if (!needs_wider && !std::has_single_bit(chosen)) use(whole.to);
     const int running = needs_wider ? use(new_value(step.dims, step.info->result_size)) : whole.to;
     for (int addend = whole.addend; chosen != 0; chosen &= chosen - 1, addend = running) {
       const std::uint32_t before = step.info->structure.gradient_slots & first_members(std::countr_zero(chosen));

@@ -17,14 +17,6 @@
 
 namespace tensorkit::detail::cuda {
 
-/// Whether every whole fragment of an operand is contiguous and aligned, if lanes are not striped.
-inline bool is_aligned(const PassOperand& operand, const Shape& extents, int row, int lanes) {
-  const std::int64_t unit = min(lanes, chunk_bytes / operand.size);
-  bool aligned = operand.strides[row] == 1 && operand.origin % unit == 0;
-  for (int d = 0; d < extents.size(); ++d) aligned &= d == row || operand.strides[d] % unit == 0;
-  return aligned;
-}
-
 /// What running the code on one tile takes, whatever the layout.
 class RowWork {
  public:
@@ -69,7 +61,7 @@ class RowWork {
     } else if (instruction.kind == RowCode::Kind::formula) {
       const Step& step = pass_.steps[instruction.subject];
       const Outline& outline = step.info->outline;
-      const int single = code_.single_lanes(instruction);
+      const int single = lanes_at_once(*step.info) > 1 ? 0 : contains(step.dims, code_.axes.row) ? code_.lanes : 1;
       const double access = tuning::row_register_cost * (outline.slots + 2 * sink_count(*step.info));
       const double lane = step.info->cost + 1 + step.info->state_size / 4.0;
       per_tile += access;
@@ -152,6 +144,8 @@ struct RowEstimate {
   std::int64_t rounds = 0;
   std::int64_t blocks = 0;
   std::int64_t partial_bytes = 0;
+  /// Whether each round prefetches the next, because too few bytes would otherwise be on their way.
+  bool prefetches = false;
   double cycles = 0;
 
   RowEstimate() = default;
@@ -245,9 +239,11 @@ struct RowEstimate {
     double instructions = work.per_tile + work.per_fragment * layout.fragments;
     double bytes = 2 * static_cast<double>(partial_bytes);
     double stalls = tuning::row_load_latency;
+    double loaded = 0;
     for (const RowWork::Traffic& array : work.traffic) {
       const int count = array.has_fragments ? layout.fragments : 1;
       instructions += cost_of(layout, array, bytes) * count;
+      loaded += array.is_store || !array.has_lanes ? 0 : count * code.lanes * array.size;
       // Narrow elements cannot be copied asynchronously one by one.
       const bool waits = !array.is_store && array.size < 4 && (layout.is_striped || !array.is_aligned);
       stalls += waits ? count * tuning::row_load_latency / 2 : 0;
@@ -267,6 +263,8 @@ struct RowEstimate {
     }
     if (buffer_bytes > 0)
       stalls += work.levels * (layout.cluster > 1 ? tuning::row_cluster_latency : tuning::row_barrier_latency);
+
+    prefetches = rounds > 1 && loaded * resident_warps * warp_size <= tuning::max_prefetched_bytes;
 
     // Each scheduler takes a quarter of the warps. A round ends when they have all issued, or when one has waited
     // enough.

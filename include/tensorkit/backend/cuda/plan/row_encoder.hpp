@@ -75,11 +75,18 @@ class RowEncoder {
       if (pass_.operands[o].place == PassOperand::Place::position)
         append(operand_at(out_.bytes.size(), o, Blank::position));
     }
+    for (int v = 0; v < code_.values.size(); ++v) {
+      if (!is_global(v)) continue;
+      const int target = pass_.steps[code_.values[v].stored_for].target;
+      positions_[target] = end();
+      append(operand_at(out_.bytes.size(), target, Blank::address));
+    }
     write_prologue();
     // The loop begins with its loads, so its first command is known.
     overwrite(offsetof(RowGrid, loop), RowLink{end(), static_cast<int>(RowOpcode::load)});
     for (const RowInstruction& instruction : code_.instructions) write(instruction);
     append(command(RowOpcode::next_round));
+    overwrite(offsetof(RowGrid, barriers), barriers_);
     for (int s = 0; s < pass_.steps.size(); ++s) {
       if (code_.steps[s].carried != none) write_partials(s);
     }
@@ -120,6 +127,15 @@ class RowEncoder {
 
   RowRegister register_of(int value) const {
     return value == none ? RowRegister{-1, 0, 0, 0} : layout_.register_of(code_.values[value]);
+  }
+
+  bool is_global(int value) const { return value != none && !layout_.is_striped && code_.bypasses_register(value); }
+
+  /// The register that a formula writes, or else the operand in global memory.
+  RowRegister sink_of(int value) const {
+    if (!is_global(value)) return register_of(value);
+    const int target = pass_.steps[code_.values[value].stored_for].target;
+    return {positions_[target], 0, strided(pass_.operands[target].strides, pass_.operands[target].size).fragment_stride, 0};
   }
 
   void order_dims() {
@@ -205,26 +221,47 @@ class RowEncoder {
     return record;
   }
 
-  /// Counts one more load in the list that is being written, and begins a list if there is none.
-  void add_to_list(int count) {
-    if (list_at_ == 0) {
-      list_at_ = out_.bytes.size();
-      list_length_ = 0;
-      append(command(RowOpcode::load));
-    }
-    overwrite(list_at_ + offsetof(RowCommand, number), list_length_ += count);
+  /// The distance that an operand moves in each round, if it should be prefetched.
+  int ahead_of(const PassOperand& operand) const {
+    if (!launch_.prefetches) return 0;
+    const std::int64_t step = launch_.carriers * layout_.tile_length(code_.moving);
+    const std::int64_t stride = operand.strides[code_.moving] * operand.size;
+    return abs(stride) < RowGraph::limit / step ? static_cast<int>(step * stride) : 0;
   }
 
-  void write_load(const RowInstruction& load) {
-    add_to_list(1);
-    append(transfer(load.subject, graph_.dims_of(load.subject), load.value));
+  bool loads_vectors(const RowInstruction& load) const {
+    return load.kind == RowCode::Kind::load && !layout_.is_striped && !code_.values[load.value].is_kept &&
+           code_.moves_whole_vectors(pass_.operands[load.subject]);
+  }
+
+  /// Writes the waiting loads as one command.
+  void write_loads() {
+    RowCommand list = command(RowOpcode::load);
+    for (const RowInstruction& load : loads_) ++(loads_vectors(load) ? list.shape : list.number);
+    append(list);
+    for (const bool are_vectors : {true, false}) {
+      for (const RowInstruction& load : loads_) {
+        if (loads_vectors(load) != are_vectors) continue;
+        if (load.kind == RowCode::Kind::fetch) {
+          write_fetch(load);
+        } else {
+          RowTransfer record = transfer(load.subject, graph_.dims_of(load.subject), load.value);
+          record.ahead = ahead_of(pass_.operands[load.subject]);
+          append(record);
+        }
+      }
+    }
+    loads_.truncate(0);
   }
 
   void write_prologue() {
     for (const RowInstruction& load : code_.instructions) {
-      if (load.kind == RowCode::Kind::load && code_.values[load.value].is_kept) write_load(load);
+      if (load.kind == RowCode::Kind::load && code_.values[load.value].is_kept) loads_.push_back(load);
     }
-    if (std::exchange(list_at_, 0) != 0 && layout_.along < layout_.threads) append(command(RowOpcode::share));
+    if (!loads_.empty()) {
+      write_loads();
+      if (layout_.along < layout_.threads) append(command(RowOpcode::share));
+    }
     for (int s = 0; s < pass_.steps.size(); ++s) {
       if (!code_.axes.sums_columns(pass_.steps[s])) continue;
       append(command(RowOpcode::clear, 0, code_.values[code_.steps[s].carried].chunks * chunk_bytes));
@@ -234,15 +271,15 @@ class RowEncoder {
 
   void write(const RowInstruction& instruction) {
     switch (instruction.kind) {
-      case RowCode::Kind::load: return code_.values[instruction.value].is_kept ? void() : write_load(instruction);
-      case RowCode::Kind::fetch: return write_fetch(instruction);
+      case RowCode::Kind::load:
+      case RowCode::Kind::fetch:
+        if (!code_.values[instruction.value].is_kept) loads_.push_back(instruction);
+        return;
       case RowCode::Kind::formula: return write_formula(instruction);
       case RowCode::Kind::end_of_level: return write_combines(instruction.subject);
-      case RowCode::Kind::wait:
-        add_to_list(0);
-        list_at_ = 0;
-        return;
+      case RowCode::Kind::wait: return write_loads();
       case RowCode::Kind::store:
+        if (is_global(instruction.value)) return;
         const Step& step = pass_.steps[instruction.subject];
         append(command(RowOpcode::store));
         return append(transfer(step.target, step.dims & ~step.reduced, instruction.value));
@@ -252,11 +289,10 @@ class RowEncoder {
   void write_fetch(const RowInstruction& instruction) {
     const RowFetch& fetch = graph_.fetches[instruction.subject];
     const auto source = static_cast<int>(fetch.operand);
-    add_to_list(1);
     RowTransfer load = transfer(source, graph_.dims_of(fetch), instruction.value);
     DimSet shifting = 0;
     for (int j = 0; j < fetch.count; ++j) shifting |= graph_.dims_of(fetch.shifts[j]);
-    load.is_vectorized = 0;
+    load.ahead = (shifting & code_.moving_dims()) == 0 ? ahead_of(pass_.operands[source]) : 0;
     load.shifts = static_cast<int>(fetch.count);
     load.shifts_with_fragment = code_.has_fragments(shifting) ? 1 : 0;
 
@@ -287,12 +323,13 @@ class RowEncoder {
     const Step& step = pass_.steps[instruction.subject];
     const RowCode::Sink* const sinks = &code_.sinks[instruction.first_sink];
     RowFormula formula{};
-    formula.command = command(types_.stages.index_of(step), step.dims, code_.single_lanes(instruction));
-    formula.states = code_.axes.sums_columns(step) ? 0 : states_of(step);
+    formula.command = command(types_.stages.index_of(step), step.dims,
+                              code_.axes.sums_columns(step) ? 0 : states_of(step));
     for (int n = 0; n < sink_count(*step.info); ++n) {
       formula.stores |= sinks[n].to != none ? 1U << n : 0;
       formula.adds |= sinks[n].addend != none ? 1U << n : 0;
       formula.narrows |= sinks[n].narrows ? 1U << n : 0;
+      formula.globals |= is_global(sinks[n].to) ? 1U << n : 0;
     }
     append(formula);
     for (int slot = 0; slot < step.info->outline.slots; ++slot) {
@@ -300,7 +337,7 @@ class RowEncoder {
       append(value == none ? RowRegister{positions_[graph_.operand_of(step, slot)], 0, 0, 0} : register_of(value));
     }
     for (int n = 0; n < sink_count(*step.info); ++n)
-      append(RowSink{register_of(sinks[n].to), register_of(sinks[n].addend)});
+      append(RowSink{sink_of(sinks[n].to), register_of(sinks[n].addend)});
     append_params(Blank::formula, instruction.subject, step.info->params);
   }
 
@@ -311,7 +348,6 @@ class RowEncoder {
     RowCombine combine{};
     combine.from = register_of(from);
     combine.length = product_over(pass_.extents, step.reduced);
-    combine.turns = 1;
     combine.joined = static_cast<int>(min(join.span, warp_size)) - join.low;
     combine.source_mask = ~combine.joined;
     combine.in_warp = join.low;
@@ -329,46 +365,42 @@ class RowEncoder {
   }
 
   void write_combines(int level) {
-    struct Waiting {
-      int step;
-      RowRegister partials;
-    };
-    InlineVector<Waiting, 8> waiting;
-    int at = layout_.partials_at();
+    InlineVector<int, 8> crossing;
     int sent_bytes = 0;
     for (int s = 0; s < pass_.steps.size(); ++s) {
       if (!code_.is_folded_at(s, level)) continue;
+      const Step& step = pass_.steps[s];
       const RowCode::StepValues& values = code_.steps[s];
       RowCombine combine = combine_in_warp(s, values.state);
       if (values.carried != none) {
-        combine.turns = 2;
-        combine.turn_pitch = register_of(values.carried).base - combine.from.base;
         combine.joined = 0;
         append_combine(s, combine, Into::carried_state, register_of(values.carried));
-      } else if (!layout_.crosses_warps(pass_.steps[s])) {
+      } else if (!layout_.crosses_warps(step)) {
         append_combine(s, combine, Into::result, register_of(values.result));
       } else {
-        const Step& step = pass_.steps[s];
-        const int count = layout_.block_partials(step);
-        waiting.push_back({s, {at, static_cast<int>(min(count, warp_size) - 1) * chunk_bytes, 0, 0}});
-        at += layout_.block_partial_bytes(step);
-        sent_bytes += count * static_cast<int>(std::bit_ceil(static_cast<unsigned>(max(step.info->state_size, 4))));
-        combine.to_flip = launch_.buffer_bytes;
-        append_combine(s, combine, Into::block_partials, waiting.back().partials);
+        crossing.push_back(s);
+        sent_bytes += layout_.block_partials(step) * state_bytes(step.info->state_size);
       }
     }
-    if (!waiting.empty()) append(command(RowOpcode::barrier, 0, sent_bytes));
-    for (const auto& [s, partials] : waiting) {
-      const int count = layout_.block_partials(pass_.steps[s]);
-      RowCombine combine = combine_in_warp(s, none);
-      combine.from = partials;
-      combine.from_flip = launch_.buffer_bytes;
-      combine.turns = static_cast<int>(divide_up(count, warp_size));
-      combine.turn_pitch = code_.values[code_.steps[s].state].chunks * row_chunk_pitch;
-      combine.joined = static_cast<int>(min(count, warp_size)) - combine.in_warp;
-      combine.source_mask = combine.in_warp - 1;
-      append_combine(s, combine, Into::result, register_of(code_.steps[s].result));
+    if (crossing.empty()) return;
+    for (const bool only_receives : {false, true}) {
+      int buffer = layout_.partials_at();
+      for (const int s : crossing) {
+        const bool waits = s == crossing.back();
+        if (waits && only_receives) break;
+        RowCombine combine = combine_in_warp(s, code_.steps[s].state);
+        combine.only_receives = only_receives ? 1 : 0;
+        combine.source_mask = combine.in_warp - 1;
+        combine.partials = layout_.block_partials(pass_.steps[s]);
+        combine.buffer = std::exchange(buffer, buffer + layout_.block_partial_bytes(pass_.steps[s]));
+        combine.flip = launch_.buffer_bytes;
+        combine.barrier = barriers_;
+        combine.awaited = waits ? sent_bytes : 0;
+        append_combine(s, combine, waits || only_receives ? Into::result : Into::later_command,
+                       register_of(code_.steps[s].result));
+      }
     }
+    ++barriers_;
   }
 
   /// Writes what a team has carried through its tiles to global memory, for the merge kernel.
@@ -422,13 +454,13 @@ class RowEncoder {
   int rank_ = 2;
   /// For each of the pass's dimensions, the distance between the indices of neighbouring tiles.
   std::int64_t below_[max_rank] = {};
-  /// The offset of the record of each operand that is a position.
+  /// The offset of the record of each operand that is a position, or that a formula writes itself.
   InlineVector<int, 32> positions_;
   /// The offset of the link that will lead to the next command.
   std::size_t last_link_ = offsetof(RowGrid, start);
-  /// The offset of the list of loads that is being written, or 0.
-  std::size_t list_at_ = 0;
-  int list_length_ = 0;
+  /// The loads that the next command will wait for.
+  InlineVector<RowInstruction, 16> loads_;
+  int barriers_ = 0;
   std::int64_t partials_at_ = 0;
 };
 

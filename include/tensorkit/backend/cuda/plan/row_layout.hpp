@@ -84,9 +84,7 @@ class RowLayout : public RowChoice {
   int block_partials(const Step& step) const { return cluster * threads / warp_size * join_of(step).low; }
 
   int block_partial_bytes(const Step& step) const {
-    return static_cast<int>(divide_up(block_partials(step), warp_size) *
-                            divide_up(step.info->state_size, chunk_bytes)) *
-           row_chunk_pitch;
+    return static_cast<int>(round_up(std::int64_t{block_partials(step)} * state_bytes(step.info->state_size), 32));
   }
 
   /// The number of parts into which a team divides a reduction that outlasts the tile.

@@ -41,7 +41,7 @@ struct RowDim {
 };
 
 /// The commands that need no code of their own for each formula or reducer. The others are numbered from 0.
-enum class RowOpcode : int { load = -7, store, barrier, next_round, clear, share, exit };  // NOLINT(*-enum-size)
+enum class RowOpcode : int { load = -6, store, next_round, clear, share, exit };  // NOLINT(*-enum-size)
 
 /// Leads to a command. Its type is here and not in its record, so that one load gives both.
 struct alignas(8) RowLink {
@@ -83,6 +83,8 @@ struct alignas(16) RowGrid {
   int followers;
   /// The shared memory of each warp's registers.
   int warp_bytes;
+  /// The number of barriers in each round.
+  int barriers;
   /// The first commands of the program and of its loop, and the offset of its end.
   RowLink start;
   RowLink loop;
@@ -140,13 +142,16 @@ struct alignas(16) RowSplit {
   int thread_mask;
 };
 
-/// A load or a store. A command has a list of loads, each followed by its RowShifts, and ends by waiting for them. It
-/// has one store, which is followed by a RowSplit if it stores partial results.
+/// A load or a store. A command that loads has a list of `shape` loads of whole vectors, and then `number` others, each
+/// followed by its RowShifts. It ends by waiting for them. A command that stores has one of these, which is followed by
+/// a RowSplit if it stores partial results.
 struct RowTransfer {
   RowRegister value;
   RowOperand operand;
   int shape;
   int size;
+  /// The distance in bytes to what the team will load in its next round, or 0 if that should not be prefetched.
+  int ahead;
   /// Whether every whole fragment is contiguous and aligned.
   int is_vectorized;
   int shifts;
@@ -156,7 +161,7 @@ struct RowTransfer {
 };
 
 /// Where a value of a formula goes. It may first be added to another, which makes sums of gradients and column sums
-/// free.
+/// free. If it goes straight to global memory, the base of `to` is the offset of a RowOperand in the program.
 struct RowSink {
   RowRegister to;
   RowRegister addend;
@@ -165,40 +170,48 @@ struct RowSink {
 /// A stage. It is followed by a RowRegister for each slot, the sinks, and the parameters. For a position, the base of
 /// the register is the offset of a RowOperand in the program.
 struct RowFormula {
-  /// `number` is 0 to evaluate whole fragments. Otherwise that many lanes are evaluated one by one.
+  /// For a reduction, `number` counts the states that it leaves in its sink: one, or one for each fragment. With 0, a
+  /// sum instead adds each element to the sink.
   RowCommand command;
-  /// Sets of sinks: those that are used, that have an addend, and that round to a narrow type.
+  /// Sets of sinks: those that are used, that have an addend, that round to a narrow type, and that are global.
   unsigned stores;
   unsigned adds;
   unsigned narrows;
-  /// The number of states that a reduction leaves in its sink: one, or one for each fragment. With 0, a sum instead
-  /// adds each element to the sink.
-  int states;
+  unsigned globals;
 };
 
-/// Combines a reduction's states, first `turns` of them in each thread and then across a warp. It is followed by the
-/// reducer's parameters and, for `Into::global_partials`, by a RowOperand and a RowSplit.
+/// Combines a reduction's states across a warp, and perhaps then across the warps of a block or cluster. It is followed
+/// by the reducer's parameters and, for `Into::global_partials`, by a RowOperand and a RowSplit.
+///
+/// The reductions of a level share a barrier. Each but the last takes two of these commands: one that only sends its
+/// warp's state before the barrier, and one that only receives after it.
 struct RowCombine {
-  enum class Into : int { result, narrow_result, block_partials, carried_state, global_partials };
+  enum class Into : int { result, narrow_result, later_command, carried_state, global_partials };
 
   /// `number` counts the results of each thread.
   RowCommand command;
   RowRegister from;
   RowRegister to;
+  Into into;
+  int only_receives;
   /// Shuffles combine the lanes of a warp that differ in these bits of their index.
   int joined;
   /// Masks a lane's index to give the lane that ends up with its result.
   int source_mask;
-  int turns;
-  int turn_pitch;
-  Into into;
-  /// Block partials alternate between two buffers. This is the distance to the second, for the side that has them.
-  int from_flip;
-  int to_flip;
-  /// The number of block partials that each warp writes.
+  /// The number of states that the warps leave for each other, which may be 0, and how many of those each warp writes.
+  int partials;
   int in_warp;
-  alignas(16) std::int64_t length;
+  /// They alternate between two buffers: the offset of the first, and the distance to the second.
+  int buffer;
+  int flip;
+  /// The barrier's number in the round. If this command waits at it, the bytes that all the level's reductions send.
+  int barrier;
+  int awaited;
+  std::int64_t length;
 };
+
+/// The room that a state takes in shared memory, which moves in one piece or in chunks.
+constexpr int state_bytes(int size) { return size <= 4 ? 4 : size <= 8 ? 8 : size <= 16 ? 16 : 32; }
 
 template <int Bytes>
 struct RowLaunch {

@@ -98,11 +98,23 @@ class RowRegisters {
     }
   }
 
+  /// A formula that takes whole fragments reads all its slots first, so any sink may take the place of those that die.
+  void release_slots(int i, const RowCode::Sink* first, const RowCode::Sink* end) {
+    for (const RowValue::Pool pool : {RowValue::Pool::one_fragment, RowValue::Pool::fragments}) {
+      for (int& owner : owners_[static_cast<int>(pool)]) {
+        bool dies = owner != none && !code_.values[owner].is_kept && code_.values[owner].last_use == i;
+        for (const RowCode::Sink* sink = first; sink != end; ++sink) dies &= sink->addend != owner;
+        if (dies) owner = none;
+      }
+    }
+  }
+
   void allocate_sinks(int i) {
     const RowInstruction& formula = code_.instructions[i];
     const Step& step = code_.graph.pass.steps[formula.subject];
     const RowCode::Sink* const first = &code_.sinks[formula.first_sink];
     const RowCode::Sink* const end = first + sink_count(*step.info);
+    if (step.reduced == 0 && lanes_at_once(*step.info) >= code_.lanes) release_slots(i, first, end);
     for (const RowCode::Sink* sink = first; sink != end; ++sink) {
       if (sink->to == none) continue;
       // All slots are read before any sink is written, but an addend is read only just before its own sink.

@@ -35,6 +35,14 @@ constexpr int lanes_for(const StageInfo& info) {
   return min(info.outline.narrowest, info.structure.narrowest_indexed) <= 2 || info.declared_size == 2 ? 8 : 4;
 }
 
+/// How many of a fragment's lanes a formula evaluates at once. One with many or wide values takes half a fragment, or
+/// it would run out of registers. One of statistics takes a single lane, which is usually all there is.
+constexpr int lanes_at_once(const StageInfo& info) {
+  if (is_of_rows(info.outline)) return 1;
+  const std::uint32_t computed = info.outline.positions & ~info.structure.simply_indexed;
+  return info.value_size == 8 || info.outline.slots - std::popcount(computed) > 6 ? 4 : 8;
+}
+
 constexpr int sink_count(const StageInfo& info) {
   return info.structure.gradient_slots == 0 ? 1 : std::popcount(info.structure.gradient_slots);
 }

@@ -171,6 +171,8 @@ inline constexpr int max_free_fragments = 8;
 /// A team takes at most this many tiles, and fewer if the grid would otherwise have less than `row_waves` waves.
 inline constexpr std::int64_t max_row_rounds = 16;
 inline constexpr int row_waves = 8;
+/// Tiles are prefetched if those of a multiprocessor load no more than this. More would not stay in the L2 cache.
+inline constexpr double max_prefetched_bytes = 96 << 10;
 /// Teams move along the row only if that is this many times as long as any other dimension they could move along.
 inline constexpr std::int64_t min_moving_row = 1024;
 /// Partial results may take this much, plus a byte for each element of the pass.
