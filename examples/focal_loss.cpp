@@ -25,9 +25,6 @@ constexpr double alpha = 0.25;
 
 /// (1 - p)^2 log(p) for p = sigmoid(z), as one op. It takes one exponential, where `sigmoid` and `logsigmoid` take two.
 struct FocalTerm : tk::FloatingOp {
-  /// The loss mentions it once, so sharing it would gain nothing. A low cost keeps it in the loss's own loop.
-  static constexpr int cost = 2;
-
   template <class V>
   __attribute__((host, device)) static V log_p(V z, V odds) {
     return tk::math::minimum(z, V(0)) - tk::math::log1p_of_fraction(odds);

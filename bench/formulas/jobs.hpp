@@ -154,6 +154,8 @@ void bias_gelu(const auto& x, const auto& b, const auto& y) { y.assign(tk::gelu(
 
 void dot(const auto& a, const auto& b, const auto& y) { y.assign(tk::dot(a, b)); }
 
+void column_mean(const auto& x, const auto& y) { y.assign(tk::mean(x, 0)); }
+
 /// The row grows by one at each call, as the scores of a decoder do, so no plan can be remembered.
 void growing_softmax(const auto& x, const auto& y) {
   static std::int64_t step = 0;

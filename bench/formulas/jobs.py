@@ -233,6 +233,7 @@ def small_jobs(cut: int) -> list[Case]:
             "bias_gelu_32x3072", lambda x, b: functional.gelu(x + b), normal(float32, (32, 3072), (3072,)), "bias_gelu"
         ),
         small("dot_100000", torch.dot, normal(float32, (100000,), (100000,)), "dot"),
+        small("column_mean_2048x512", lambda x: x.mean(0), normal(float32, (2048, 512)), "column_mean", is_extra=True),
         small(
             "growing_softmax",
             lambda x: functional.pad(x[:, :24].softmax(1), (0, 2024)),

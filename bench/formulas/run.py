@@ -10,6 +10,7 @@ tensors made beforehand, and PyTorch takes its results from a warm allocator. On
 """
 
 import argparse
+import contextlib
 import ctypes
 import json
 import multiprocessing
@@ -29,6 +30,7 @@ from case import Case, blank_outputs, find_error, flat
 from generator import random_formulas
 from jobs import large_jobs, small_jobs
 from library import Library, build, compiler
+from torch._dynamo.exc import TorchDynamoException
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ("eager", "compile")
@@ -94,7 +96,8 @@ def compile_some(args: argparse.Namespace, names: list[str]) -> None:
         for case in select_cases(args) if names else ():
             with torch.device(args.device):
                 inputs = case.make_inputs()
-            compiled(case)(*inputs)
+            with contextlib.suppress(TorchDynamoException):  # `measure` meets it again.
+                compiled(case)(*inputs)
             torch.cuda.empty_cache()
 
 
@@ -146,7 +149,11 @@ def measure(args: argparse.Namespace, case: Case) -> dict[str, Any]:
     for peer in args.peers[:1] if case.make_peer else args.peers:
         function = compiled(case) if peer == "compile" else case.function
         work = case.make_peer(*inputs) if case.make_peer else partial(function, *inputs)
-        direct[peer] = median_microseconds(calls, work)
+        try:
+            direct[peer] = median_microseconds(calls, work)
+        except TorchDynamoException as failure:
+            print(f"torch.compile fails on {case.name}: {str(failure).splitlines()[0]}")
+            continue
         if is_replayed:
             replayed[peer] = replayed_microseconds(work)
     ratios = [times[peer] / times["tensorkit"] for times in (direct, replayed) for peer in PEERS if peer in times]

@@ -1,4 +1,4 @@
-// Passes of many stages in each kernel, and under the limits of smaller cards.
+// Passes in each kernel, and under the limits of smaller cards.
 
 #include <algorithm>
 #include <cstdint>
@@ -6,6 +6,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include "support/direct_cases.hpp"
 #include "support/row_cases.hpp"
 #include "support/testing.hpp"
 
@@ -47,6 +48,19 @@ TEST_CASE("passes of many stages give the results of plain loops, whatever the c
   Limited::use_few_multiprocessors();
   testing::rows::check_all<tk::bfloat16, tk::Cuda>({8, 24, 200, 1001, 4104}, 30000);
   testing::rows::check_all<float, tk::Cuda>({5, 64, 1000, 9001}, 20000);
+}
+
+TEST_CASE("passes of few stages give the results of plain loops, whatever the card", "[direct_kernel]") {
+  using enum DeviceProfile::Preference;
+  const auto [kilobytes, cluster] = GENERATE(std::pair{228, 8}, std::pair{64, 1});
+  const DeviceProfile::Preference preference = GENERATE(direct_kernel, tile_kernel);
+  CAPTURE(kilobytes, cluster, preference);
+  const Limited gpu(kilobytes, cluster, preference);
+  testing::rows::check_all_direct<tk::bfloat16, tk::Cuda>({3, 50, 768, 40000}, 12000);
+  testing::rows::check_windows<tk::bfloat16, tk::Cuda>();
+  Limited::use_few_multiprocessors();
+  testing::rows::check_all_direct<tk::bfloat16, tk::Cuda>({8, 32, 1001, 4104}, 60000);
+  testing::rows::check_all_direct<float, tk::Cuda>({5, 64, 1000, 9004}, 40000);
 }
 
 }  // namespace

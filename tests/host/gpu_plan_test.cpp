@@ -56,19 +56,22 @@ struct tensorkit::backend_traits<PlannedGpu> {
     return detail::cuda::fits_a_kernel(pass, {.max_cluster = gpu.max_cluster});
   }
 
-  static PassCost cost(const PlannedGpu& gpu, const detail::Pass& pass) {
-    return detail::cuda::cost_on({.max_cluster = gpu.max_cluster}, pass);
+  template <class... Stages>
+  static PassCost cost(const PlannedGpu& gpu, const Kernel<Stages...>& kernel) {
+    return detail::cuda::cost_on<Stages...>({.max_cluster = gpu.max_cluster}, pass_of(kernel));
   }
 
   template <class... Stages>
   static void run(const PlannedGpu& gpu, const Kernel<Stages...>& kernel) {
     using namespace detail::cuda;
     const detail::Pass& pass = pass_of(kernel);
-    const PassCost taken = cost(gpu, pass);
+    const PassCost taken = cost(gpu, kernel);
     tally.kernels += taken.kernels;
     tally.temporary_bytes += taken.temporary_bytes;
 
     const DeviceProfile profile{.max_cluster = gpu.max_cluster};
+    if (suits_window_kernel(pass)) return;
+    if (has_direct_kernel<Stages...> && DirectPlan(pass, profile, direct_types<Stages...>).is_chosen) return;
     if (has_row_kernel<Stages...> && RowPlan::of(pass, profile, row_types<Stages...>)) return;
     TileLaunch<max_tile_words> parameter;
     const auto plan = LaunchPlan::of(pass, profile, command_types<Stages...>);

@@ -16,10 +16,12 @@
 #include <type_traits>
 #include <utility>
 
+#include <tensorkit/backend/cuda/plan/direct_program.hpp>
 #include <tensorkit/backend/cuda/plan/list_program.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/row_types.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/backend/cuda/plan/window_plan.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/formula.hpp>
 #include <tensorkit/ir/rescaled.hpp>
@@ -142,11 +144,13 @@ void store_vector(const std::uint32_t* word, int address) {
 }  // namespace tensorkit::detail::cuda
 
 #include <tensorkit/backend/cuda/kernels/coordinates.cuh>
+#include <tensorkit/backend/cuda/kernels/direct_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/inner_loop.cuh>
 #include <tensorkit/backend/cuda/kernels/list_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/load.cuh>
 #include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/row_kernel.cuh>
+#include <tensorkit/backend/cuda/kernels/window_kernel.cuh>
 
 #undef __device__
 #undef __forceinline__

@@ -1,7 +1,7 @@
 #pragma once
 
-// A back end that runs the row, list and merge kernels on the host, with the plans that a GPU would get. A stage
-// that the row kernel does not take runs alone, in a plain loop.
+// A back end that runs all kernels but the tile kernel on the host, with the plans that a GPU would get. A stage that
+// none of them takes runs alone, in a plain loop.
 
 #include <cstddef>
 #include <cstdint>
@@ -32,7 +32,9 @@ inline constexpr tensorkit::detail::cuda::DeviceProfile small_gpu{
 /// The device that is emulated, and the plans of the row kernels that have run.
 inline tensorkit::detail::cuda::DeviceProfile emulated_profile = small_gpu;
 inline std::vector<std::shared_ptr<const tensorkit::detail::cuda::RowPlan>> emulated_launches;
+inline std::vector<tensorkit::detail::cuda::DirectGrid> emulated_direct_launches;
 inline int emulated_list_launches = 0;
+inline int emulated_window_launches = 0;
 /// Whether passes are fused as on a GPU, also those that only the tile kernel or the list kernel could run.
 inline bool emulates_all_fusion = false;
 
@@ -62,34 +64,44 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
     return testing::emulates_all_fusion ? ~testing::emulated_profile.key() : testing::emulated_profile.key();
   }
 
-  static PassCost cost(const Gpu& /*gpu*/, const detail::Pass& pass) {
-    return detail::cuda::cost_on(testing::emulated_profile, pass);
+  template <class... Stages>
+  static PassCost cost(const Gpu& /*gpu*/, const Kernel<Stages...>& kernel) {
+    return detail::cuda::cost_on<Stages...>(testing::emulated_profile, pass_of(kernel));
   }
 
   template <class... Stages>
   static void run(const Gpu& /*gpu*/, const Kernel<Stages...>& kernel) {
     using namespace detail::cuda;
-    if constexpr (has_row_kernel<Stages...>) {
-      const detail::Pass& pass = pass_of(kernel);
-      if (const auto plan = RowPlan::of(pass, testing::emulated_profile, row_types<Stages...>)) {
-        testing::emulated_launches.push_back(plan);
-        const std::shared_ptr<Storage> scratch = allocate({}, static_cast<std::size_t>(plan->launch.partial_bytes));
-        std::memset(scratch->data(), 0xff, static_cast<std::size_t>(plan->launch.partial_bytes));
-        const auto partials = reinterpret_cast<std::intptr_t>(scratch->data());
-        detail::Fault fault;
-        RowLaunch<row_program_bytes_of<Stages...>> parameter{};
-        if (plan->program.bytes.size() > sizeof(parameter.program)) throw std::logic_error("the program is too long");
-        plan->program.fill(parameter.program, pass, partials, &fault);
-        testing::simt::launch(plan->launch.blocks, plan->choice.threads, plan->choice.cluster,
-                              plan->launch.shared_bytes, [&] { row_kernel<Stages...>(parameter); });
-        plan->program.merges.for_each(
-            pass, partials, [&](const detail::Step& step, const MergeLaunch& merge, std::int64_t blocks) {
-              ((step.info == &detail::stage_info<Stages> ? run_merge<Stages>(merge, blocks) : void()), ...);
-            });
-        return fault.throw_if_set();
+    const detail::Pass& pass = pass_of(kernel);
+    if ((ran_windows<Stages>(pass) || ...)) return;
+    if constexpr (has_direct_kernel<Stages...>) {
+      if (const DirectPlan plan(pass, testing::emulated_profile, direct_types<Stages...>); plan.is_chosen) {
+        testing::emulated_direct_launches.push_back(plan.grid);
+        return launch<Stages...>(pass, plan.partial_bytes, plan.merges, [&](detail::Fault* fault, std::int64_t at) {
+          DirectLaunch<direct_record_bytes_of<Stages...>> parameter{plan.grid, {}};
+          parameter.grid.fault = fault;
+          plan.write(parameter.records, at);
+          testing::simt::launch(plan.blocks, plan.threads, plan.grid.cluster, plan.shared_bytes, [&] {
+            plan.lanes > 1 ? direct_kernel<direct_lanes_of<Stages...>, Stages...>(parameter)
+                           : direct_kernel<1, Stages...>(parameter);
+          });
+        });
       }
     }
-    if (pass_of(kernel).steps.size() > 1) throw std::logic_error("the row kernel refuses a pass that it had accepted");
+    if constexpr (has_row_kernel<Stages...>) {
+      if (const auto plan = RowPlan::of(pass, testing::emulated_profile, row_types<Stages...>)) {
+        testing::emulated_launches.push_back(plan);
+        const auto launch_first = [&](detail::Fault* fault, std::int64_t partials) {
+          RowLaunch<row_program_bytes_of<Stages...>> parameter{};
+          if (plan->program.bytes.size() > sizeof(parameter.program)) throw std::logic_error("the program is too long");
+          plan->program.fill(parameter.program, pass, partials, fault);
+          testing::simt::launch(plan->launch.blocks, plan->choice.threads, plan->choice.cluster,
+                                plan->launch.shared_bytes, [&] { row_kernel<Stages...>(parameter); });
+        };
+        return launch<Stages...>(pass, plan->launch.partial_bytes, plan->program.merges, launch_first);
+      }
+    }
+    if (pass.steps.size() > 1) throw std::logic_error("no emulated kernel takes a " + detail::describe_pass(pass, {}));
     Plain::run({}, kernel);
   }
 
@@ -113,6 +125,37 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
   }
 
  private:
+  /// Calls `launch_first(fault, partials)`, and then merges the partials.
+  template <class... Stages, class Launch>
+  static void launch(const detail::Pass& pass, std::int64_t partial_bytes, const detail::cuda::Merges& merges,
+                     const Launch& launch_first) {
+    const std::shared_ptr<Storage> scratch = allocate({}, static_cast<std::size_t>(partial_bytes));
+    std::memset(scratch->data(), 0xff, static_cast<std::size_t>(partial_bytes));
+    const auto partials = reinterpret_cast<std::intptr_t>(scratch->data());
+    detail::Fault fault;
+    launch_first(&fault, partials);
+    merges.for_each(pass, partials, [&](const detail::Step& step, const auto& merge, std::int64_t blocks) {
+      ((step.info == &detail::stage_info<Stages> ? run_merge<Stages>(merge, blocks) : void()), ...);
+    });
+    fault.throw_if_set();
+  }
+
+  template <class Stage>
+  static bool ran_windows([[maybe_unused]] const detail::Pass& pass) {
+    using namespace detail::cuda;
+    if constexpr (has_window_kernel(detail::describe_stage<Stage>())) {
+      if (pass.steps[0].info != &detail::stage_info<Stage> || !suits_window_kernel(pass)) return false;
+      ++testing::emulated_window_launches;
+      typename WindowStage<Stage>::Launch parameter{};
+      plan_windows(pass, parameter.grid, parameter.slots, parameter.params);
+      testing::simt::launch(detail::divide_up(parameter.grid.threads, tuning::plain_threads), tuning::plain_threads, 1,
+                            0, [&] { window_kernel<Stage>(parameter); });
+      return true;
+    } else {
+      return false;
+    }
+  }
+
   template <class Stage>
   static void run_merge([[maybe_unused]] const detail::cuda::MergeLaunch& merge, [[maybe_unused]] std::int64_t blocks) {
     if constexpr (Stage::reduces) {

@@ -60,7 +60,7 @@ void check(int64_t offset, const Formula& formula) {
       const auto elements = tensor.to_vector();
       return Values(elements.begin(), elements.end());
     };
-    return std::apply([&](const auto&... tensor) { return std::vector{list_of(tensor)...}; }, tensors);
+    return std::apply([&](const auto&... tensor) { return std::vector<Values>{list_of(tensor)...}; }, tensors);
   };
   Inputs<T, B> ours(offset);
   Inputs<double, Reference> plain(offset);

@@ -2,6 +2,7 @@
 
 // Formulas that differentiate a formula, by one sweep forward and one back over its values, inside the kernel.
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -66,6 +67,14 @@ struct Partial : PointwiseOp {
   __attribute__((host, device)) auto operator()(V grad, V y, Xs... xs) const {
     return math::convert<X>(gradient_of<K>(op.backward(grad, y, xs...)));
   }
+
+#if defined(__CUDACC__)
+  template <std::same_as<X>... Vs>
+    requires requires(bool& holds, Vs... values) { Op::template backward_without_branches<K>(holds, values...); }
+  __device__ static X without_branches(bool& holds, Vs... values) {
+    return Op::template backward_without_branches<K>(holds, values...);
+  }
+#endif
 };
 
 #if defined(__NVCC__)

@@ -80,9 +80,10 @@ __attribute__((host, device)) constexpr float half_bits_to_float(std::uint16_t b
 __attribute__((host, device)) constexpr std::uint16_t float_to_bfloat16_bits(float value) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   if (!__builtin_is_constant_evaluated()) {
-    std::uint16_t result = 0;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(value));
-    return result;
+    // The conversion of a pair has four times the throughput of a single one.
+    std::uint32_t pair = 0;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(value));
+    return static_cast<std::uint16_t>(pair);
   }
 #endif
   const auto bits = __builtin_bit_cast(std::uint32_t, value);

@@ -3,6 +3,7 @@
 // The formula nodes behind lazy indexing: a formula evaluated at an index that another formula computes.
 
 #include <cstdint>
+#include <type_traits>
 
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/ir/fault.hpp>
@@ -104,8 +105,11 @@ template <class Outer, int First>
 struct Shifted : Outer::Lanes {
   using Lanes = typename Outer::Lanes;
   static constexpr std::uint32_t preloaded = preloaded_by<Outer>;
+  static constexpr bool is_shifted = true;
+  static constexpr bool can_fetch = true;
 
-  const Outer& outer;
+  /// A gradient keeps nested contexts in one object. If that pointed into itself, it could not be held in registers.
+  std::conditional_t<requires { Outer::is_shifted; }, const Outer, const Outer&> outer;
   const Param* params;
   Fault* fault;
   const Param* strides;
@@ -125,7 +129,17 @@ struct Shifted : Outer::Lanes {
     if constexpr ((preloaded >> S & 1) != 0) {
       return outer.template read<Stored, S>();
     } else {
-      return Lanes::apply(Fetch<Stored>{}, position<S>(), inside);
+      return fetch<Stored, S>(position<S>(), inside);
+    }
+  }
+
+  /// A back end's context that has this member too, to read the elements in its own way, sets `can_fetch`.
+  template <class Stored, int S, class Addresses, class Active>
+  __attribute__((host, device)) auto fetch(const Addresses& addresses, const Active& are_active) const {
+    if constexpr (requires { Outer::can_fetch; }) {
+      return outer.template fetch<Stored, S>(addresses, are_active);
+    } else {
+      return Lanes::apply(Fetch<Stored>{}, addresses, are_active);
     }
   }
 };

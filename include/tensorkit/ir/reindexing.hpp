@@ -4,6 +4,7 @@
 // read without evaluating the formula, as long as the indices are simple.
 
 #include <cstdint>
+#include <initializer_list>
 #include <type_traits>
 
 #include <tensorkit/core/shape.hpp>
@@ -11,6 +12,13 @@
 #include <tensorkit/ir/reindex.hpp>
 
 namespace tensorkit::detail {
+
+/// How an index goes on beyond its dimension. It is `slope * position + offset`, with the first of each pair before the
+/// dimension and the second after it.
+struct Extension {
+  std::int64_t slope[2];
+  std::int64_t offset[2];
+};
 
 /// A Reindex node, and where its slots and parameters are among a formula's. Its source has the slots from `first_slot`
 /// up to `index_slot`, and its index those from there up to `end_slot`.
@@ -41,6 +49,18 @@ struct Reindexing {
   std::int64_t index_at(const Param* params, std::int64_t position) const {
     return index == Index::padded_position ? object_at<PadIndex>(params + index_param)(position) : position;
   }
+
+  /// Every mode of padding is affine on each side.
+  Extension extension(const Param* params) const {
+    Extension result{};
+    for (const int side : {0, 1}) {
+      const std::int64_t edge = side == 0 ? -1 : extent(params);
+      const std::int64_t outward = side == 0 ? -1 : 1;
+      result.slope[side] = (index_at(params, edge + outward) - index_at(params, edge)) * outward;
+      result.offset[side] = index_at(params, edge) - result.slope[side] * edge;
+    }
+    return result;
+  }
 };
 
 template <class Index>
@@ -59,7 +79,8 @@ struct Reindexings {
   int count = 0;
   /// The slots whose elements are fetched at simple indices only. A back end may load those before the formula runs.
   std::uint32_t simply_indexed = 0;
-  /// The size of the narrowest of them.
+  /// The size of each one's elements, and of the narrowest.
+  std::uint8_t sizes[32] = {};
   int narrowest = 8;
 
   /// The slots that are read at an index which depends on data.
@@ -112,6 +133,7 @@ struct Reindexings {
     }
     if (depth == 0 || depth > max_depth) return;
     simply_indexed |= 1U << slot;
+    sizes[slot] = sizeof(Stored);
     if (static_cast<int>(sizeof(Stored)) < narrowest) narrowest = sizeof(Stored);
   }
 };

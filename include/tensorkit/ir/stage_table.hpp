@@ -5,6 +5,12 @@
 
 namespace tensorkit::detail {
 
+/// A shared library that hides its symbols has infos of its own.
+inline bool are_one_type(const StageInfo& a, const StageInfo& b) {
+  return &a == &b ||
+         (a.outline.slots == b.outline.slots && a.params == b.params && a.type && b.type && *a.type == *b.type);
+}
+
 /// The stage types that a kernel was compiled for.
 struct StageTable {
   const StageInfo* const* infos;
@@ -16,9 +22,8 @@ struct StageTable {
     for (int type = 0; type < count; ++type) {
       if (infos[type] == step.info) return type;
     }
-    // A shared library that hides its symbols has infos of its own.
     for (int type = 0; type < count; ++type) {
-      if (infos[type]->type && step.info->type && *infos[type]->type == *step.info->type) return type;
+      if (are_one_type(*infos[type], *step.info)) return type;
     }
     fail<Error>(step.op, "the expression was built in a shared library that hides its symbols; evaluate it there");
   }

@@ -48,6 +48,14 @@ template <class U, class T>
 __attribute__((host, device)) U convert(T x) {
   if constexpr (std::is_same_v<U, bool>) {
     return x != T{};
+#if defined(__CUDA_ARCH__)
+  } else if constexpr (std::is_integral_v<U> && std::is_same_v<T, float> && sizeof(U) <= 4) {
+    // The GPU's own conversions saturate, and take NaN to 0.
+    if constexpr (std::is_unsigned_v<U>)
+      return static_cast<U>(::min(__float2uint_rz(x), unsigned{detail::highest<U>}));
+    else
+      return static_cast<U>(::max(::min(__float2int_rz(x), int{detail::highest<U>}), int{detail::lowest<U>}));
+#endif
   } else if constexpr (std::is_integral_v<U> && Real<T>) {
     if (x >= detail::above_range<U, T>) {
       return detail::highest<U>;

@@ -106,6 +106,18 @@ struct Divide : FloatingOp {
     holds &= is_moderate & is_not_tiny & (quotient == quotient);
     return quotient;
   }
+
+  /// The same for the gradient of operand K.
+  template <std::size_t K, std::same_as<float> V, class... Known>
+  __device__ static V backward_without_branches(bool& holds, V grad, V y, [[maybe_unused]] V a, V b, Known... /*y*/) {
+    if constexpr (K == 0) {
+      return without_branches(holds, grad, b);
+    } else {
+      const V slope = without_branches(holds, y, b);
+      holds &= (a == 0) | (math::isnormal(y) & math::isnormal(slope));
+      return -grad * slope;
+    }
+  }
 #endif
 
   template <class V>

@@ -69,7 +69,7 @@ Explanation explain_roots(const B& backend, const Roots&... roots) {
   // A pass frees its own partial results before the next one runs.
   std::size_t partial_bytes = 0;
   plan.for_each_pass([&](const Pass& pass) {
-    const PassCost cost = cost_of(backend, pass);
+    const PassCost cost = cost_of(backend, pass, StagesOfRoots<Roots...>{});
     result.kernels += cost.kernels;
     if (cost.temporary_bytes > partial_bytes) partial_bytes = cost.temporary_bytes;
     result.account += describe_pass(pass, cost);

@@ -36,10 +36,13 @@ FusionPredicate fusion_predicate(const B& backend) {
   }
 }
 
-template <class B>
-PassCost cost_of(const B& backend, const Pass& pass) {
+/// A back end whose choice of kernel depends on the evaluation's other stages is asked as it would be told to run.
+template <class B, class... Stages>
+PassCost cost_of(const B& backend, const Pass& pass, TypeSet<Stages...> /*stages*/) {
   if (pass.steps[0].info->engine) return {.strategy = "another library"};
-  if constexpr (requires { backend_traits<B>::cost(backend, pass); }) {
+  if constexpr (requires { backend_traits<B>::cost(backend, Kernel<Stages...>(pass)); }) {
+    return backend_traits<B>::cost(backend, Kernel<Stages...>(pass));
+  } else if constexpr (requires { backend_traits<B>::cost(backend, pass); }) {
     return backend_traits<B>::cost(backend, pass);
   } else {
     return {.strategy = "one stage"};

@@ -17,12 +17,15 @@
 
 #include <cuda_runtime.h>
 
+#include <tensorkit/backend/cuda/kernels/direct_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/flat_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/list_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/merge_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/row_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/spill_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_kernel.cuh>
+#include <tensorkit/backend/cuda/kernels/window_kernel.cuh>
+#include <tensorkit/backend/cuda/plan/direct_plan.hpp>
 #include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
 #include <tensorkit/backend/cuda/plan/launch_plan.hpp>
 #include <tensorkit/backend/cuda/plan/list_plan.hpp>
@@ -64,6 +67,9 @@ struct Kernels {
   /// Null if the evaluation has no row kernel.
   const RowTypes* row_types;
   KernelHandle* row;
+  /// The same for the direct kernels, of elements and of vectors.
+  const DirectTypes* direct_types;
+  KernelHandle* direct[2];
   /// One for each stage, which is null for a map.
   KernelHandle* const* merges;
 };
@@ -89,6 +95,21 @@ struct Kernels {
     });
   };
 
+  if (kernels.direct_types) {
+    if (const DirectPlan plan(pass, gpu, *kernels.direct_types); plan.is_chosen) {
+      return launch(static_cast<std::size_t>(plan.partial_bytes), plan.merges,
+                    [&](const Guard& guard, Fault* fault, std::int64_t partials) {
+                      // The kernel takes as much of this as it has room for.
+                      DirectLaunch<max_direct_record_bytes> parameter;
+                      parameter.grid = plan.grid;
+                      parameter.grid.guard = guard;
+                      parameter.grid.fault = fault;
+                      plan.write(parameter.records, partials);
+                      kernels.direct[plan.lanes > 1 ? 1 : 0]->launch(
+                          device, {plan.blocks, plan.threads, plan.shared_bytes, plan.grid.cluster}, &parameter);
+                    });
+    }
+  }
   if (const std::shared_ptr<const RowPlan> plan =
           find_row_plan ? find_row_plan(pass, gpu, *kernels.row_types) : nullptr) {
     return launch(static_cast<std::size_t>(plan->launch.partial_bytes), plan->program.merges,
@@ -122,6 +143,23 @@ struct Kernels {
     }
     kernels.tile->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &parameter);
   });
+}
+
+/// Launches the window kernel if the pass is one step of this type that suits it.
+template <class Stage>
+bool ran_windows([[maybe_unused]] int device, [[maybe_unused]] const Pass& pass) {
+  if constexpr (has_window_kernel(describe_stage<Stage>())) {
+    if (!are_one_type(*pass.steps[0].info, stage_info<Stage>) || !suits_window_kernel(pass)) return false;
+    const DeviceScope scope(device);
+    typename WindowStage<Stage>::Launch launch{};
+    plan_windows(pass, launch.grid, launch.slots, launch.params);
+    if (pass.is_guarded) launch.grid.guard = {pass.fault, FaultTable::instance().for_current_stream(device)};
+    handle_of<&window_kernel<Stage>>()->launch(
+        device, {divide_up(launch.grid.threads, tuning::plain_threads), tuning::plain_threads}, &launch);
+    return true;
+  } else {
+    return false;
+  }
 }
 
 /// Launches the list kernel, and launches it again to merge the partials if it has reductions.
@@ -198,8 +236,9 @@ struct backend_traits<Cuda> {
 
   static std::uint64_t plan_key(const Cuda& gpu) { return detail::cuda::device_state(gpu.device).profile.key(); }
 
-  static PassCost cost(const Cuda& gpu, const detail::Pass& pass) {
-    return detail::cuda::cost_on(detail::cuda::device_state(gpu.device).profile, pass);
+  template <class... Stages>
+  static PassCost cost(const Cuda& gpu, const Kernel<Stages...>& kernel) {
+    return detail::cuda::cost_on<Stages...>(detail::cuda::device_state(gpu.device).profile, pass_of(kernel));
   }
 
   template <class F>
@@ -218,13 +257,21 @@ struct backend_traits<Cuda> {
   template <class... Stages>
   static void run(const Cuda& gpu, const Kernel<Stages...>& kernel) {
     using namespace detail::cuda;
+    if ((ran_windows<Stages>(gpu.device, pass_of(kernel)) || ...)) return;
     KernelHandle* const merges[] = {merge_kernel_of<Stages>()...};
     Kernels kernels{command_types<Stages...>,
                     handle_of<&tile_kernel<Stages...>>(),
                     handle_of<&spill_kernel<>>(),
                     nullptr,
                     nullptr,
+                    nullptr,
+                    {},
                     merges};
+    if constexpr (has_direct_kernel<Stages...>) {
+      kernels.direct_types = &direct_types<Stages...>;
+      kernels.direct[0] = handle_of<&direct_kernel<1, Stages...>>();
+      kernels.direct[1] = handle_of<&direct_kernel<direct_lanes_of<Stages...>, Stages...>>();
+    }
     if constexpr (has_row_kernel<Stages...>) {
       kernels.row_types = &row_types<Stages...>;
       kernels.row = handle_of<&row_kernel<Stages...>>();

@@ -41,35 +41,37 @@ __device__ __forceinline__ StateOf<Reducer> join_lanes(const Reducer& reducer, S
   if constexpr (has_unit) {
     // Ordinary values need no unit, and their sums are then combined in half the instructions.
     if (__builtin_expect(__all_sync(~0U, state.unit == 1), true)) {
-      state.sums = join_parts<Unrolls && sizeof(state.sums) <= 8>(
-          state.sums, joined, [](const auto& a, const auto& b) { return a.merged(b); });
+      state.sums =
+          join_parts < Unrolls &&
+          sizeof(state.sums) <= 8 > (state.sums, joined, [](const auto& a, const auto& b) { return a.merged(b); });
       return state;
     }
   }
-  return join_parts<Unrolls && !has_unit && sizeof(state) <= 8>(
-      state, joined, [&](const auto& a, const auto& b) { return reducer.combine(a, b); });
+  return join_parts < Unrolls && !has_unit &&
+         sizeof(state) <= 8 > (state, joined, [&](const auto& a, const auto& b) { return reducer.combine(a, b); });
 }
 
-/// The barrier of a level, and its buffer of states. Consecutive barriers have different buffers and mailboxes, since a
-/// warp may send to the next before another has received from this one.
-struct RowExchange {
+/// Prepares the two mailboxes at a shared address. No block may write to another's shared memory before that is ready.
+__device__ __forceinline__ void open_mailboxes(int address) {
+  if (thread_index() < 2) open_mailbox(address + 8 * thread_index());
+  arrive_in_cluster(false);
+  wait_for_cluster();
+}
+
+/// A barrier, and the buffer of states that warps exchange at it. `phase` counts the barriers before it. Consecutive
+/// ones need different buffers and mailboxes, since a warp may send to the next before another has received from this.
+struct WarpExchange {
   int cluster;
   int phase;
   int buffer;
   int mailbox;
 
-  __device__ __forceinline__ RowExchange(const RowThread& thread, const RowGrid& grid, const RowCombine& combine)
-      : cluster(grid.cluster),
-        phase(thread.barriers + combine.barrier),
-        buffer(thread.origin + combine.buffer + (phase & 1) * combine.flip),
-        mailbox(thread.origin + static_cast<int>(offsetof(RowGrid, mailboxes)) + 8 * (phase & 1)) {}
-
   /// Writes one of a warp's `in_warp` states, for every warp of the block or the cluster.
   template <class State>
   __device__ __forceinline__ void send(const State& state, int in_warp) const {
     constexpr int bytes = StateWords<State>::bytes;
-    const int at = buffer + (thread_index() / warp_size * in_warp + thread_index() % warp_size) * bytes;
-    if (cluster == 1) return StateWords<State>::template write<chunk_bytes>(at, state);
+    const int at = buffer + static_cast<int>(threadIdx.x / warp_size * in_warp + threadIdx.x % warp_size) * bytes;
+    if (__builtin_expect(cluster == 1, true)) return StateWords<State>::template write<chunk_bytes>(at, state);
     const auto earlier_warps = static_cast<int>((blockIdx.x & (cluster - 1)) * (blockDim.x / warp_size));
     Piece<bytes> parts[bytes / piece_bytes<bytes>] = {};
     std::memcpy(parts, &state, sizeof(State));
@@ -101,7 +103,7 @@ template <class State>
 __device__ __forceinline__ void store_partial(const RowThread& thread, RowRecord record, int k, const State& state) {
   const auto partials = record.read<RowOperand>();
   const std::int64_t address = add_product(thread.address(partials), k, partials.fragment_stride);
-  global_at<State>(address + offset_of(record.as<RowSplit>(sizeof(RowOperand)), record.grid())) = state;
+  *reinterpret_cast<State*>(address + offset_of(record.as<RowSplit>(sizeof(RowOperand)), record.grid())) = state;
 }
 
 template <class T, class Reducer, int N>
@@ -122,7 +124,10 @@ __device__ __forceinline__ void run_combine(const RowThread& thread, RowRecord r
     if (combine.only_receives == 0)
       state = join_lanes<true>(reducer, StateWords<State>::read(from.of(k)), combine.joined);
     if (combine.partials != 0) {
-      const RowExchange exchange(thread, record.grid(), combine);
+      const int phase = thread.barriers + combine.barrier;
+      const WarpExchange exchange{record.grid().cluster, phase,
+                                  thread.origin + combine.buffer + (phase & 1) * combine.flip,
+                                  thread.origin + static_cast<int>(offsetof(RowGrid, mailboxes)) + 8 * (phase & 1)};
       if (combine.only_receives == 0 && (lane & combine.joined) == 0) exchange.send(state, combine.in_warp);
       if (combine.into == Into::later_command) return;
       if (combine.awaited != 0) exchange.wait(combine.awaited);

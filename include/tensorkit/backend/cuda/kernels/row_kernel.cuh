@@ -53,18 +53,11 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
   fetch_program(program, grid.end);
   RowThread thread{};
   thread.is_first_round = true;
-  thread.origin = shared_address(0);
-#if defined(__CUDA_ARCH__)
-  // The compiler would otherwise compute this again in each command, from a special register that is slow to read.
-  thread.origin = __shfl_sync(~0U, thread.origin, 0);
-#endif
+  thread.origin = held_address(shared_address(0));
   thread.start<N>(grid);
   if (grid.cluster > 1) {
-    // No block may write to another's shared memory before that block is ready.
-    __syncthreads();
-    if (thread_index() < 2) open_mailbox(shared_address(offsetof(RowGrid, mailboxes)) + 8 * thread_index());
-    arrive_in_cluster(false);
-    wait_for_cluster();
+    __syncthreads();  // The mailboxes are part of the program's copy.
+    open_mailboxes(thread.origin + static_cast<int>(offsetof(RowGrid, mailboxes)));
   }
   wait_for_earlier_kernels();
   // The vote tells the compiler that the warps stay converged.

@@ -8,20 +8,11 @@
 #include <type_traits>
 
 #include <tensorkit/backend/cuda/kernels/fragment.cuh>
+#include <tensorkit/backend/cuda/kernels/global_memory.cuh>
 #include <tensorkit/backend/cuda/kernels/shared_memory.cuh>
 #include <tensorkit/backend/cuda/plan/row_program.hpp>
 
 namespace tensorkit::detail::cuda {
-
-/// The object at an address, which the compiler may then access with the instructions for global memory.
-template <class T>
-__device__ __forceinline__ T& global_at(std::int64_t address) {
-#if defined(__CUDA_ARCH__)
-  return *static_cast<T*>(__cvta_global_to_generic(static_cast<std::size_t>(address)));
-#else
-  return *reinterpret_cast<T*>(address);
-#endif
-}
 
 /// Returns the address of one byte of the fragment that begins at `at`.
 __device__ __forceinline__ int address_of_byte(int at, int byte) {
@@ -50,24 +41,18 @@ __device__ __forceinline__ void write_words(const std::uint32_t* words, int at) 
   for (int c = 0; c * chunk_bytes < Bytes; ++c) store_vector<piece_bytes<Bytes>>(words + 4 * c, at + c * Pitch);
 }
 
-/// Vectors are stored in PTX, because the compiler would split them in order to share code with narrower stores.
+template <int Bytes>
+__device__ __forceinline__ void read_global_words(std::uint32_t* words, std::int64_t address) {
+#pragma unroll
+  for (int c = 0; c * chunk_bytes < Bytes; ++c)
+    load_global<piece_bytes<Bytes>>(words + 4 * c, address + c * chunk_bytes);
+}
+
 template <int Bytes>
 __device__ __forceinline__ void write_global_words(const std::uint32_t* words, std::int64_t address) {
 #pragma unroll
-  for (int c = 0; c * chunk_bytes < Bytes; ++c, words += 4, address += chunk_bytes) {
-#if defined(__CUDA_ARCH__)
-    if constexpr (Bytes >= chunk_bytes) {
-      asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]), "r"(words[1]),
-                   "r"(words[2]), "r"(words[3]));
-    } else if constexpr (Bytes == 8) {
-      asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(words[0]), "r"(words[1]));
-    } else {
-      global_at<std::uint32_t>(address) = words[0];
-    }
-#else
-    std::memcpy(&global_at<Piece<Bytes>>(address), words, piece_bytes<Bytes>);
-#endif
-  }
+  for (int c = 0; c * chunk_bytes < Bytes; ++c)
+    store_global<piece_bytes<Bytes>>(words + 4 * c, address + c * chunk_bytes);
 }
 
 /// The number of elements that fill at least one word.

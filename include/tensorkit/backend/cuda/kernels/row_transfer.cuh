@@ -29,8 +29,9 @@ __device__ __forceinline__ void start_copy(int to, std::int64_t from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from));
   }
 #else
-  const Piece<Bytes> piece = global_at<const Piece<Bytes>>(from);
-  store_vector<Bytes>(piece.words, to);
+  std::uint32_t words[Bytes / 4];
+  load_global<Bytes>(words, from);
+  store_vector<Bytes>(words, to);
 #endif
 }
 
@@ -86,7 +87,7 @@ __device__ __forceinline__ void load_lanes(int to, unsigned outside, const Addre
     Fragment<Bits, N> values;
 #pragma unroll
     for (int i = 0; i < N; ++i)
-      values.element[i] = (outside >> i & 1) != 0 ? Bits{} : global_at<const Bits>(address_of(i));
+      values.element[i] = (outside >> i & 1) != 0 ? Bits{} : load_element<Bits>(address_of(i));
     write_lanes<Bits, N>(to, 0, values);
   }
 }
@@ -112,7 +113,7 @@ __device__ __forceinline__ void load_repeated(RowPlace to, const FragmentSource&
   with_bits(size, [&]<class Bits>(Bits /*type*/) {
 #pragma unroll 1
     for (int k = 0; k < count; ++k)
-      write_uniform<Bits, N>(to.of(k), global_at<const Bits>(add_product(source.address, k, source.fragment_stride)));
+      write_uniform<Bits, N>(to.of(k), load_element<Bits>(add_product(source.address, k, source.fragment_stride)));
   });
 }
 
@@ -171,7 +172,7 @@ __device__ __forceinline__ void run_load(const RowThread& thread, RowRecord reco
       const int alignment = ::min(N * load.size, chunk_bytes);
       const int flaws = (source.lane_stride ^ load.size) |
                         ((static_cast<int>(source.address) | source.fragment_stride) & (alignment - 1));
-      is_whole && flaws == 0    ? load_vectors<N>(to, source.address, source.fragment_stride, range.count, load.size)
+      is_whole&& flaws == 0     ? load_vectors<N>(to, source.address, source.fragment_stride, range.count, load.size)
       : source.lane_stride == 0 ? load_repeated<N>(to, source, range.count, load.size)
                                 : load_strided<N>(to, source, range.count, range.last, load.size);
       prefetch<N>(thread, load.ahead, source, range.count);
@@ -227,11 +228,11 @@ __device__ __forceinline__ void run_store(const RowThread& thread, RowRecord rec
       }
       const int last = k < whole ? N - 1 : store.shape < 16 ? 0 : thread.last;
       const Fragment<Bits, N> values = packed.unpack();
-      global_at<Bits>(first) = values.element[0];
+      store_element(first, values.element[0]);
       if (last == 0) continue;
 #pragma unroll
       for (int i = 1; i < N; ++i) {
-        if (i <= last) global_at<Bits>(add_product(first, i, stride)) = values.element[i];
+        if (i <= last) store_element(add_product(first, i, stride), values.element[i]);
       }
     }
   });

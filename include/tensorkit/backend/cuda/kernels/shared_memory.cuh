@@ -27,6 +27,16 @@ __device__ __forceinline__ int shared_address(int offset) {
   return static_cast<int>(__cvta_generic_to_shared(shared_memory())) + offset;
 }
 
+/// Returns a shared address that the compiler will hold in a register. It would otherwise compute it again at each use,
+/// from a special register that is slow to read. The whole warp must call this.
+__device__ __forceinline__ int held_address(int address) {
+#if defined(__CUDA_ARCH__)
+  return __shfl_xor_sync(~0U, address, 0);
+#else
+  return address;
+#endif
+}
+
 /// Copies a program from the kernel's parameters to the start of shared memory.
 __device__ __forceinline__ void fetch_program(const std::byte* program, int bytes) {
   const int4* from = reinterpret_cast<const int4*>(program);

@@ -1,19 +1,22 @@
 #pragma once
 
-// Chooses between the two kernels that run passes.
+// Chooses among the kernels that run passes.
 //
-// The tile kernel copies a tile to shared memory as it lies, and gives each step the thread layout that suits it. That
-// handles any strides, and runs a pass of few steps at the speed of memory. The row kernel
-// has one layout for all steps, which makes each step far cheaper, and it follows indices as it loads.
+// The window kernel and the direct kernel are straight-line code, and take the passes that suit them. The other two
+// interpret a program. The tile kernel copies a tile to shared memory as it lies, and gives each step the thread layout
+// that suits it. That handles any strides, and runs a pass of few and cheap steps at the speed of memory. The row
+// kernel has one layout for all steps, which makes each step far cheaper, and it follows indices as it loads.
 
 #include <cstdint>
 #include <optional>
 
+#include <tensorkit/backend/cuda/plan/direct_plan.hpp>
 #include <tensorkit/backend/cuda/plan/geometry.hpp>
 #include <tensorkit/backend/cuda/plan/row_graph.hpp>
 #include <tensorkit/backend/cuda/plan/row_schedule.hpp>
 #include <tensorkit/backend/cuda/plan/schedule.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/backend/cuda/plan/window_plan.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/plan/pass.hpp>
 
@@ -37,10 +40,21 @@ inline bool is_slow_in_tiles(const Pass& pass) {
   return steps > tuning::max_steps_in_tiles;
 }
 
+/// Whether a large pass holds strided rows whole and also reduces across them. Its tiles would be few and narrow.
+inline bool crosses_strided_rows(const Pass& pass) {
+  if (pass.untiled == 0 || contains(pass.untiled, pass.extents.size() - 1)) return false;
+  bool crosses = false;
+  for (const Step& step : pass.steps) crosses |= (step.reduced & ~pass.untiled) != 0;
+  return crosses && pass.extents.numel() > tuning::max_flat_elements;
+}
+
 /// Whether the steps of a pass should be fused. If the row kernel could run them apart, the tile kernel does not take
 /// them slowly together.
 inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
-  const bool fits_tiles = fits_tile_kernel(pass, gpu);
+  for (const Step& step : pass.steps) {
+    if (reduces_windows(pass, step) && pass.extents.numel() > tuning::max_flat_elements) return false;
+  }
+  const bool fits_tiles = fits_tile_kernel(pass, gpu) && !crosses_strided_rows(pass);
   if (fits_tiles && (!is_slow_in_tiles(pass) || pass.extents.numel() <= tuning::max_flat_elements)) return true;
   const RowGraph graph(pass);
   return graph.is_suitable ? RowSchedule::suits(graph, gpu) : fits_tiles;
@@ -49,15 +63,23 @@ inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
 /// Whether a pass should get the row kernel, with the given schedule.
 inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedule, const DeviceProfile& gpu) {
   if (!schedule.estimate.fits) return false;
-  if (!fits_tile_kernel(graph.pass, gpu)) return true;
+  if (!fits_tile_kernel(graph.pass, gpu) || crosses_strided_rows(graph.pass)) return true;
   if (gpu.preference != DeviceProfile::Preference::fastest)
     return gpu.preference == DeviceProfile::Preference::row_kernel;
-  return is_slow_in_tiles(graph.pass) && schedule.estimate.cycles <= cycles_allowed(graph, gpu);
+  const bool is_long = graph.pass.steps.size() > tuning::max_steps_in_tiles && schedule.is_vectorized;
+  const bool is_quicker =
+      graph.pass.extents.numel() > tuning::max_flat_elements && (is_long || is_bound_by_instructions(graph.pass));
+  return (is_slow_in_tiles(graph.pass) || is_quicker) && schedule.estimate.cycles <= cycles_allowed(graph, gpu);
 }
 
-inline PassCost cost_on(const DeviceProfile& gpu, const Pass& pass) {
-  const RowGraph graph(pass);
-  const RowSchedule schedule(graph, gpu, graph.lanes);
+/// `direct` and `rows` are null if the evaluation has no such kernel.
+inline PassCost cost_with(const DirectTypes* direct, const RowTypes* rows, const DeviceProfile& gpu, const Pass& pass) {
+  if (suits_window_kernel(pass)) return {.strategy = "window kernel"};
+  if (direct) {
+    if (const DirectPlan plan(pass, gpu, *direct); plan.is_chosen) return plan.cost();
+  }
+  const RowGraph graph(pass, rows != nullptr);
+  const RowSchedule schedule(graph, gpu, rows ? rows->lanes : graph.lanes);
   if (prefers_row_kernel(graph, schedule, gpu)) return schedule.cost();
   PassCost cost = Schedule(Geometry(pass), gpu).cost();
   cost.strategy = "tile kernel, " + cost.strategy;
@@ -68,6 +90,13 @@ inline PassCost cost_on(const DeviceProfile& gpu, const Pass& pass) {
         std::string("; slow, since the row kernel cannot take ") + (graph.obstacle ? graph.obstacle : otherwise);
   }
   return cost;
+}
+
+/// What a pass takes in an evaluation of these types.
+template <class... Stages>
+PassCost cost_on(const DeviceProfile& gpu, const Pass& pass) {
+  return cost_with(has_direct_kernel<Stages...> ? &direct_types<Stages...> : nullptr,
+                   has_row_kernel<Stages...> ? &row_types<Stages...> : nullptr, gpu, pass);
 }
 
 }  // namespace tensorkit::detail::cuda

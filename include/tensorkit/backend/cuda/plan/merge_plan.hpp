@@ -3,11 +3,11 @@
 // The launches of the merge kernel that follow a pass, of which each split reduction has one.
 
 #include <cstdint>
-#include <vector>
 
 #include <tensorkit/backend/cuda/plan/geometry.hpp>
 #include <tensorkit/backend/cuda/plan/program.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cuda {
@@ -54,7 +54,7 @@ class Merges {
 
   MergeLaunch& add(const Pass& pass, int s, std::int64_t offset, std::int64_t splits) {
     const Step& step = pass.steps[s];
-    MergeLaunch& merge = merges_.emplace_back(Merge{s, {}}).parameters;
+    MergeLaunch& merge = merges_[merges_.push_back({s, {}})].parameters;
     merge.partials = offset;
     merge.results = product_over(pass.extents, step.dims & ~step.reduced);
     merge.length = product_over(pass.extents, step.reduced);
@@ -77,7 +77,7 @@ class Merges {
                                                          : tuning::merge_threads / merge.width;
   }
 
-  std::vector<Merge> merges_;
+  InlineVector<Merge, 2> merges_;
 };
 
 }  // namespace tensorkit::detail::cuda

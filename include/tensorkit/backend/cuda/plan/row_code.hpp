@@ -345,7 +345,10 @@ class RowCode {
     if (next() && next()->info->is_copy() && next()->info->result_type == step.info->result_type) take_over();
     sink.narrows = pass_.steps[last].result_size < step.info->result_size;
     sink.to = steps[last].result = use(new_value(step.dims, pass_.steps[last].result_size));
-    values.back().is_of_vectors = lanes_at_once(*step.info) > 1 && step.dims == first_members(pass_.extents.size());
+    // Parts of a chunk would write each sector several times.
+    const int at_once = lanes_at_once(*step.info);
+    values.back().is_of_vectors = (at_once >= lanes || at_once * values.back().size >= chunk_bytes) && at_once > 1 &&
+                                  step.dims == first_members(pass_.extents.size());
     return sink;
   }
 

@@ -135,7 +135,8 @@ class RowEncoder {
   RowRegister sink_of(int value) const {
     if (!is_global(value)) return register_of(value);
     const int target = pass_.steps[code_.values[value].stored_for].target;
-    return {positions_[target], 0, strided(pass_.operands[target].strides, pass_.operands[target].size).fragment_stride, 0};
+    return {positions_[target], 0, strided(pass_.operands[target].strides, pass_.operands[target].size).fragment_stride,
+            0};
   }
 
   void order_dims() {
@@ -306,8 +307,8 @@ class RowEncoder {
       shift.extent = static_cast<int>(given.extent);
       shift.stride = static_cast<int>(given.stride * pass_.operands[source].size);
       for (const int side : {0, 1}) {
-        shift.slope[side] = static_cast<int>(given.slope[side]);
-        shift.offset[side] = static_cast<int>(given.offset[side]);
+        shift.slope[side] = static_cast<int>(given.extension.slope[side]);
+        shift.offset[side] = static_cast<int>(given.extension.offset[side]);
       }
       for (int i = 0; i < j; ++i) shift.outer_strides[i] = static_cast<int>(given.outer_strides[i]);
       append(shift);
@@ -323,8 +324,8 @@ class RowEncoder {
     const Step& step = pass_.steps[instruction.subject];
     const RowCode::Sink* const sinks = &code_.sinks[instruction.first_sink];
     RowFormula formula{};
-    formula.command = command(types_.stages.index_of(step), step.dims,
-                              code_.axes.sums_columns(step) ? 0 : states_of(step));
+    formula.command =
+        command(types_.stages.index_of(step), step.dims, code_.axes.sums_columns(step) ? 0 : states_of(step));
     for (int n = 0; n < sink_count(*step.info); ++n) {
       formula.stores |= sinks[n].to != none ? 1U << n : 0;
       formula.adds |= sinks[n].addend != none ? 1U << n : 0;

@@ -28,8 +28,7 @@ struct RowFetch {
     std::int64_t fetch;
     std::int64_t extent;
     std::int64_t stride;
-    std::int64_t slope[2];
-    std::int64_t offset[2];
+    Extension extension;
     std::int64_t outer_strides[Reindexings::max_depth - 1];
   };
 
@@ -65,10 +64,11 @@ class RowGraph {
 
   InlineVector<Links, 16> links;
 
-  explicit RowGraph(const Pass& planned) : pass(planned) {
+  /// With `has_kernel`, the caller knows that the evaluation has a row kernel.
+  explicit RowGraph(const Pass& planned, bool has_kernel = false) : pass(planned) {
     if (pass.extents.size() > row_rank) obstacle = "more than five dimensions";
     if (pass.extents.empty() || pass.extents.numel() == 0) obstacle = "a pass without a row";
-    if (obstacle || !count_types()) return;
+    if (obstacle || !count_types(has_kernel)) return;
     for (int o = 0; o < pass.operands.size(); ++o) producers_.push_back(none);
     for (int s = 0; s < pass.slots.size(); ++s) fetch_of_slot_.push_back(none);
     for (int s = 0; s < pass.steps.size(); ++s) link(s);
@@ -133,13 +133,7 @@ class RowGraph {
   static constexpr std::int64_t limit = std::numeric_limits<int>::max() - (1 << 24);
 
  private:
-  /// A shared library that hides its symbols has infos of its own.
-  static bool are_one_type(const StageInfo& a, const StageInfo& b) {
-    return &a == &b ||
-           (a.outline.slots == b.outline.slots && a.params == b.params && a.type && b.type && *a.type == *b.type);
-  }
-
-  bool count_types() {
+  bool count_types(bool has_kernel) {
     int weight = 0;
     for (const Step* step = pass.steps.begin(); step != pass.steps.end(); ++step) {
       if (!suits_row_kernel(*step->info)) {
@@ -155,7 +149,7 @@ class RowGraph {
       weight += row_kernel_weight(*step->info);
       lanes = static_cast<int>(max(lanes, lanes_for(*step->info)));
     }
-    if (weight < min_row_kernel_weight) obstacle = "a pass with so few types of stage";
+    if (!has_kernel && weight < min_row_kernel_weight) obstacle = "a pass with so few types of stage";
     return obstacle == nullptr;
   }
 
@@ -213,13 +207,7 @@ class RowGraph {
       shift.fetch = fetch_of(step, node->index_slot);
       shift.extent = node->extent(step.params);
       shift.stride = node->stride(step.params, slot);
-      // Every mode of padding is affine before the dimension and after it.
-      for (const int side : {0, 1}) {
-        const std::int64_t edge = side == 0 ? -1 : shift.extent;
-        const std::int64_t outward = side == 0 ? -1 : 1;
-        shift.slope[side] = (node->index_at(step.params, edge + outward) - node->index_at(step.params, edge)) * outward;
-        shift.offset[side] = node->index_at(step.params, edge) - shift.slope[side] * edge;
-      }
+      shift.extension = node->extension(step.params);
       for (int i = 0; i < fetch.count; ++i) shift.outer_strides[i] = around[i]->stride(step.params, node->index_slot);
       around[fetch.count++] = node;
     }

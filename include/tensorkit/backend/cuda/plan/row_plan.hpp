@@ -24,7 +24,7 @@ struct RowPlan {
   /// Returns null if the pass should get the tile kernel.
   [[gnu::cold]] static std::shared_ptr<const RowPlan> of(const Pass& pass, const DeviceProfile& gpu,
                                                          const RowTypes& types) {
-    const RowGraph graph(pass);
+    const RowGraph graph(pass, true);
     if (!graph.is_suitable) return nullptr;
     return key_of(graph, gpu, types).find<RowPlan>([&]() -> RowPlan* {
       const RowSchedule schedule(graph, gpu, types.lanes);

@@ -35,12 +35,20 @@ constexpr int lanes_for(const StageInfo& info) {
   return min(info.outline.narrowest, info.structure.narrowest_indexed) <= 2 || info.declared_size == 2 ? 8 : 4;
 }
 
-/// How many of a fragment's lanes a formula evaluates at once. One with many or wide values takes half a fragment, or
-/// it would run out of registers. One of statistics takes a single lane, which is usually all there is.
+/// Roughly how many registers a formula holds for each lane. A gradient keeps its forward values too.
+constexpr int registers_for_a_lane(const StageInfo& info) {
+  const int values = info.outline.slots + info.outline.cost / (info.structure.gradient_slots != 0 ? 4 : 10);
+  return values * (info.value_size == 8 ? 2 : 1);
+}
+
+/// How many of a fragment's lanes a formula evaluates at once. One with many values takes a part, or it would run out
+/// of registers. One of statistics takes a single lane, which is usually all there is.
 constexpr int lanes_at_once(const StageInfo& info) {
   if (is_of_rows(info.outline)) return 1;
-  const std::uint32_t computed = info.outline.positions & ~info.structure.simply_indexed;
-  return info.value_size == 8 || info.outline.slots - std::popcount(computed) > 6 ? 4 : 8;
+  const int registers = registers_for_a_lane(info);
+  if (registers <= tuning::formula_registers / 8 && info.value_size < 8) return 8;
+  const bool fills_words = min(min(info.outline.narrowest, info.structure.narrowest_indexed), info.declared_size) > 1;
+  return registers > tuning::formula_registers / 3 && fills_words ? 2 : 4;
 }
 
 constexpr int sink_count(const StageInfo& info) {

@@ -27,8 +27,8 @@ struct DeviceProfile {
   /// A long row is divided among a cluster until this many blocks, each with its part, fit on a multiprocessor.
   int resident_rows = 2;
 
-  /// Which kernel a pass gets if both can run it. Tests set this, so that each kernel meets every kind of pass.
-  enum class Preference : std::uint8_t { fastest, tile_kernel, row_kernel };
+  /// Which kernel a pass gets if several can run it. Tests set this, so that each kernel meets every kind of pass.
+  enum class Preference : std::uint8_t { fastest, tile_kernel, row_kernel, direct_kernel };
   Preference preference = Preference::fastest;
 
   /// Tells apart the profiles for which passes may be fused differently.
@@ -159,6 +159,8 @@ inline constexpr std::int64_t many_results = 4096;
 
 /// The row kernel's launch bound, which leaves each thread 96 registers.
 inline constexpr int row_resident_threads = 640;
+/// How many of those a formula may fill with its values.
+inline constexpr int formula_registers = 80;
 inline constexpr int max_resident_blocks = 16;
 inline constexpr int max_row_threads = 512;
 /// Smaller teams share a block of about this many threads.
@@ -204,6 +206,45 @@ inline constexpr double instructions_per_cycle = 90;
 /// The bandwidth of memory for each multiprocessor, and the shortest run of bytes that gets all of it.
 inline constexpr double bytes_per_cycle = 13;
 inline constexpr std::int64_t row_sector_bytes = 64;
+
+/// The instructions of a pass matter if there are this many for each byte. A step, and each read at an index, add about
+/// these to each element.
+inline constexpr double instructions_that_matter = 5;
+inline constexpr int step_cost = 2;
+inline constexpr int fetch_cost = 10;
+
+/// An evaluation of up to this many types of stage has a direct kernel.
+inline constexpr int max_direct_stages = 10;
+/// That kernel takes any pass of up to the first many elements, and one whose steps have up to the second together
+/// if it coalesces. Up to the third it is still the quickest if it moves vectors, even where only bytes matter.
+inline constexpr std::int64_t few_direct_elements = 1 << 15;
+inline constexpr std::int64_t max_scalar_direct_elements = 1 << 20;
+inline constexpr std::int64_t max_light_direct_elements = 1 << 21;
+/// The most threads of a team, and those of a block that holds several teams or one of many parts of a row.
+inline constexpr int max_direct_threads = 1024;
+inline constexpr int direct_block_threads = 128;
+/// If rows are strided: the threads of a block, and the neighbouring rows that it takes.
+inline constexpr int strided_direct_threads = 512;
+inline constexpr int strided_direct_rows = 8;
+/// The fewest threads that share a row of vectors, unless it has no more than the second number of them.
+inline constexpr int min_direct_team = 4;
+inline constexpr int max_unshared_fragments = 4;
+/// Threads take several fragments only if each multiprocessor still gets this many threads.
+inline constexpr int direct_resident_threads = 768;
+/// The values that stages pass on may leave it no fewer threads than this.
+inline constexpr int min_direct_resident = 512;
+/// The fragments that a thread should have, and the bytes of them that it may keep for later stages. Both are halved
+/// unless instructions matter and rows are combined. Then comes the most fragments that it may have.
+inline constexpr int direct_fragments = 8;
+inline constexpr int direct_thread_bytes = 128;
+inline constexpr int max_direct_fragments = 256;
+/// Threads prefetch their fragments if they have no more than this. More would not stay in the L2 cache.
+inline constexpr int max_prefetched_fragments = 4;
+/// A reduction is split into no more parts than fill the device this many times.
+inline constexpr int direct_waves = 8;
+
+/// The window kernel takes windows of up to this many elements, which one thread folds in sequence.
+inline constexpr std::int64_t max_window_elements = 256;
 
 /// A contiguous map of up to this many elements skips planning, and runs with one thread for each element.
 inline constexpr std::int64_t max_flat_elements = 1 << 20;
