@@ -63,6 +63,8 @@ __device__ __forceinline__ void finish_row(const DirectGrid& grid, const DirectS
     const int partials = (grid.cluster * span >> 5) * width;
     if (lane < width) exchange.send(state, width);
     exchange.wait(partials * StateWords<State>::bytes);
+    // Only a result that later stages use is needed by every warp.
+    if (step.on_chip == none && threadIdx.x >= warp_size) return;
     state = exchange.receive(reducer, partials, width);
   }
   if (__builtin_expect(step.target.mode == DirectOperand::Mode::partials, false)) {

@@ -271,7 +271,9 @@ class DirectPlan {
       const Step& step = pass_.steps[s];
       if (step.on_chip != none && !gives_rows(s)) bytes += max(step.result_size * lanes, thread_pitch());
     }
-    const int share = spans && is_bound_by_instructions(pass_) ? 1 : 2;
+    bool fetches = false;
+    for (const Step& step : pass_.steps) fetches |= step.info->outline.fetches;
+    const int share = (spans || fetches) && is_bound_by_instructions(pass_) ? 1 : 2;
     return max(min(tuning::direct_fragments / share, tuning::direct_thread_bytes / (spans ? share : 1) / max(bytes, 1)),
                1);
   }

@@ -224,7 +224,7 @@ inline constexpr std::int64_t max_light_direct_elements = 1 << 21;
 inline constexpr int max_direct_threads = 1024;
 inline constexpr int direct_block_threads = 128;
 /// If rows are strided: the threads of a block, and the neighbouring rows that it takes.
-inline constexpr int strided_direct_threads = 512;
+inline constexpr int strided_direct_threads = 256;
 inline constexpr int strided_direct_rows = 8;
 /// The fewest threads that share a row of vectors, unless it has no more than the second number of them.
 inline constexpr int min_direct_team = 4;
@@ -234,7 +234,7 @@ inline constexpr int direct_resident_threads = 768;
 /// The values that stages pass on may leave it no fewer threads than this.
 inline constexpr int min_direct_resident = 512;
 /// The fragments that a thread should have, and the bytes of them that it may keep for later stages. Both are halved
-/// unless instructions matter and rows are combined. Then comes the most fragments that it may have.
+/// unless instructions matter, and rows are combined or read at indices. Then comes the most that it may have.
 inline constexpr int direct_fragments = 8;
 inline constexpr int direct_thread_bytes = 128;
 inline constexpr int max_direct_fragments = 256;
