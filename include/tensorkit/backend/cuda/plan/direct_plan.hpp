@@ -247,8 +247,10 @@ class DirectPlan {
       return is_coalesced && numel * pass_.steps.size() <= tuning::max_scalar_direct_elements;
     }
     if (numel <= tuning::max_light_direct_elements) return true;
-    if (line_ != none || pass_.steps.size() > tuning::max_steps_in_tiles || !is_bound_by_instructions(pass_))
-      return false;
+    if (line_ != none || pass_.steps.size() > tuning::max_steps_in_tiles) return false;
+    // Unless rows are short, they often leave L1 before a later stage reads them again.
+    const bool rereads = reduced_ != 0 && extent_ / lanes > tuning::max_unshared_fragments;
+    if (!is_bound_by_instructions(pass_, rereads)) return false;
     // A row that is kept on chip leaves threads too few fragments, and the tile kernel runs one plain map as quickly.
     for (int s = 0; reduced_ != 0 && s < pass_.steps.size(); ++s) {
       if (pass_.steps[s].on_chip != none && !gives_rows(s)) return false;

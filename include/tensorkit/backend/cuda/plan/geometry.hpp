@@ -192,20 +192,23 @@ class Geometry {
 };
 
 /// Whether the instructions of a pass matter beside its bytes. The tile kernel, which adds the most of its own to each
-/// element, is then the slowest.
-inline bool is_bound_by_instructions(const Pass& pass) {
-  const DimSet all = first_members(pass.extents.size());
+/// element, is then the slowest. With `rereads`, a tensor counts once for each step that reads it.
+inline bool is_bound_by_instructions(const Pass& pass, bool rereads = false) {
   double instructions = 0;
   for (const Step& step : pass.steps) {
-    const int fetches = std::popcount(step.info->structure.simply_indexed);
-    if (step.dims == all) instructions += step.info->cost + tuning::step_cost + fetches * tuning::fetch_cost;
+    if (step.dims != first_members(pass.extents.size())) continue;
+    instructions +=
+        step.info->cost + tuning::step_cost + std::popcount(step.info->outline.positions) * tuning::position_cost;
   }
   double bytes = 0;
-  for (const PassOperand& operand : pass.operands) {
+  for (int o = 0; o < pass.operands.size(); ++o) {
+    const PassOperand& operand = pass.operands[o];
     if (operand.place != PassOperand::Place::memory) continue;
     DimSet dims = 0;
     for (int d = 0; d < pass.extents.size(); ++d) dims |= operand.strides[d] != 0 ? 1U << d : 0;
-    bytes += static_cast<double>(product_over(pass.extents, dims) * operand.size);
+    int readings = 0;
+    for (const std::uint8_t slot : pass.slots) readings += rereads && slot == o ? 1 : 0;
+    bytes += static_cast<double>(product_over(pass.extents, dims) * operand.size * max(readings, 1));
   }
   return instructions * static_cast<double>(pass.extents.numel()) >= tuning::instructions_that_matter * bytes;
 }

@@ -207,11 +207,11 @@ inline constexpr double instructions_per_cycle = 90;
 inline constexpr double bytes_per_cycle = 13;
 inline constexpr std::int64_t row_sector_bytes = 64;
 
-/// The instructions of a pass matter if there are this many for each byte. A step, and each read at an index, add about
-/// these to each element.
+/// The instructions of a pass matter if there are this many for each byte. A step, and each position that it reads, add
+/// about these to each element.
 inline constexpr double instructions_that_matter = 5;
 inline constexpr int step_cost = 2;
-inline constexpr int fetch_cost = 10;
+inline constexpr int position_cost = 5;
 
 /// An evaluation of up to this many types of stage has a direct kernel.
 inline constexpr int max_direct_stages = 10;
