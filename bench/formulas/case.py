@@ -86,5 +86,9 @@ def find_error(case: Case, inputs: Arguments, outputs: Arguments) -> str | None:
         if (count := int(wrong.sum())) > case.outliers * ours.numel() or not bool(ours.isfinite().all()):
             at = int(wrong.flatten().byte().argmax())
             found, right = ours.flatten()[at].item(), exact.flatten()[at].item()
-            return f"output {number} has {count} wrong elements; element {at} is {found}, not {right}"
+            theirs = int((~((in_float.double() - exact).abs() <= allowed)).sum())
+            return (
+                f"output {number} has {count} wrong elements, and PyTorch in float32 has {theirs}; "
+                f"element {at} is {found}, not {right}"
+            )
     return None
