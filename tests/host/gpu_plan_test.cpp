@@ -119,6 +119,26 @@ TEST_CASE("formulas over rows are one kernel on the GPU", "[plan]") {
   check_one_kernel(tk::explain(formulas::rotary(input({512, 32, 128}), input({512, 1, 128}), input({512, 1, 128}))));
 }
 
+TEST_CASE("a pass gets the kernel that suits its size, its work and its alignment", "[plan]") {
+  const auto names = [](const tk::Explanation& plan, const char* kernel) {
+    return plan.account.find(kernel) != std::string::npos;
+  };
+  CHECK(names(tk::explain(tk::softmax(input({32, 1024}), 1)), "direct kernel"));
+  CHECK(names(tk::explain(tk::mean(input({2048, 512}), 0)), "direct kernel"));
+  CHECK(names(tk::explain(formulas::softmax(input<tk::bfloat16>({65536, 4096}))), "tile kernel"));
+  const auto windows = tk::pad(input({64, 112, 112}), {1, 1, 1, 1}).unfold(1, 3, 2).unfold(2, 3, 2);
+  CHECK(names(tk::explain(tk::amax(windows, {3, 4})), "window kernel"));
+
+  const auto loss_plan = [](std::int64_t classes) {
+    const auto targets = input<std::int64_t>({8192});
+    return tk::explain(tk::lazy_value_and_grad([&](const auto& v) { return tk::cross_entropy(v, targets); },
+                                               input<tk::bfloat16>({8192, classes})));
+  };
+  CHECK(names(loss_plan(128256), "128256], row kernel"));
+  CHECK(names(loss_plan(50256), "50256], tile kernel"));
+  CHECK(names(loss_plan(50257), "50257], tile kernel"));
+}
+
 TEST_CASE("only a program of many like steps outgrows the kernel's parameter", "[plan]") {
   const auto launches = [](const auto& formulas) { return cost_of([&] { tk::eval(formulas); }).kernels; };
   for (const Shape& shape : {Shape{512, 4096}, Shape{70000, 3}, Shape{8, 100, 769}, Shape{5, 131072}}) {

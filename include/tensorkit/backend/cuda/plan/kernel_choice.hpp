@@ -60,16 +60,22 @@ inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
   return graph.is_suitable ? RowSchedule::suits(graph, gpu) : fits_tiles;
 }
 
+/// Whether a pass of few steps is still quicker in the row kernel. The tile kernel holds contiguous rows well, aligned
+/// or not, unless it has to divide them among many blocks.
+inline bool gains_from_row_kernel(const Pass& pass, const RowSchedule& schedule, const DeviceProfile& gpu) {
+  if (pass.extents.numel() <= tuning::max_flat_elements || !is_bound_by_instructions(pass)) return false;
+  if (!contains(pass.untiled, pass.extents.size() - 1)) return true;
+  return schedule.is_vectorized && Schedule(Geometry(pass), gpu).cluster >= tuning::slow_tile_cluster;
+}
+
 /// Whether a pass should get the row kernel, with the given schedule.
 inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedule, const DeviceProfile& gpu) {
   if (!schedule.estimate.fits) return false;
   if (!fits_tile_kernel(graph.pass, gpu) || crosses_strided_rows(graph.pass)) return true;
   if (gpu.preference != DeviceProfile::Preference::fastest)
     return gpu.preference == DeviceProfile::Preference::row_kernel;
-  const bool is_long = graph.pass.steps.size() > tuning::max_steps_in_tiles && schedule.is_vectorized;
-  const bool is_quicker =
-      graph.pass.extents.numel() > tuning::max_flat_elements && (is_long || is_bound_by_instructions(graph.pass));
-  return (is_slow_in_tiles(graph.pass) || is_quicker) && schedule.estimate.cycles <= cycles_allowed(graph, gpu);
+  return (is_slow_in_tiles(graph.pass) || gains_from_row_kernel(graph.pass, schedule, gpu)) &&
+         schedule.estimate.cycles <= cycles_allowed(graph, gpu);
 }
 
 /// `direct` and `rows` are null if the evaluation has no such kernel.

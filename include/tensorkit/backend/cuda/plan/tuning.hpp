@@ -181,6 +181,8 @@ inline constexpr std::int64_t min_moving_row = 1024;
 inline constexpr std::int64_t free_partial_bytes = 1 << 20;
 /// The tile kernel keeps a pass over plain views if that has no more steps than this.
 inline constexpr int max_steps_in_tiles = 4;
+/// It gives up one whose instructions matter, if it would divide each row among this many blocks.
+inline constexpr int slow_tile_cluster = 4;
 
 /// The weights of the row kernel's cost model, in instructions of one thread: to locate a tile, to begin a command, to
 /// reach a register, to follow one index, to address one access to global memory, and to combine one word of a state.
