@@ -134,6 +134,9 @@ TEST_CASE("a pass gets the kernel that suits its size, its work and its alignmen
     return tk::explain(tk::lazy_value_and_grad([&](const auto& v) { return tk::cross_entropy(v, targets); },
                                                input<tk::bfloat16>({8192, classes})));
   };
+  const auto logits = input({1 << 24});
+  const auto pointwise_loss = [&](const auto& v) { return tk::mean(tk::sigmoid(v * logits) * tk::tanh(v)); };
+  CHECK(names(tk::explain(tk::lazy_value_and_grad(pointwise_loss, input({1 << 24}))), "row kernel"));
   CHECK(names(loss_plan(128256), "128256], row kernel"));
   CHECK(names(loss_plan(50256), "50256], tile kernel"));
   CHECK(names(loss_plan(50257), "50257], tile kernel"));

@@ -63,9 +63,11 @@ inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
 /// Whether a pass of few steps is still quicker in the row kernel. The tile kernel holds contiguous rows well, aligned
 /// or not, unless it has to divide them among many blocks.
 inline bool gains_from_row_kernel(const Pass& pass, const RowSchedule& schedule, const DeviceProfile& gpu) {
-  if (pass.extents.numel() <= tuning::max_flat_elements || !is_bound_by_instructions(pass)) return false;
-  if (!contains(pass.untiled, pass.extents.size() - 1)) return true;
-  return schedule.is_vectorized && Schedule(Geometry(pass), gpu).cluster >= tuning::slow_tile_cluster;
+  if (pass.extents.numel() <= tuning::max_flat_elements) return false;
+  const bool is_heavy = is_bound_by_instructions(pass);
+  if (!contains(pass.untiled, pass.extents.size() - 1))
+    return is_heavy || (schedule.is_vectorized && pass.steps.size() > tuning::max_steps_in_tiles);
+  return is_heavy && schedule.is_vectorized && Schedule(Geometry(pass), gpu).cluster >= tuning::slow_tile_cluster;
 }
 
 /// Whether a pass should get the row kernel, with the given schedule.
