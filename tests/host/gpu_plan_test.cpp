@@ -11,9 +11,9 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <tensorkit/backend/cuda/plan/dispatch.hpp>
 #include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
 #include <tensorkit/backend/cuda/plan/launch_plan.hpp>
-#include <tensorkit/backend/cuda/plan/row_plan.hpp>
 #include <tensorkit/core/overlap.hpp>
 #include <tensorkit/tensorkit.hpp>
 
@@ -58,7 +58,8 @@ struct tensorkit::backend_traits<PlannedGpu> {
 
   template <class... Stages>
   static PassCost cost(const PlannedGpu& gpu, const Kernel<Stages...>& kernel) {
-    return detail::cuda::cost_on<Stages...>({.max_cluster = gpu.max_cluster}, pass_of(kernel));
+    return detail::cuda::cost_with(detail::cuda::KernelMenu::of<Stages...>(), {.max_cluster = gpu.max_cluster},
+                                   pass_of(kernel));
   }
 
   template <class... Stages>

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 #include <tuple>
 
 #include "support/testing.hpp"
@@ -130,6 +131,55 @@ TEST_CASE_METHOD(Operands, "a later pass reads a value from memory only if that 
   check_close(costly, expected([](double v) { return std::sin(std::atan(std::erf(std::exp(v)))); }));
   check_calls(count);
   CHECK(tk::explain(costly).temporary_bytes < 2 * count * sizeof(double));
+}
+
+TEST_CASE_METHOD(Operands, "a costly value is computed once, wherever roll, pad and cat show it", "[sharing]") {
+  const auto costly = [](const auto& u) { return tk::erf(counted(u)); };
+  const auto value = [&](std::size_t i) { return std::erf(std::exp(a[i])); };
+  const auto slope = [&](std::size_t i) { return std::exp(a[i] - std::exp(2 * a[i])) * std::numbers::inv_sqrtpi * 2; };
+  const auto shifted = [&](const auto& u) { return costly(u) * tk::roll(costly(u), 1, 0); };
+  const auto above = [](std::size_t i) { return (i + count - columns) % count; };
+  const auto below = [](std::size_t i) { return (i + columns) % count; };
+  check_close(shifted(x), tabulated([&](std::size_t i) { return value(i) * value(above(i)); }));
+  check_calls(count);
+  check_close(tk::vjp(shifted, y, x), tabulated([&](std::size_t i) {
+                return (b[i] * value(above(i)) + b[below(i)] * value(below(i))) * slope(i);
+              }));
+  check_calls(2 * count, count);  // The second pass finds exp cheaper to compute again than to store.
+
+  const auto joined = tk::cat(std::tuple{tk::pad(costly(x), {0, 0, 1, 0}), costly(x)}, 0);
+  check_close(joined.slice(0, 1, rows + 1) + joined.slice(0, rows + 1),
+              tabulated([&](std::size_t i) { return 2 * value(i); }));
+  check_calls(count);
+}
+
+TEST_CASE("a costly table of pairs is not stored to be rolled", "[sharing]") {
+  const Values points = noise(500, 3);
+  const auto p = make<double>(points);
+  const auto totals = tk::sum(tk::roll(tk::erf(tk::sin(p.unsqueeze(1) - p)), 1, 0), 1);
+  Values expected(points.size());
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    for (const double q : points) expected[(i + 1) % points.size()] += std::erf(std::sin(points[i] - q));
+  }
+  check_close(totals, expected);
+  CHECK(tk::explain(totals).temporary_bytes < 100 * points.size() * sizeof(double));
+}
+
+TEST_CASE_METHOD(Operands, "slices of a stage compute no element twice, and none that they omit", "[sharing]") {
+  const auto stage = tk::sin(tk::atan(tk::erf(counted(x)))).reshape({count});
+  const auto value = [&](std::size_t i) { return std::sin(std::atan(std::erf(std::exp(a[i])))); };
+  Values sums;
+  for (std::size_t i = 0; i < columns; ++i) sums.push_back(value(i) + value(count - columns + i));
+  const auto apart = stage.slice(0, 0, columns) + stage.slice(0, count - columns);
+  check_close(apart, sums);
+  check_calls(2 * columns);
+  CHECK(tk::explain(apart).temporary_bytes == 0);
+
+  Values differences;
+  for (std::size_t i = columns; i < count; ++i) differences.push_back(value(i) - value(i - columns));
+  const auto grid = stage.view({rows, columns});
+  check_close(grid.slice(0, 1) - grid.slice(0, 0, -1), differences);
+  check_calls(count);
 }
 
 TEST_CASE("a shared value that is not chosen adds nothing to a gradient", "[sharing]") {

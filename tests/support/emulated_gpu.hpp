@@ -3,6 +3,7 @@
 // A back end that runs all kernels but the tile kernel on the host, with the plans that a GPU would get. A stage that
 // none of them takes runs alone, in a plain loop.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,8 +12,8 @@
 #include <string>
 #include <vector>
 
+#include <tensorkit/backend/cuda/plan/dispatch.hpp>
 #include <tensorkit/backend/cuda/plan/list_plan.hpp>
-#include <tensorkit/backend/cuda/plan/row_plan.hpp>
 #include <tensorkit/tensorkit.hpp>
 
 #include "support/device_code_on_host.hpp"
@@ -37,6 +38,30 @@ inline int emulated_list_launches = 0;
 inline int emulated_window_launches = 0;
 /// Whether passes are fused as on a GPU, also those that only the tile kernel or the list kernel could run.
 inline bool emulates_all_fusion = false;
+
+/// Emulates a device while it lives, and tells which kinds of launch have run on it.
+class Emulation {
+ public:
+  explicit Emulation(const tensorkit::detail::cuda::DeviceProfile& profile, bool has_all_fusion = false) {
+    emulated_profile = profile;
+    emulates_all_fusion = has_all_fusion;
+    emulated_launches.clear();
+    emulated_direct_launches.clear();
+  }
+
+  Emulation(const Emulation&) = delete;
+  Emulation& operator=(const Emulation&) = delete;
+  ~Emulation() {
+    emulated_profile = small_gpu;
+    emulates_all_fusion = false;
+  }
+
+  bool has_run_rows(const auto& predicate) const {
+    return std::ranges::any_of(emulated_launches, [&](const auto& plan) { return predicate(*plan); });
+  }
+
+  bool has_run_direct(const auto& predicate) const { return std::ranges::any_of(emulated_direct_launches, predicate); }
+};
 
 }  // namespace testing
 
@@ -66,7 +91,8 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
 
   template <class... Stages>
   static PassCost cost(const Gpu& /*gpu*/, const Kernel<Stages...>& kernel) {
-    return detail::cuda::cost_on<Stages...>(testing::emulated_profile, pass_of(kernel));
+    return detail::cuda::cost_with(detail::cuda::KernelMenu::of<Stages...>(), testing::emulated_profile,
+                                   pass_of(kernel));
   }
 
   template <class... Stages>

@@ -162,7 +162,7 @@ struct SlotGroup {
       elements += read.box.shape().numel();
     }
   }
-  Restriction restriction(elements <= x.shape.numel() ? Restriction::Through::all : Restriction::Through::copies);
+  Restriction restriction(elements <= x.shape.numel() ? Restriction::Through::to_pieces : Restriction::Through::copies);
 
   for (const SlotGroup& group : groups) {
     const Binding& slot = x.slots[group.first];

@@ -79,9 +79,14 @@ struct Reindexings {
   int count = 0;
   /// The slots whose elements are fetched at simple indices only. A back end may load those before the formula runs.
   std::uint32_t simply_indexed = 0;
-  /// The size of each one's elements, and of the narrowest.
+  /// The size of each one's elements.
   std::uint8_t sizes[32] = {};
-  int narrowest = 8;
+
+  constexpr int narrowest() const {
+    int size = 8;
+    for (const int own : sizes) size = own != 0 && own < size ? own : size;
+    return size;
+  }
 
   /// The slots that are read at an index which depends on data.
   constexpr std::uint32_t looked_up() const {
@@ -134,7 +139,6 @@ struct Reindexings {
     if (depth == 0 || depth > max_depth) return;
     simply_indexed |= 1U << slot;
     sizes[slot] = sizeof(Stored);
-    if (static_cast<int>(sizeof(Stored)) < narrowest) narrowest = sizeof(Stored);
   }
 };
 

@@ -1,7 +1,11 @@
 #pragma once
 
-// Restricts a pointwise stage to the part of its result that a view shows. A plan stores a result that is read only in
-// part. The restricted stage is read whole, so it fuses with its reader, and nothing outside the view is computed.
+// Restricts a pointwise stage to the part of its result that a view shows, as the pieces of a gradient need. If that
+// part is one piece of a piecewise stage, the restricted stage reads the piece itself, and the whole is never
+// assembled.
+//
+// The other stages that it reads are only viewed. Whether to compute those in parts too is for the planner to say,
+// which knows all their readers (plan/partial_reads.hpp).
 
 #include <cstddef>
 #include <cstdint>
@@ -33,9 +37,10 @@ inline bool reads_whole_result(const Binding& slot, const Shape& domain) {
 
 class Restriction {
  public:
-  /// How far restricting goes through the stages that a stage reads. Views that overlap would each compute the shared
-  /// elements again, and that compounds from stage to stage, so they go only through copies.
-  enum class Through : bool { copies, all };
+  /// How far restricting goes through the stages that a stage reads: through copies, or also as far as any pieces.
+  /// Views that overlap would each compute the shared elements again, and that compounds, so they go only through
+  /// copies.
+  enum class Through : bool { copies, to_pieces };
 
   /// The most stages in a row that are restricted. No pass holds a longer chain, so a plan would store one anyway.
   static constexpr int max_depth = 64;
@@ -76,7 +81,8 @@ class Restriction {
     const bool was_whole = is_stage && reads_whole_result(slot, domain);
     slot.apply(map);
     if (!is_stage || reads_whole_result(slot, map.shape)) return;
-    if (slot.stage()->info->is_copy() || (was_whole && through_ == Through::all)) slot = of(slot, map.shape);
+    const bool leads_to_pieces = was_whole && through_ == Through::to_pieces && slot.stage()->splitter;
+    if (slot.stage()->info->is_copy() || leads_to_pieces) slot = of(slot, map.shape);
   }
 
  private:

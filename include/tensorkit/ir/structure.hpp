@@ -47,7 +47,7 @@ constexpr Structure structure_of() {
   if constexpr (F::outline.fetches) {
     structure.reindexings = &reindexings_of<F>;
     structure.simply_indexed = reindexings_of<F>.simply_indexed;
-    structure.narrowest_indexed = reindexings_of<F>.narrowest;
+    structure.narrowest_indexed = reindexings_of<F>.narrowest();
   }
   return structure;
 }

@@ -48,7 +48,7 @@ auto joined(const char* op, Extent dim, const E& first, const Rest&... rest) {
   const int d = existing_dim(op, dim, first.dim());
   Shape shape = first.shape();
   (add_part(op, shape, first.shape(), rest.shape(), d), ...);
-  return joined_from(op, d, 0, shape[d], first, rest...);
+  return moved(op, [&](const auto&... parts) { return joined_from(op, d, 0, shape[d], parts...); }, first, rest...);
 }
 
 template <class E>

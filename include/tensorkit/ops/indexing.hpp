@@ -135,13 +135,14 @@ auto one_hot(const E& classes, detail::Extent num_classes) {
 /// Moves elements `shift` places on along `dim`; those that leave come back at the start.
 template <Expression E, Integer Shift, Integer Dim>
 auto roll(const E& e, Shift shift, Dim dim) {
-  return detail::rolled("roll", e, detail::Extent(shift).value, dim);
+  return detail::moved(
+      "roll", [&](const auto& source) { return detail::rolled("roll", source, detail::Extent(shift).value, dim); }, e);
 }
 
 /// Along each of several dimensions.
 template <Expression E, std::size_t N>
 auto roll(const E& e, const detail::Extent (&shifts)[N], const detail::Extent (&dims)[N]) {
-  return detail::rolled_from<0>(e, shifts, dims);
+  return detail::moved("roll", [&](const auto& source) { return detail::rolled_from<0>(source, shifts, dims); }, e);
 }
 
 /// Rolls the elements in row-major order.
@@ -158,7 +159,9 @@ auto pad(const E& e, const detail::Extent (&pads)[N], PadMode mode = PadMode::co
   if (N / 2 > static_cast<std::size_t>(e.dim()))
     detail::fail<ShapeError>("pad", N, " amounts are too many for shape ", e.shape());
   const auto everywhere = detail::constant<bool>(true, detail::place_of_results(e.backend()));
-  return detail::padded_from<0>(e, everywhere, pads, mode, detail::stored_scalar<typename E::value_type>("pad", value));
+  const auto filling = detail::stored_scalar<typename E::value_type>("pad", value);
+  return detail::moved(
+      "pad", [&](const auto& source) { return detail::padded_from<0>(source, everywhere, pads, mode, filling); }, e);
 }
 
 }  // namespace tensorkit

@@ -6,9 +6,10 @@
 //
 //   Common subexpression elimination   Equal stages over equal inputs become one node.
 //   Copy propagation                   A reader of a plain copy, as `reshape` makes, reads the source if strides allow.
-//   Restriction                        A reader of a slice of a cheap result gets a node that computes only the slice.
-//   Copy elision                       If an output only copies a stage's result, that stage writes the output itself.
-//   Dimension splitting                If a result of shape (6) is read as (2, 3), its domain becomes (2, 3) too.
+//   Restriction                        A reader of a slice gets a node that computes only the slice
+//   (partial_reads.hpp). Copy elision                       If an output only copies a stage's result, that stage
+//   writes the output itself. Dimension splitting                If a result of shape (6) is read as (2, 3), its domain
+//   becomes (2, 3) too.
 //
 // Planning is not a template. It is marked cold, which keeps it from being inlined into each expression.
 
@@ -22,8 +23,9 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/ir/stage.hpp>
+#include <tensorkit/plan/dataflow.hpp>
 #include <tensorkit/plan/node.hpp>
-#include <tensorkit/plan/prices.hpp>
+#include <tensorkit/plan/partial_reads.hpp>
 
 namespace tensorkit::detail {
 
@@ -32,10 +34,8 @@ namespace tensorkit::detail {
 /// grows, which takes more arithmetic but reads the input only once.
 enum class ReductionForm : bool { plain, online };
 
-class Graph {
+class Graph : public Dataflow {
  public:
-  InlineVector<Node, 8> nodes;
-
   [[gnu::cold]] Graph(const RequestList& requests, ReductionForm form) : form_(form) {
     for (int r = 0; r < requests.count; ++r) {
       const Request& request = requests.first[r];
@@ -45,6 +45,7 @@ class Graph {
       node.output = request.part_of == none ? r : request.part_of;
       add_writer(node, request.target, *request.shape);
     }
+    PartialReads::resolve(*this);
     count_readers();
     for (Node& node : nodes) {
       if (node.output != none && node.info->is_copy()) elide_output_copy(node);
@@ -57,18 +58,6 @@ class Graph {
         if (node.live() && input.producer != none && !match(node, input)) nodes[input.producer].stored = true;
       }
     }
-  }
-
-  template <class T>
-  struct Range {
-    T* first;
-    T* last;
-    T* begin() const { return first; }
-    T* end() const { return last; }
-  };
-
-  Range<const Input> inputs(const Node& node) const {
-    return {&inputs_[node.first_input], &inputs_[node.first_input] + node.input_count};
   }
 
   /// Maps each dimension that the producer of `input` keeps to a dimension of `reader`. This succeeds only if the input
@@ -91,21 +80,6 @@ class Graph {
   }
 
  private:
-  Range<Input> edit_inputs(const Node& node) {
-    return {&inputs_[node.first_input], &inputs_[node.first_input] + node.input_count};
-  }
-
-  [[gnu::cold]] static Shape without_unit_dims(const Shape& strides, const Shape& domain, const Node& node) {
-    Shape result;
-    for (int d = 0; d < domain.size(); ++d) {
-      if (domain[d] != 1) result.push_back(strides[d]);
-    }
-    if (result.size() < node.domain.size()) result.push_back(0);
-    return result;
-  }
-
-  using Inputs = InlineVector<Input, 2>;
-
   /// The stage that stands for the one that `slot` reads, in the chosen form. Null if the slot reads none.
   [[gnu::cold]] const StageNode* stage_of(const Binding& slot) const {
     const StageNode* stage = slot.source == Access::Source::stage ? slot.stage() : nullptr;
@@ -151,70 +125,7 @@ class Graph {
       const StageNode* const stage = stage_of(*slot);
       given.push_back({*slot, stage ? seen_.find(bits_of_address(stage)) : none});
     }
-    return prepare(info, domain, reduced, given, params);
-  }
-
-  [[gnu::cold]] Node prepare(const StageInfo* info, const Shape& domain, DimSet reduced, Inputs& given,
-                             const Param* params) {
-    Node node;
-    node.info = info;
-    node.params = params;
-    for (int d = 0; d < domain.size(); ++d) {
-      if (domain[d] == 1) continue;
-      if (contains(reduced, d)) node.reduced |= 1U << node.domain.size();
-      node.domain.push_back(domain[d]);
-    }
-    if (info->state_size != 0 && node.reduced == 0) {
-      node.reduced = 1U << node.domain.size();
-      node.domain.push_back(1);
-    }
-    for (Input& input : given) {
-      input.strides = without_unit_dims(input.strides, domain, node);
-      if (input.producer != none) propagate_copy(input, node.domain);
-      if (input.producer != none) restrict_producer(input, node.domain);
-    }
-    node.first_input = inputs_.size();
-    node.input_count = given.size();
-    node.price = price_of_computing(*info, 1);
-    for (const Input& input : given) {
-      inputs_.push_back(input);
-      node.price += price_of(input, node.domain) / static_cast<double>(max(node.domain.numel(), 1));
-    }
-    return node;
-  }
-
-  /// The price of giving `input` its values, by computing them if it shows all of a pointwise result.
-  [[gnu::cold]] double price_of(const Input& input, const Shape& domain) const {
-    const double reading = price_of_reading(input, domain);
-    if (input.producer == none || input.addressed || nodes[input.producer].stored) return reading;
-    const Node& producer = nodes[input.producer];
-    const std::int64_t elements = producer.domain.numel();
-    if (elements_read(input, domain) < elements) return reading;
-    const double computing = producer.price * static_cast<double>(elements);
-    return producer.is_restrictable() ? computing : computing + price_of_storing(producer.result_bytes()) + reading;
-  }
-
-  /// A result that is read in part has to be stored whole. If computing the part is cheaper than that, this redirects
-  /// `input` to a node that does so. Storing is shared among the readers, of which there are taken to be
-  /// two, or enough to cover the result.
-  [[gnu::cold]] void restrict_producer(Input& input, const Shape& domain) {
-    const Node whole = nodes[input.producer];
-    const Shape own = reduced_shape(domain, input.broadcast_dims(), true);
-    if (input.addressed || !whole.is_restrictable() || domain.numel() == 0 || own.numel() >= whole.domain.numel())
-      return;
-    const double views = static_cast<double>(whole.domain.numel()) / static_cast<double>(own.numel());
-    const double storing = price_of_computing(*whole.info, 1) + price_of_storing(whole.result_size);
-    if (whole.price > instructions_per_byte * whole.result_size + storing * (views < 2 ? views / 2 : 1)) return;
-    const std::optional<ViewMap> map = input.as_view_of(whole.domain, own);
-    if (!map) return;
-    Inputs given;
-    for (const Input& source : inputs(whole)) given.push_back(viewed(source, *map));
-    Node part = prepare(whole.info, own, 0, given, whole.params);
-    part.op = whole.op;
-    part.result_size = whole.result_size;
-    input.producer = add_unless_equal(part);
-    input.origin = 0;
-    input.set_strides(own, row_major_strides(own));
+    return make_node(info, domain, reduced, given, params);
   }
 
   /// Adds a node that writes its result to `target`, a view of `shape`, and returns its index.
@@ -243,7 +154,7 @@ class Graph {
       nodes[piece].piece_of = nodes.size();
       Input input{{}, piece};
       input.addressed = true;  // It is no view, so no rewrite may take it for one.
-      inputs_.push_back(input);
+      all_inputs.push_back(input);
     }
     return nodes.push_back(node);
   }
@@ -266,7 +177,7 @@ class Graph {
       index = nodes.push_back(node);
       by_value_.insert(hash, index);
     } else {
-      inputs_.truncate(node.first_input);
+      all_inputs.truncate(node.first_input);
     }
     return index;
   }
@@ -286,32 +197,11 @@ class Graph {
       return false;
     }
     for (int s = 0; s < a.info->outline.slots; ++s) {
-      const Input& x = inputs_[a.first_input + s];
-      const Input& y = inputs_[b.first_input + s];
+      const Input& x = all_inputs[a.first_input + s];
+      const Input& y = all_inputs[b.first_input + s];
       if (x.producer != y.producer || static_cast<const Access&>(x) != static_cast<const Access&>(y)) return false;
     }
     return true;
-  }
-
-  /// If the producer of `input` is a plain copy, redirects the input to the copy's source, provided that strides can
-  /// express the same elements.
-  [[gnu::cold]] void propagate_copy(Input& input, const Shape& domain) const {
-    const Node& copy = nodes[input.producer];
-    if (!copy.info->is_copy() || copy.stored || copy.domain.numel() == 0) return;
-    Input direct = inputs_[copy.first_input];
-    if (direct.size != input.size) return;
-    const Shape logical = copy.result_strides();
-    if (direct.strides == logical) {
-      direct.origin += input.origin;
-      direct.strides = input.strides;
-    } else {
-      const std::optional<ViewMap> map = input.addressed ? std::nullopt : input.as_view_of(copy.domain, domain);
-      if (!map) return;
-      direct.apply(*map);
-    }
-    direct.addressed = input.addressed;
-    direct.reach = input.reach;
-    input = direct;
   }
 
   [[gnu::cold]] void count_readers() {
@@ -326,7 +216,7 @@ class Graph {
   /// If the output node `copy` only copies a result that nothing else reads, makes the producer write the output
   /// instead.
   [[gnu::cold]] void elide_output_copy(Node& copy) {
-    const Input& input = inputs_[copy.first_input];
+    const Input& input = all_inputs[copy.first_input];
     if (input.producer == none) return;
     Node& producer = nodes[input.producer];
     const Shape shape = producer.result_shape();
@@ -395,7 +285,6 @@ class Graph {
   }
 
   ReductionForm form_;
-  InlineVector<Input, 16> inputs_;
   /// The node of each stage, by its address, and the nodes that others may be merged with, by their hashes.
   IndexTable seen_;
   IndexTable by_value_;

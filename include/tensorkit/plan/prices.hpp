@@ -13,18 +13,28 @@ namespace tensorkit::detail {
 /// About what a GPU, or a core with its vector lanes, runs in the time that it moves one byte.
 inline constexpr double instructions_per_byte = 7;
 
+/// A formula of this many instructions is stored rather than computed at other elements too.
+inline constexpr int min_stored_cost = 40;
+
+/// No value is stored by choice that has more elements than this many of the largest tensor. The pairs of an N-body sum
+/// may well not fit in memory.
+inline constexpr std::int64_t max_growth = 4;
+
 /// The number of distinct elements that a view shows over `domain`, if it is not read at computed addresses.
 inline std::int64_t elements_read(const Access& view, const Shape& domain) {
   return reduced_shape(domain, view.broadcast_dims(), true).numel();
 }
 
+/// The same for any view. A formula fetches one element within its reach for each of its own.
+inline std::int64_t elements_reached(const Access& view, const Shape& domain) {
+  const std::int64_t reach = (view.reach.inner.last + 1) * (view.reach.outer.last + 1);
+  const std::int64_t elements = elements_read(view, domain);
+  return elements <= domain.numel() / reach ? elements * reach : domain.numel();
+}
+
 inline double price_of_reading(const Access& view, const Shape& domain) {
   if (view.source == Access::Source::position) return 0;
-  // A formula fetches one element within its reach for each of its own.
-  const std::int64_t reach = (view.reach.inner.last + 1) * (view.reach.outer.last + 1);
-  const double elements = static_cast<double>(elements_read(view, domain)) * static_cast<double>(reach);
-  const auto most = static_cast<double>(domain.numel());
-  return instructions_per_byte * view.size * (elements < most ? elements : most);
+  return instructions_per_byte * view.size * static_cast<double>(elements_reached(view, domain));
 }
 
 /// A temporary takes memory as well as time, so its write counts for half as much again.
@@ -34,5 +44,9 @@ inline double price_of_storing(std::int64_t bytes) { return 1.5 * instructions_p
 inline double price_of_computing(const StageInfo& info, std::int64_t elements) {
   return (info.cost + 3) * static_cast<double>(elements);
 }
+
+/// How many times as long the steps of a pass take for being many. Their values crowd the chip, so each step runs on
+/// few elements at a time. A pass of a dozen steps reaches the limit, as measured on an H100.
+inline double slowdown_of_steps(int count) { return count < 12 ? 1 + count / 6.0 : 3; }
 
 }  // namespace tensorkit::detail

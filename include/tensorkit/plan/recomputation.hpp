@@ -61,9 +61,6 @@ class Recomputation {
 
  private:
   static constexpr int max_rounds = 3;
-  /// No value is stored that has more elements than this many of the evaluation's largest tensor. The pairs of an
-  /// N-body sum may well not fit in memory.
-  static constexpr std::int64_t max_growth = 4;
 
   struct Value {
     /// The first pass that could store the node.
@@ -109,12 +106,15 @@ class Recomputation {
   [[gnu::cold]] double cost_of(int pass) {
     ++visit_;
     double cost = 0;
+    double computing = 0;
+    int steps = 0;
     for (int u = starts_[pass + 1] - 1; u >= starts_[pass]; --u) {
       const int n = uses_[u].node;
       const Node& node = graph_.nodes[n];
       const bool is_stored_here = values_[n].is_kept && values_[n].home == pass;
       if (!node.stored && !is_stored_here && needed_[n] != visit_) continue;
-      cost += price_of_computing(*node.info, node.domain.numel());
+      computing += price_of_computing(*node.info, node.domain.numel());
+      ++steps;
       if (is_stored_here) cost += price_of_storing(node.result_bytes());
       const Read* next_read = reads_.begin() + first_read_[n];
       for (const Input& input : graph_.inputs(node)) {
@@ -127,7 +127,7 @@ class Recomputation {
         }
       }
     }
-    return cost;
+    return cost + computing * slowdown_of_steps(steps);
   }
 
   bool is_on_chip(int n, int pass) const {

@@ -113,7 +113,7 @@ class OutputSplitter {
     if (maps.empty()) requests_.push_back(next);
     for (const ViewMap& map : maps) {
       Part& part = parts_.emplace_back(Part{map.shape, {request.slots, request.slots + count}});
-      Restriction restriction(Restriction::Through::all);
+      Restriction restriction(Restriction::Through::to_pieces);
       for (Binding& slot : part.slots) restriction.apply(map, slot, *request.shape);
       next.shape = &part.shape;
       next.slots = part.slots.data();

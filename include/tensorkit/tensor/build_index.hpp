@@ -2,12 +2,14 @@
 
 // Building the nodes that index and check.
 
+#include <bit>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
 
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/ir/reindex.hpp>
+#include <tensorkit/plan/prices.hpp>
 #include <tensorkit/tensor/build.hpp>
 
 namespace tensorkit::detail {
@@ -61,6 +63,45 @@ auto reindexed(const char* op, const E& e, int dim, const I& index) {
   auto result = compose<F>(op, source, at);
   write_params(Internals::bound(result).params, params);
   return result;
+}
+
+/// What it takes to compute a formula at other elements. It is differentiated apart for each tracked slot.
+constexpr int cost_of_moving(const Outline& outline, std::uint32_t tracked) {
+  return (outline.cost + 2 * outline.slots) * static_cast<int>(max(std::popcount(tracked), 1));
+}
+
+template <class E>
+concept IsWorthStoring =
+    cost_of_moving(FormulaOf<E>::outline, PartsOf<E>::tracked) >= min_stored_cost && Floating<typename E::value_type> &&
+    FormulaOf<E>::outline.slots > 0 && !FormulaOf<E>::outline.has_effects && !PartsOf<E>::from_reductions;
+
+/// Whether an expression has far more elements than anything that it reads, as a table of pairs does.
+[[gnu::noinline]] inline bool outgrows_its_slots(const FormulaData& data, int count) {
+  std::int64_t largest = 0;
+  for (const Binding* slot = data.slots; slot != data.slots + count; ++slot) {
+    if (slot->source != Access::Source::position) largest = max(largest, elements_reached(*slot, data.shape));
+  }
+  return varying_shape(data.shape, data.slots, count).numel() / max_growth > largest;
+}
+
+/// `move(parts...)`, which shows the elements of the parts at other places, as `cat`, `pad` and `roll` do.
+///
+/// A formula under a Reindex node shares nothing with its other mentions, nor with its gradient, and `cat` computes all
+/// its parts for each element. So a costly part becomes a stage, which is stored. Only where that might not fit in
+/// memory does it stay a formula. With a gradient it never does, since its cotangent may be stored in any case.
+template <class Move, class... Es>
+auto moved(const char* op, const Move& move, const Es&... parts) {
+  if constexpr (!(IsWorthStoring<Es> || ...)) {
+    return move(parts...);
+  } else if constexpr (((IsWorthStoring<Es> && Tracked<Es>) || ...)) {
+    return move(cut_if<IsWorthStoring<Es>>(op, parts)...);
+  } else {
+    const bool is_too_large =
+        ((IsWorthStoring<Es> && outgrows_its_slots(data_of(lazy(op, parts)), FormulaOf<Es>::outline.slots)) || ...);
+    return either(
+        is_too_large, [&] { return shared(op, move(parts...)); },
+        [&] { return shared(op, move(cut_if<IsWorthStoring<Es>>(op, parts)...)); });
+  }
 }
 
 }  // namespace tensorkit::detail

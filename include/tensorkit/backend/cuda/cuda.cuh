@@ -25,11 +25,9 @@
 #include <tensorkit/backend/cuda/kernels/spill_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/tile_kernel.cuh>
 #include <tensorkit/backend/cuda/kernels/window_kernel.cuh>
-#include <tensorkit/backend/cuda/plan/direct_plan.hpp>
-#include <tensorkit/backend/cuda/plan/kernel_choice.hpp>
+#include <tensorkit/backend/cuda/plan/dispatch.hpp>
 #include <tensorkit/backend/cuda/plan/launch_plan.hpp>
 #include <tensorkit/backend/cuda/plan/list_plan.hpp>
-#include <tensorkit/backend/cuda/plan/row_plan.hpp>
 #include <tensorkit/backend/cuda/runtime/copy.cuh>
 #include <tensorkit/backend/cuda/runtime/faults.cuh>
 #include <tensorkit/backend/cuda/runtime/launch.cuh>
@@ -64,21 +62,17 @@ struct Kernels {
   const CommandTypes& tile_types;
   KernelHandle* tile;
   KernelHandle* spill;
-  /// Null if the evaluation has no row kernel.
-  const RowTypes* row_types;
+  KernelMenu menu;
+  /// These are null unless they are on the menu. The direct kernels are those of elements and of vectors.
   KernelHandle* row;
-  /// The same for the direct kernels, of elements and of vectors.
-  const DirectTypes* direct_types;
   KernelHandle* direct[2];
   /// One for each stage, which is null for a map.
   KernelHandle* const* merges;
 };
 
 /// Launches one kernel for a pass, and then a merge kernel for each split reduction. It is not a template and is not
-/// inlined, so that it is compiled once for all expressions. `find_row_plan` is null if there is no row kernel, so that
-/// a program without one does not compile its planner.
-[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const Kernels& kernels,
-                                       decltype(&RowPlan::of) find_row_plan) {
+/// inlined, so that it is compiled once for all expressions.
+[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const Kernels& kernels) {
   const DeviceScope scope(device);
   DeviceProfile gpu = device_state(device).profile;
   bool reports = pass.is_guarded;
@@ -95,54 +89,51 @@ struct Kernels {
     });
   };
 
-  if (kernels.direct_types) {
-    if (const DirectPlan plan(pass, gpu, *kernels.direct_types); plan.is_chosen) {
-      return launch(static_cast<std::size_t>(plan.partial_bytes), plan.merges,
-                    [&](const Guard& guard, Fault* fault, std::int64_t partials) {
-                      // The kernel takes as much of this as it has room for.
-                      DirectLaunch<max_direct_record_bytes> parameter;
-                      parameter.grid = plan.grid;
-                      parameter.grid.guard = guard;
-                      parameter.grid.fault = fault;
-                      plan.write(parameter.records, partials);
-                      kernels.direct[plan.lanes > 1 ? 1 : 0]->launch(
-                          device, {plan.blocks, plan.threads, plan.shared_bytes, plan.grid.cluster}, &parameter);
-                    });
-    }
-  }
-  if (const std::shared_ptr<const RowPlan> plan =
-          find_row_plan ? find_row_plan(pass, gpu, *kernels.row_types) : nullptr) {
-    return launch(static_cast<std::size_t>(plan->launch.partial_bytes), plan->program.merges,
-                  [&](const Guard& guard, Fault* fault, std::int64_t partials) {
-                    // The kernel takes as much of this as it has room for.
-                    RowLaunch<max_row_program_bytes> parameter;
-                    parameter.guard = guard;
-                    plan->program.fill(parameter.program, pass, partials, fault);
-                    kernels.row->launch(
-                        device,
-                        {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster},
-                        &parameter);
-                  });
-  }
-  gpu.has_bulk_copies &= kernels.tile->is_modern(device);
-  const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, kernels.tile_types);
-  if (plan->blocks == 0) return;
-  launch(plan->partial_bytes, plan->merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
-    // The kernel takes as much of this as it has room for.
-    TileLaunch<max_tile_words> parameter;
-    parameter.guard = guard;
-    std::shared_ptr<Storage> spilled;
-    if (std::byte* const program = plan->write_scalars(parameter, pass, kernels.tile_types.words)) {
-      plan->write_program(program, pass, partials, fault);
-    } else {
-      ProgramSpill spill;
-      spilled = allocate_on_device(device, static_cast<std::size_t>(spill.bytes = plan->program_bytes()));
-      parameter.spilled = spill.to = static_cast<std::byte*>(spilled->data());
-      plan->write_program(spill.program, pass, partials, fault);
-      kernels.spill->launch(device, {1, tuning::plain_threads}, &spill);
-    }
-    kernels.tile->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &parameter);
-  });
+  const auto on_direct = [&](const DirectPlan& plan) {
+    const auto bytes = static_cast<std::size_t>(plan.partial_bytes);
+    launch(bytes, plan.merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
+      DirectLaunch<max_direct_record_bytes> parameter;
+      parameter.grid = plan.grid;
+      parameter.grid.guard = guard;
+      parameter.grid.fault = fault;
+      plan.write(parameter.records, partials);
+      kernels.direct[plan.lanes > 1 ? 1 : 0]->launch(
+          device, {plan.blocks, plan.threads, plan.shared_bytes, plan.grid.cluster}, &parameter);
+    });
+  };
+  const auto on_rows = [&](const std::shared_ptr<const RowPlan>& plan) {
+    const auto bytes = static_cast<std::size_t>(plan->launch.partial_bytes);
+    launch(bytes, plan->program.merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
+      RowLaunch<max_row_program_bytes> parameter;
+      parameter.guard = guard;
+      plan->program.fill(parameter.program, pass, partials, fault);
+      kernels.row->launch(device,
+                          {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster},
+                          &parameter);
+    });
+  };
+  const auto on_tiles = [&] {
+    gpu.has_bulk_copies &= kernels.tile->is_modern(device);
+    const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, kernels.tile_types);
+    if (plan->blocks == 0) return;
+    launch(plan->partial_bytes, plan->merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
+      TileLaunch<max_tile_words> parameter;
+      parameter.guard = guard;
+      std::shared_ptr<Storage> spilled;
+      if (std::byte* const program = plan->write_scalars(parameter, pass, kernels.tile_types.words)) {
+        plan->write_program(program, pass, partials, fault);
+      } else {
+        ProgramSpill spill;
+        spilled = allocate_on_device(device, static_cast<std::size_t>(spill.bytes = plan->program_bytes()));
+        parameter.spilled = spill.to = static_cast<std::byte*>(spilled->data());
+        plan->write_program(spill.program, pass, partials, fault);
+        kernels.spill->launch(device, {1, tuning::plain_threads}, &spill);
+      }
+      kernels.tile->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &parameter);
+    });
+  };
+  // Each parameter above has its greatest size, of which a kernel takes as much as it has room for.
+  kernels.menu.choose(pass, gpu, on_direct, on_rows, on_tiles);
 }
 
 /// Launches the window kernel if the pass is one step of this type that suits it.
@@ -238,7 +229,8 @@ struct backend_traits<Cuda> {
 
   template <class... Stages>
   static PassCost cost(const Cuda& gpu, const Kernel<Stages...>& kernel) {
-    return detail::cuda::cost_on<Stages...>(detail::cuda::device_state(gpu.device).profile, pass_of(kernel));
+    return detail::cuda::cost_with(detail::cuda::KernelMenu::of<Stages...>(),
+                                   detail::cuda::device_state(gpu.device).profile, pass_of(kernel));
   }
 
   template <class F>
@@ -262,23 +254,16 @@ struct backend_traits<Cuda> {
     Kernels kernels{command_types<Stages...>,
                     handle_of<&tile_kernel<Stages...>>(),
                     handle_of<&spill_kernel<>>(),
-                    nullptr,
-                    nullptr,
+                    KernelMenu::of<Stages...>(),
                     nullptr,
                     {},
                     merges};
     if constexpr (has_direct_kernel<Stages...>) {
-      kernels.direct_types = &direct_types<Stages...>;
       kernels.direct[0] = handle_of<&direct_kernel<1, Stages...>>();
       kernels.direct[1] = handle_of<&direct_kernel<direct_lanes_of<Stages...>, Stages...>>();
     }
-    if constexpr (has_row_kernel<Stages...>) {
-      kernels.row_types = &row_types<Stages...>;
-      kernels.row = handle_of<&row_kernel<Stages...>>();
-      run_pass(gpu.device, pass_of(kernel), kernels, &RowPlan::of);
-    } else {
-      run_pass(gpu.device, pass_of(kernel), kernels, nullptr);
-    }
+    if constexpr (has_row_kernel<Stages...>) kernels.row = handle_of<&row_kernel<Stages...>>();
+    run_pass(gpu.device, pass_of(kernel), kernels);
   }
 
   template <class... Stages>

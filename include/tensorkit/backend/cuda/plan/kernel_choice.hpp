@@ -1,6 +1,6 @@
 #pragma once
 
-// Chooses among the kernels that run passes.
+// The rules for choosing among the kernels that run passes, which dispatch.hpp applies in order.
 //
 // The window kernel and the direct kernel are straight-line code, and take the passes that suit them. The other two
 // interpret a program. The tile kernel copies a tile to shared memory as it lies, and gives each step the thread layout
@@ -17,7 +17,6 @@
 #include <tensorkit/backend/cuda/plan/schedule.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/cuda/plan/window_plan.hpp>
-#include <tensorkit/core/backend.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cuda {
@@ -71,40 +70,15 @@ inline bool gains_from_row_kernel(const Pass& pass, const RowSchedule& schedule,
 }
 
 /// Whether a pass should get the row kernel, with the given schedule.
-inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedule, const DeviceProfile& gpu) {
+inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedule, const DeviceProfile& gpu,
+                               const RowTypes& types) {
   if (!schedule.estimate.fits) return false;
   if (!fits_tile_kernel(graph.pass, gpu) || crosses_strided_rows(graph.pass)) return true;
   if (gpu.preference != DeviceProfile::Preference::fastest)
     return gpu.preference == DeviceProfile::Preference::row_kernel;
-  return (is_slow_in_tiles(graph.pass) || gains_from_row_kernel(graph.pass, schedule, gpu)) &&
+  const bool calls_commands = types.has_slow_tiles && schedule.is_vectorized && graph.pass.steps.size() > 1;
+  return (is_slow_in_tiles(graph.pass) || calls_commands || gains_from_row_kernel(graph.pass, schedule, gpu)) &&
          schedule.estimate.cycles <= cycles_allowed(graph, gpu);
-}
-
-/// `direct` and `rows` are null if the evaluation has no such kernel.
-inline PassCost cost_with(const DirectTypes* direct, const RowTypes* rows, const DeviceProfile& gpu, const Pass& pass) {
-  if (suits_window_kernel(pass)) return {.strategy = "window kernel"};
-  if (direct) {
-    if (const DirectPlan plan(pass, gpu, *direct); plan.is_chosen) return plan.cost();
-  }
-  const RowGraph graph(pass, rows != nullptr);
-  const RowSchedule schedule(graph, gpu, rows ? rows->lanes : graph.lanes);
-  if (prefers_row_kernel(graph, schedule, gpu)) return schedule.cost();
-  PassCost cost = Schedule(Geometry(pass), gpu).cost();
-  cost.strategy = "tile kernel, " + cost.strategy;
-  if (is_slow_in_tiles(pass)) {
-    const char* const otherwise =
-        schedule.estimate.fits ? "this layout any faster" : "these reductions together, or rows of this length";
-    cost.strategy +=
-        std::string("; slow, since the row kernel cannot take ") + (graph.obstacle ? graph.obstacle : otherwise);
-  }
-  return cost;
-}
-
-/// What a pass takes in an evaluation of these types.
-template <class... Stages>
-PassCost cost_on(const DeviceProfile& gpu, const Pass& pass) {
-  return cost_with(has_direct_kernel<Stages...> ? &direct_types<Stages...> : nullptr,
-                   has_row_kernel<Stages...> ? &row_types<Stages...> : nullptr, gpu, pass);
 }
 
 }  // namespace tensorkit::detail::cuda

@@ -20,6 +20,7 @@ struct RowPlan {
   RowChoice choice;
   RowEstimate launch;
   RowProgram program;
+  PassCost cost;
 
   /// Returns null if the pass should get the tile kernel.
   [[gnu::cold]] static std::shared_ptr<const RowPlan> of(const Pass& pass, const DeviceProfile& gpu,
@@ -28,8 +29,8 @@ struct RowPlan {
     if (!graph.is_suitable) return nullptr;
     return key_of(graph, gpu, types).find<RowPlan>([&]() -> RowPlan* {
       const RowSchedule schedule(graph, gpu, types.lanes);
-      if (!prefers_row_kernel(graph, schedule, gpu)) return nullptr;
-      auto plan = std::make_unique<RowPlan>(RowPlan{schedule.choice, schedule.estimate, {}});
+      if (!prefers_row_kernel(graph, schedule, gpu, types)) return nullptr;
+      auto plan = std::make_unique<RowPlan>(RowPlan{schedule.choice, schedule.estimate, {}, schedule.cost()});
       RowCode code(graph, schedule.axes, types.lanes);
       const RowRegisters registers(code);
       const RowEncoder encoder(RowLayout(code, registers, schedule.choice), plan->launch, types, plan->program);

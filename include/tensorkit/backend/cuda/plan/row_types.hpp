@@ -91,12 +91,15 @@ struct RowTypes {
   /// For each stage, the index of the command that combines its states.
   const int* combines;
   int lanes;
+  /// Whether the evaluation's tile kernel has so many commands that it calls them, which makes it far slower.
+  bool has_slow_tiles;
 };
 
 template <class... Stages>
 inline constexpr int row_combines[] = {index_in<typename BlockReduceOf<Stages>::type>(RowCommandsOf<Stages...>{})...};
 
 template <class... Stages>
-inline constexpr RowTypes row_types{stage_table<Stages...>, row_combines<Stages...>, lanes_of<Stages...>};
+inline constexpr RowTypes row_types{stage_table<Stages...>, row_combines<Stages...>, lanes_of<Stages...>,
+                                    index_in<void>(CommandsOf<Stages...>{}) > tuning::max_inlined_commands};
 
 }  // namespace tensorkit::detail::cuda
