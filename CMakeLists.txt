@@ -18,6 +18,7 @@ target_compile_features(tensorkit INTERFACE cxx_std_20)
 # Without this flag, a kernel that calls a host function compiles to an empty kernel with only a warning.
 target_compile_options(tensorkit INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-Werror=cross-execution-space-call>)
 include(cmake/blas.cmake)
+include(cmake/cudnn.cmake)
 include(cmake/toolchain.cmake)
 tensorkit_fit_toolchain(tensorkit)
 

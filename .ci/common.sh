@@ -54,6 +54,14 @@ find_dependencies() {
   done
 }
 
+# Adds cuDNN's headers to $dependencies, without its libraries. The stages that do not call this compile without it.
+add_cudnn_headers() {
+  local tools
+  has_nvcc || return 0
+  TENSORKIT_TOOLS='' install_tools cudnn --no-deps libcudnn-dev=9.20.0.48
+  dependencies+=" -isystem build/tools/cudnn/include"
+}
+
 # Calls a function on each line of the standard input, in parallel, and fails at the end if any call did.
 for_each() {
   export -f "${1?}" needs_cuda has_nvcc

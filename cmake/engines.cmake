@@ -1,7 +1,7 @@
-# The libraries behind matmul.hpp, mpi.hpp and nccl.hpp, for the project's own programs. None is fetched: without one,
-# its examples are not built and its tests report that they were skipped.
+# The libraries behind matmul.hpp, attention.hpp, mpi.hpp and nccl.hpp, for the project's own programs. None is fetched:
+# without one, its examples are not built and its tests report that they were skipped.
 
-tensorkit_find_blas()
+tensorkit_find_cudnn()
 if(NOT tensorkit_has_cuda)
   set(tensorkit_has_cublas OFF)
 endif()

@@ -9,7 +9,7 @@ install(TARGETS tensorkit EXPORT tensorkitTargets INCLUDES DESTINATION ${CMAKE_I
 install(EXPORT tensorkitTargets NAMESPACE tensorkit:: DESTINATION ${package_dir})
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/tensorkitConfigVersion.cmake
                                  COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
-install(FILES cmake/tensorkitConfig.cmake cmake/blas.cmake cmake/toolchain.cmake
+install(FILES cmake/tensorkitConfig.cmake cmake/blas.cmake cmake/cudnn.cmake cmake/toolchain.cmake
               ${PROJECT_BINARY_DIR}/tensorkitConfigVersion.cmake
         DESTINATION ${package_dir})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tensorkit)

@@ -1,6 +1,7 @@
 if(NOT TARGET tensorkit::tensorkit)
   include(${CMAKE_CURRENT_LIST_DIR}/tensorkitTargets.cmake)
   include(${CMAKE_CURRENT_LIST_DIR}/blas.cmake)
+  include(${CMAKE_CURRENT_LIST_DIR}/cudnn.cmake)
   include(${CMAKE_CURRENT_LIST_DIR}/toolchain.cmake)
   tensorkit_fit_toolchain(tensorkit::tensorkit)
 endif()

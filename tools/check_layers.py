@@ -24,6 +24,7 @@ LAYERS = [
     "tensor",
     "autodiff",
     "ops",
+    "optim",
     "io",
     "distributed",
     "torch7",

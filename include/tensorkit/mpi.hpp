@@ -10,6 +10,7 @@
 
 #include <mpi.h>
 
+#include <tensorkit/distributed/gradients.hpp>
 #include <tensorkit/distributed/reductions.hpp>
 #include <tensorkit/tensorkit.hpp>
 
@@ -82,6 +83,18 @@ class MpiShards : detail::ShardsBase {
   }
 
   void gather_rows(const Tensor<std::int64_t>& rows) const { detail::gather_rows_on_host(communicator_, rows); }
+
+  template <class V>
+  static Tensor<V> new_buffer(std::int64_t count) {
+    return empty<V>({count});
+  }
+
+  template <class V>
+  void sum_in_place(const Tensor<V>& buffer) const {
+    detail::check_mpi(MPI_Allreduce(MPI_IN_PLACE, detail::used(buffer), static_cast<int>(buffer.numel()),
+                                    sizeof(V) == 8 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, communicator_),
+                      "summing");
+  }
 
   MPI_Comm communicator_;
   std::int64_t dim_;

@@ -10,6 +10,7 @@
 
 #include <nccl.h>
 
+#include <tensorkit/distributed/gradients.hpp>
 #include <tensorkit/distributed/reductions.hpp>
 #include <tensorkit/tensorkit.hpp>
 
@@ -75,6 +76,21 @@ class NcclShards : detail::ShardsBase {
                                       detail::bytes_of(rows[rank_]), ncclUint8, communicator_, current_stream()),
                         "gathering");
     wait();
+  }
+
+  template <class V>
+  Tensor<V, Cuda> new_buffer(std::int64_t count) const {
+    return empty<V>({count}, gpu_);
+  }
+
+  template <class V>
+  void sum_in_place(const Tensor<V, Cuda>& buffer) const {
+    const detail::cuda::DeviceScope scope(gpu_.device);
+    V* const data = detail::used(buffer);
+    detail::cuda::check(
+        ncclAllReduce(data, data, static_cast<std::size_t>(buffer.numel()), sizeof(V) == 8 ? ncclDouble : ncclFloat,
+                      ncclSum, communicator_, current_stream()),
+        "summing");
   }
 
   /// Waits for the current stream. After a network fault a collective never ends, so this polls the communicator too.

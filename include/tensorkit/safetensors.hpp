@@ -127,6 +127,10 @@ class NamedTensor {
           file.write(detail::Internals::data(host), detail::bytes_of(host));
         }) {}
 
+  /// From an item of a map, such as an optimizer's `state_dict()`.
+  template <Expression E>
+  NamedTensor(const std::pair<const std::string, E>& item) : NamedTensor(item.first, item.second) {}
+
  private:
   static constexpr const char* op = "save_safetensors";
 

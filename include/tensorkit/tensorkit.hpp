@@ -2,7 +2,10 @@
 
 // All of tensorkit's core: the CPU back end under any compiler, and CUDA as well under nvcc.
 
+#include <tensorkit/autodiff/checkpoint.hpp>
 #include <tensorkit/autodiff/grad.hpp>
+#include <tensorkit/autodiff/parameters.hpp>
+#include <tensorkit/autodiff/var.hpp>
 #include <tensorkit/backend/cpu/cpu.hpp>
 #include <tensorkit/io/npy.hpp>
 #include <tensorkit/io/print.hpp>

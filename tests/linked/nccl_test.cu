@@ -65,6 +65,17 @@ struct ThreadShards : tk::detail::ShardsBase {
     const std::vector<std::int64_t> row = rows[own].to_vector();
     gather_from_hosts(row.data(), rows.data(), row.size() * sizeof(std::int64_t));
   }
+
+  template <class V>
+  static tk::Tensor<V> new_buffer(std::int64_t count) {
+    return tk::empty<V>({count});
+  }
+
+  void sum_in_place(const tk::Tensor<float>& buffer) const {
+    const auto all = tk::empty<float>({size(), buffer.numel()});
+    gather_from_hosts(buffer.data(), all.data(), tk::detail::bytes_of(buffer));
+    buffer.assign(tk::sum(all, 0));
+  }
 };
 
 TEST_CASE("sharded ops over NCCL give the results for the whole tensor", "[shards]") {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <tensorkit/distributed/gradients.hpp>
 #include <tensorkit/distributed/reductions.hpp>
 
 #include "support/testing.hpp"
@@ -39,6 +40,7 @@ class ShardChecks {
       for (const int dim : {0, 1, 2}) reductions(shards_along(dim));
       for (const int dim : {0, 2}) criterions(shards_along(dim));
     }
+    gradients(shards_along(0));
     refusals(shards_along(0));
   }
 
@@ -121,6 +123,30 @@ class ShardChecks {
       compare("cross_entropy", tk::cross_entropy(shards, x, t, options), tk::cross_entropy(logits, targets, options));
     }
     compare("nll_loss", tk::nll_loss(shards, x, t), tk::nll_loss(logits, targets));
+  }
+
+  /// Rank r has r + 1 times the values of rank 0. Small buckets divide the tensors, and the last is not contiguous.
+  template <class S>
+  void gradients(const S& shards) {
+    const auto list_times = [](double factor) {
+      std::vector<Tensor<float>> list;
+      for (const tk::Shape& shape : {tk::Shape{7}, tk::Shape{0, 2}, tk::Shape{}, tk::Shape{4, 5}}) {
+        Values values = noise(shape.numel());
+        for (double& value : values) value *= factor;
+        list.push_back(make<float>(values, shape));
+      }
+      list.back() = list.back().transpose(0, 1);
+      return list;
+    };
+    for (const std::int64_t bytes : {20, 1 << 20}) {
+      const auto list = list_times(shards.rank() + 1), means = list_times((shards.size() + 1) / 2.0);
+      tk::average_gradients(shards, list, {.bucket_bytes = bytes});
+      for (std::size_t i = 0; i < list.size(); ++i) compare("average_gradients", list[i], means[i]);
+    }
+    if (shards.size() == 1) return;
+    const std::vector unequal{make<float>({1, 2}).narrow(0, 0, shards.rank() == 0 ? 1 : 2)};
+    messages_.emplace_back(thrown_by([&] { tk::average_gradients(shards, unequal); }),
+                           "ValueError: average_gradients: rank 0 calls average_gradients of 1 tensors with 1 ");
   }
 
   template <class S>

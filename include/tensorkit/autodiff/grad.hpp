@@ -25,8 +25,10 @@ auto variable(const char* op, const E& x) {
   using T = typename E::value_type;
   static_assert(Floating<T>,
                 "only a floating tensor can be a variable: capture integer tensors in the function instead");
-  static_assert(!Tracked<E>, "gradients do not nest: this is already a variable of an enclosing call");
-  const auto slot = cut_if<true>(op, x);
+  static_assert(!Tracked<E> || reads_vars<E>, "gradients do not nest: this is already a variable of an enclosing call");
+  if constexpr (Tracked<E>) require_no_variable(op, data_of(x), Parts<E>::tracked);
+  const auto fixed = detached(x);
+  const auto slot = cut_if<true>(op, fixed);
   return tracked_copy<TypeSet<>>(slot, std::make_shared<Pullback>(PlumbingOf<Compute<T>>::infos));
 }
 
@@ -64,14 +66,15 @@ auto pull_back(const char* op, const Y& y, const G& cotangent, const Variables&.
   using T = typename Y::value_type;
   static_assert(Floating<T>, "the function must give floating values to have a gradient");
   const auto backend = backend_of(y, cotangent, variables...);
-  const auto given = typed_as<Compute<T>>(op, computed_as<T>(op, cotangent, backend));
+  const auto given = detached(typed_as<Compute<T>>(op, computed_as<T>(op, cotangent, backend)));
   // The formula of `y` reads the cotangent itself, so the stage at which the sweep starts only stands for both.
   const auto start = map_stage<false>(op, constant<Compute<T>>(0, backend), {});
   const auto root = root_of_sweep(op, start, y, given);
   ReverseSweep sweep(op);
   if constexpr (Tracked<Y>) {
     sweep.run(data_of(root).slots[0], data_of(start).slots[0], {});
-    sweep.require_variables_among({data_of(variables).slots[0].stage()...});
+    const StageNode* const own[] = {data_of(variables).slots[0].stage()...};
+    sweep.require_variables_among(own);
   }
   using Stages =
       Union<StagesOf<std::remove_const_t<decltype(root)>>, StagesOf<Y>, typename PlumbingOf<Compute<T>>::Stages>;
@@ -85,9 +88,10 @@ auto pull_back(const char* op, const Y& y, const G& cotangent, const Variables&.
     const Binding* total = sweep.cotangent_of(data_of(x).slots[0].stage());
     Binding gradient = total ? *total : data_of(zero).slots[0];
     // A gradient stands for a call of the function, even if it needs only a part of that.
-    if (!survey.updates.empty()) {
+    if (!survey.updates.empty() || reads_vars<Y>) {
       gradient = sweep.stage(PlumbingOf<Compute<U>>::infos.copy, x.shape(), {gradient});
       for (const auto* update : survey.updates) new_stage_of(gradient).updates.push_back(*update);
+      if constexpr (reads_vars<Y>) new_stage_of(gradient).kernels = sweep.kernel_sets();
     }
     return bind_slot<Result>(gradient, x.shape(), backend);
   };
@@ -145,7 +149,11 @@ auto grad(Function&& f, const Xs&... xs) {
 /// The gradient of `sum(cotangent * f(xs...))`, lazily. The cotangent is a scalar, or has the shape of `f`'s result.
 template <class Function, Operand G, Expression... Xs>
 auto vjp(Function&& f, const G& cotangent, const Xs&... xs) {
-  static_assert(!detail::Tracked<G>, "gradients do not nest: the cotangent depends on a variable of an enclosing call");
+  if constexpr (detail::Tracked<G>) {
+    static_assert(detail::reads_vars<G>,
+                  "gradients do not nest: the cotangent depends on a variable of an enclosing call");
+    detail::require_no_variable("vjp", detail::data_of(cotangent), detail::Parts<G>::tracked);
+  }
   const auto then = [&](const auto& y, const auto&... variables) {
     if constexpr (Expression<G>) detail::require_same_shape("vjp", cotangent, y);
     return detail::one_or_tuple(detail::pull_back("vjp", y, cotangent, variables...));

@@ -26,8 +26,10 @@
 #include <tensorkit/backend/cpu/segmented_sum.hpp>
 #include <tensorkit/backend/segmented_sum.hpp>
 #include <tensorkit/core/backend.hpp>
+#include <tensorkit/ir/copies.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/plan/pass.hpp>
+#include <tensorkit/tensor/engine.hpp>
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/algorithms/segmented_sum.cuh>
 #endif
@@ -54,13 +56,10 @@ template <class T, class B>
 void run_table_sum(const void* erased, const Pass& pass) {
   const B& backend = *static_cast<const B*>(erased);
   const Step& step = pass.steps[0];
-  const auto address = [](const PassOperand& operand) {
-    return reinterpret_cast<void*>(operand.origin * operand.size);
-  };
   const PassOperand& values = pass.operand(step, 1);
   const PassOperand& table = pass.operands[step.target];
-  const auto* const keys = static_cast<const std::int64_t*>(address(pass.operand(step, 0)));
-  SegmentedSum<T> job{{}, keys, address(values), values.size, address(table), table.size};
+  const auto* const keys = static_cast<const std::int64_t*>(address_in(pass.operand(step, 0)));
+  SegmentedSum<T> job{{}, keys, address_in(values), values.size, address_in(table), table.size};
   std::memcpy(&job.layout, step.params, sizeof(job.layout));
   if constexpr (OneOf<B, Cpu, Cuda>) {
     segmented_sum<TableMode::overwrite>(backend, job);
@@ -89,8 +88,8 @@ inline constexpr StageInfo table_sum_info = describe_table_sum<T, B>();
 struct LookupStages {
   const StageInfo* keys;
   const StageInfo* sum;
-  /// The copies that widen elements of the slot's own type, which the sum can read as they are.
-  const StageInfo* widening[2];
+  /// The copies of elements of the slot's own type, which the sum can read as they are.
+  const CopyStages* copies;
   /// The slots that the stage of keys loads.
   std::uint32_t indices;
 };
@@ -207,7 +206,7 @@ class LookupGradient {
     TableLayout layout = table.layout;
     const Shape rows{layout.outer, layout.count, layout.inner};
     gradient.apply(table.values);
-    Binding values = before_copies(gradient, table.values.shape, stages);
+    Binding values = before_copies(gradient, table.values.shape, *stages.copies);
     std::optional<Shape> strides = reshaped_strides(table.values.shape, values.strides, rows);
     if (!strides || (layout.inner > 1 && abs((*strides)[2]) > 1)) {
       values = sweep.stage(plumbing.copy, table.values.shape, {gradient});
@@ -216,8 +215,10 @@ class LookupGradient {
     layout.values = {layout.outer > 1 ? (*strides)[0] : 0, (*strides)[1], (*strides)[2]};
     layout.table = {layout.rows * layout.inner, layout.inner, 1};
 
-    read_by_address(keys, {layout.count}, {1}, table.shape);
-    read_by_address(values, rows, *strides, table.shape);
+    keys.strides = {1};
+    values.strides = *strides;
+    keys = by_address(keys, {layout.count}, table.shape);
+    values = by_address(values, rows, table.shape);
     Param params[params_of<TableLayout>];
     write_params(params, layout);
     const Binding sums = sweep.stage(stages.sum, table.shape, {keys, values}, 0, params);
@@ -250,35 +251,6 @@ class LookupGradient {
     }
     for (const PlainRead::Lookup& lookup : table.key_strides) set_stride(shifts.of[lookup.shift], lookup.stride);
     return sweep.stage(stages.keys, domain, slots, 0, params.data());
-  }
-
-  /// What `values` is a copy of. The plan would not read past a copy for a reader that takes addresses.
-  [[gnu::cold]] static Binding before_copies(Binding values, const Shape& domain, const LookupStages& stages) {
-    while (values.source == Access::Source::stage) {
-      const StageNode& copy = *values.stage();
-      if (!copy.info->is_copy() || copy.stored || !copy.updates.empty()) break;
-      Binding source = copy.slots[0];
-      if (source.size != values.size && copy.info != stages.widening[0] && copy.info != stages.widening[1]) break;
-      if (source.strides == row_major(copy.domain).strides) {
-        source.origin += values.origin;
-        source.strides = values.strides;
-      } else if (const std::optional<ViewMap> map = values.as_view_of(copy.domain, domain)) {
-        source.apply(*map);
-      } else {
-        break;
-      }
-      if (values.version == any_version) source.version = any_version;
-      values = source;
-    }
-    return values;
-  }
-
-  /// Makes `slot` the address of an array, all of which any element of `domain` may read.
-  [[gnu::cold]] static void read_by_address(Binding& slot, const Shape& shape, const Shape& strides,
-                                            const Shape& domain) {
-    for (int d = 0; d < shape.size(); ++d) slot.reach.add(strides[d], shape[d]);
-    slot.strides = zero_strides(domain);
-    slot.addressed = true;
   }
 };
 

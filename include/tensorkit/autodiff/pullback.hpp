@@ -62,6 +62,14 @@ inline constexpr bool only_moves = is_slot<F>;
 template <class Source, class Index>
 inline constexpr bool only_moves<Reindex<Source, Index>> = only_moves<Source>;
 
+/// Whether a formula is a plain sum of slots, as a residual connection is. Each of them then gets the cotangent itself.
+template <class F>
+inline constexpr bool only_adds = is_slot<F>;
+
+template <class T, class Op, class... Nodes>
+  requires requires { Op::passes_cotangent; }
+inline constexpr bool only_adds<Apply<T, Op, Nodes...>> = (only_adds<Nodes> && ...);
+
 /// The stage types that differentiate one formula, and its Reindex nodes.
 struct BackwardInfo {
   const StageInfo* backward = nullptr;
@@ -186,7 +194,8 @@ struct SlotGradients {
   static constexpr std::uint32_t reindexed = wanted & F::outline.positions;
   static constexpr std::uint32_t looked_up = wanted & reindexings_of<F>.looked_up();
   using Gradient =
-      MapStage<typename std::conditional_t<only_moves<F>, typename FormulaOf<G>::template As<typename Plain<T>::type>,
+      MapStage<typename std::conditional_t<only_moves<F> || only_adds<F>,
+                                           typename FormulaOf<G>::template As<typename Plain<T>::type>,
                                            Backward<typename Plain<T>::type, typename Pruned<F, wanted>::type::Self,
                                                     wanted, typename FormulaOf<G>::Self>>::Self>;
   using Keys = MapStage<LookupKeys<typename F::Self, looked_up>>;
@@ -196,17 +205,18 @@ struct SlotGradients {
 
   static void push([[maybe_unused]] const X& x, [[maybe_unused]] const G& cotangent,
                    [[maybe_unused]] ReverseSweep& sweep) {
-    if constexpr (is_slot<F> && wanted != 0) {
+    if constexpr (only_adds<F> && wanted != 0) {
       const FormulaData data = data_of(cotangent);
       const BindingList slots(data.slots, data.slots + FormulaOf<G>::outline.slots);
-      sweep.add(data_of(x).slots[0], sweep.stage(&stage_info<Gradient>, x.shape(), slots, 0, data.params), x.shape());
+      const Binding gradient = sweep.stage(&stage_info<Gradient>, x.shape(), slots, 0, data.params);
+      for (int s = 0; s < F::outline.slots; ++s) {
+        if (contains(wanted, s)) sweep.add(data_of(x).slots[s], gradient, x.shape());
+      }
     } else if constexpr (wanted != 0) {
       BackwardInfo info{&stage_info<Gradient>, only_moves<F>, Pruned<F, wanted>::unread};
       if constexpr (reindexed != 0) info.shifts = &reindexings_of<F>;
       if constexpr (looked_up != 0) {
-        info.lookup_stages = {&stage_info<Keys>,
-                              &table_sum_info<T, typename X::backend_type>,
-                              {&stage_info<MapStage<Slot<T>>>, &stage_info<MapStage<Slot<T, Compute<T>>>>},
+        info.lookup_stages = {&stage_info<Keys>, &table_sum_info<T, typename X::backend_type>, &copy_stages<T>,
                               reindexings_of<F>.indices_for(looked_up)};
         info.push_lookup = &LookupGradient::push;
       }
@@ -243,8 +253,8 @@ class RulePullback : public Pullback {
  public:
   using Stages = typename Gradients::Stages;
 
-  RulePullback(const Value& value, const X& x, const Rule& rule)
-      : Pullback(PlumbingOf<Compute<T>>::infos), shape_(value.shape()), x_(x), rule_(rule) {
+  RulePullback(const Shape& shape, const X& x, const Rule& rule)
+      : Pullback(PlumbingOf<Compute<T>>::infos), shape_(shape), x_(x), rule_(rule) {
     for (int s = 0; s < FormulaOf<X>::outline.slots; ++s) {
       const Binding& slot = data_of(x).slots[s];
       if (contains(Parts<X>::tracked, s) && is_tracked(slot)) sources.push_back(slot.stage());
@@ -263,13 +273,15 @@ class RulePullback : public Pullback {
   Rule rule_;
 };
 
-/// A tracked copy of `value`, which is one slot. The plan reads past the copy.
+/// A tracked copy of `value`, which is one slot. The plan reads past the copy. A Var need not depend on a variable,
+/// and then there is no pullback and no copy.
 template <class Stages, class Value>
 auto tracked_copy(const Value& value, std::shared_ptr<const Pullback> pullback) {
   using F = typename FormulaOf<Value>::Self;
   using Copy = MapStage<std::conditional_t<(F::outline.narrowest < 4), F, Slot<Compute<typename Value::value_type>>>>;
   using Result = LazyOf<F, typename Value::backend_type, Union<StagesOf<Value>, TypeSet<Copy>, Stages>, 1,
                         Parts<Value>::from_reductions>;
+  if (!pullback || (pullback->sources.empty() && !pullback->is_variable())) return retyped<Result>(value);
   auto node = make_stage_node("copy", stage_info<Copy>, data_of(value));
   node->result_size = F::outline.narrowest;
   node->pullback = std::move(pullback);
@@ -279,7 +291,9 @@ auto tracked_copy(const Value& value, std::shared_ptr<const Pullback> pullback) 
 template <class Value, class X, class Rule>
 auto attach_pullback(const Value& value, const X& x, const Rule& rule) {
   using Attached = RulePullback<Value, X, Rule>;
-  return tracked_copy<Union<StagesOf<X>, typename Attached::Stages>>(value, std::make_shared<Attached>(value, x, rule));
+  return tracked_copy<Union<StagesOf<X>, typename Attached::Stages>>(
+      value,
+      reads_a_variable(data_of(x), Parts<X>::tracked) ? std::make_shared<Attached>(value.shape(), x, rule) : nullptr);
 }
 
 template <class First, class Second>
@@ -288,8 +302,8 @@ class TwoPullbacks : public Pullback {
   template <class Value, class X, class XRule, class Y, class YRule>
   TwoPullbacks(const Value& value, const X& x, const XRule& to_x, const Y& y, const YRule& to_y)
       : Pullback(PlumbingOf<Compute<typename Value::value_type>>::infos),
-        first_(value, x, to_x),
-        second_(value, y, to_y) {
+        first_(value.shape(), x, to_x),
+        second_(value.shape(), y, to_y) {
     sources = first_.sources;
     sources.insert(sources.end(), second_.sources.begin(), second_.sources.end());
   }

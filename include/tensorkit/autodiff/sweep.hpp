@@ -3,11 +3,12 @@
 // The reverse pass over the stages. It runs on the host while a gradient's expression is built, and only makes more
 // stages: nothing is computed, and no value is recorded.
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -23,7 +24,7 @@
 #include <tensorkit/ir/restriction.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/plan/splitting.hpp>
-#include <tensorkit/tensor/lazy.hpp>
+#include <tensorkit/tensor/as_lazy.hpp>
 
 namespace tensorkit::detail {
 
@@ -58,16 +59,21 @@ class Pullback {
   virtual bool is_variable() const { return true; }
   virtual void push(const Binding& /*cotangent*/, ReverseSweep& /*sweep*/) const {}
 
+  /// A number above the `order` of every pullback so far, and below that of every later one.
+  static std::uint64_t next_order() {
+    static std::atomic<std::uint64_t> count;
+    return count.fetch_add(1, std::memory_order_relaxed);
+  }
+
   const Plumbing& plumbing;
+  const std::uint64_t order = next_order();
   std::vector<const StageNode*> sources;
 };
 
-/// A slot that its type calls tracked need not be, if `either` chose it.
-inline bool is_tracked(const Binding& slot) { return slot.stage()->pullback != nullptr; }
-
 class ReverseSweep {
  public:
-  explicit ReverseSweep(const char* op) : op_(op) {}
+  /// The sweep stops at stages whose pullbacks are older than `first_order`, as it does at variables.
+  explicit ReverseSweep(const char* op, std::uint64_t first_order = 0) : op_(op), first_order_(first_order) {}
 
   /// From the slot `root`, over `shape`, back to the variables. Each stage is pushed after all of its readers.
   [[gnu::cold]] void run(const Binding& root, const Binding& cotangent, const Shape& shape) {
@@ -78,18 +84,37 @@ class ReverseSweep {
       for (const SlicesOfGrid& group : entries_[i].sliced) {
         add_slices(*entries_[i].stage, group.grid, group.slices.data(), group.slices.data() + group.slices.size());
       }
-      if (entries_[i].cotangent.owner) entries_[i].stage->pullback->push(entries_[i].cotangent, *this);
+      const StageNode& stage = *entries_[i].stage;
+      if (stage.kernels) add_kernel_sets(*stage.kernels);
+      if (entries_[i].cotangent.owner && !is_leaf(stage)) stage.pullback->push(entries_[i].cotangent, *this);
     }
   }
 
-  /// Refuses a variable that belongs to some other call, whose gradient would be lost.
-  void require_variables_among(std::initializer_list<const StageNode*> own) const {
+  /// The stages at which a sweep from `root` would stop.
+  [[gnu::cold]] std::vector<const StageNode*> leaves_behind(const Binding& root) {
+    visit(root.stage());
+    std::vector<const StageNode*> leaves;
     for (const Entry& entry : entries_) {
-      bool is_known = !entry.stage->pullback->is_variable();
-      for (const StageNode* variable : own) is_known |= variable == entry.stage;
-      if (!is_known) fail<ValueError>(op_, "the function uses a variable of another call; gradients do not nest");
+      if (is_leaf(*entry.stage)) leaves.push_back(entry.stage);
     }
+    return leaves;
   }
+
+  /// Refuses a variable that belongs to some other call, whose gradient would be lost.
+  [[gnu::cold]] void require_variables_among(std::span<const StageNode* const> own) const {
+    std::int64_t foreign = 0;
+    for (const Entry& entry : entries_) foreign += is_leaf(*entry.stage) ? 1 : 0;
+    for (const StageNode* variable : own) foreign -= find(variable) ? 1 : 0;
+    if (foreign > 0) fail<ValueError>(op_, "the function uses a variable of another call; gradients do not nest");
+  }
+
+  /// The kernels of the Vars that the sweep has passed, which also have their gradients' stages, and `more`.
+  [[gnu::cold]] std::shared_ptr<const KernelSets> kernel_sets(const KernelSets& more = {}) {
+    add_kernel_sets(more);
+    return std::make_shared<KernelSets>(kernel_sets_);
+  }
+
+  void adopt_kernel_sets(const ReverseSweep& other) { add_kernel_sets(other.kernel_sets_); }
 
   /// Null if nothing reached the stage.
   const Binding* cotangent_of(const StageNode* stage) const {
@@ -113,6 +138,13 @@ class ReverseSweep {
     } else if (!note_slice(target, slot, gradient, domain)) {
       add_irregular(target, {domain, gradient, {slot}});
     }
+  }
+
+  /// `gradient` is a whole stage with as many elements as `target`.
+  [[gnu::cold]] void accumulate(const StageNode& target, Binding gradient) {
+    gradient.set_strides(target.domain, row_major_strides(target.domain));
+    Binding& total = entry_of(target).cotangent;
+    total = total.owner ? stage(target.pullback->plumbing.add, target.domain, {total, gradient}) : gradient;
   }
 
   /// Divides a reading into parts without overlapping windows, by summing the gradients that belong to one place.
@@ -164,6 +196,18 @@ class ReverseSweep {
     std::vector<SlicesOfGrid> sliced;
   };
 
+  bool is_leaf(const StageNode& stage) const {
+    return stage.pullback->is_variable() || stage.pullback->order < first_order_;
+  }
+
+  [[gnu::cold]] void add_kernel_sets(const KernelSets& sets) {
+    for (const KernelSet* set : sets) {
+      bool is_new = true;
+      for (const KernelSet* known : kernel_sets_) is_new &= known != set;
+      if (is_new) kernel_sets_.push_back(set);
+    }
+  }
+
   Entry& entry_of(const StageNode& stage) { return entries_[static_cast<std::size_t>(find(&stage) - entries_.data())]; }
 
   const Entry* find(const StageNode* stage) const {
@@ -182,7 +226,7 @@ class ReverseSweep {
     for (stack.push_back({root, 0}); !stack.empty();) {
       Visit& visit = stack.back();
       const std::vector<const StageNode*>& sources = visit.stage->pullback->sources;
-      if (visit.next_source == sources.size()) {
+      if (visit.next_source == sources.size() || is_leaf(*visit.stage)) {
         index_.insert(bits_of_address(visit.stage), static_cast<int>(entries_.size()));
         entries_.push_back({stack.pop_back().stage, {}, {}});
       } else if (const StageNode* const source = sources[visit.next_source++]; !find(source)) {
@@ -271,14 +315,9 @@ class ReverseSweep {
     accumulate(target, bind_result(node, target.domain));
   }
 
-  /// `gradient` is a whole stage with as many elements as `target`.
-  [[gnu::cold]] void accumulate(const StageNode& target, Binding gradient) {
-    gradient.set_strides(target.domain, row_major_strides(target.domain));
-    Binding& total = entry_of(target).cotangent;
-    total = total.owner ? stage(target.pullback->plumbing.add, target.domain, {total, gradient}) : gradient;
-  }
-
   const char* op_;
+  std::uint64_t first_order_;
+  KernelSets kernel_sets_;
   std::vector<Entry> entries_;
   IndexTable index_;
 };

@@ -27,4 +27,18 @@ struct UnionOf<Set, TypeSet<Us...>, Rest...> : UnionOf<decltype((Set{} + ... + s
 template <class... Sets>
 using Union = typename UnionOf<Sets...>::type;
 
+template <class Mark, class Set>
+struct WithoutMarkOf;
+
+template <class Mark, class... Ts>
+struct WithoutMarkOf<Mark, TypeSet<Ts...>>
+    : UnionOf<std::conditional_t<std::is_same_v<Ts, Mark>, TypeSet<>, TypeSet<Ts>>...> {};
+
+template <class Mark, class... Ts>
+  requires(!(std::is_same_v<Ts, Mark> || ...))
+struct WithoutMarkOf<Mark, TypeSet<Ts...>> : std::type_identity<TypeSet<Ts...>> {};
+
+template <class Mark, class Set>
+using WithoutMark = typename WithoutMarkOf<Mark, typename Set::Self>::type;
+
 }  // namespace tensorkit::detail

@@ -59,6 +59,18 @@ struct Collectives {
   static void gather_rows(const S& shards, const Rows& rows) {
     shards.gather_rows(rows);
   }
+
+  /// A new vector of `count` elements in memory that the communicator can read.
+  template <class V, class S>
+  static auto new_buffer(const S& shards, std::int64_t count) {
+    return shards.template new_buffer<V>(count);
+  }
+
+  /// Replaces a part of such a vector with its sum over all ranks.
+  template <class S, class Buffer>
+  static void sum_in_place(const S& shards, const Buffer& buffer) {
+    shards.sum_in_place(buffer);
+  }
 };
 
 }  // namespace detail

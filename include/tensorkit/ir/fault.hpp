@@ -20,6 +20,7 @@ namespace tensorkit::detail {
 enum class IndexUse : std::uint8_t {
   gather,
   index_select,
+  embedding,
   extreme_backward,
   scatter,
   one_hot,
@@ -27,6 +28,8 @@ enum class IndexUse : std::uint8_t {
   cross_entropy,
   multi_margin_loss
 };
+
+inline constexpr int index_use_count = static_cast<int>(IndexUse::multi_margin_loss) + 1;
 
 /// What an op asks of the values of an operand.
 enum class Requirement : std::uint8_t { input_probability, target_probability, variance };
@@ -44,7 +47,7 @@ struct alignas(16) Fault {
   std::int64_t code = 0;
 
   __attribute__((host, device)) static Fault of(std::int64_t index, IndexBound bound) {
-    return {index, bound.extent * 8 + bound.use + 1};
+    return {index, bound.extent * index_use_count + bound.use + 1};
   }
 
   __attribute__((host, device)) static Fault of(double value, Requirement requirement) {
@@ -60,15 +63,16 @@ struct alignas(16) Fault {
   void throw_bad_index() const {
     constexpr const char* ops[] = {"gather",
                                    "index_select",
+                                   "embedding",
                                    "min_backward or max_backward",
                                    "scatter, scatter_add or index_add",
                                    "one_hot",
                                    "nll_loss",
                                    "cross_entropy",
                                    "multi_margin_loss"};
-    const std::int64_t use = (code - 1) % 8;
+    const std::int64_t use = (code - 1) % index_use_count;
     fail<IndexError>(ops[use], use < static_cast<int>(IndexUse::one_hot) ? "index " : "class ", culprit,
-                     " is out of range for size ", (code - 1) / 8);
+                     " is out of range for size ", (code - 1) / index_use_count);
   }
 
   void throw_bad_value() const {

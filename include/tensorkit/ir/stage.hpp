@@ -197,6 +197,8 @@ class Pullback;
 struct Update;
 struct Request;
 struct RequestList;
+struct KernelSet;
+using KernelSets = std::vector<const KernelSet*>;
 
 /// Some of the elements of a stage's result.
 struct Region {
@@ -255,6 +257,8 @@ struct StageNode : StageShares {
   std::vector<Region> regions;
   /// Set if the stage is piecewise or leads to one that is. It splits outputs along the pieces.
   RequestList (*splitter)(const Request* requests, int count) = nullptr;
+  /// Set if stages behind this one have types that no expression remembers. These are their kernels.
+  std::shared_ptr<const KernelSets> kernels;
 
   StageNode() = default;
   StageNode(const StageNode&) = default;

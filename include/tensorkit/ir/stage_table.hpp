@@ -16,15 +16,20 @@ struct StageTable {
   const StageInfo* const* infos;
   int count;
 
+  /// The index of a type, or `count` if it is absent.
+  int find(const StageInfo& info) const {
+    for (int type = 0; type < count; ++type) {
+      if (infos[type] == &info) return type;
+    }
+    int type = 0;
+    while (type < count && !are_one_type(*infos[type], info)) ++type;
+    return type;
+  }
+
   /// The index of the type of `step`, which is anything that has a stage's `info` and `op`.
   template <class Step>
   int index_of(const Step& step) const {
-    for (int type = 0; type < count; ++type) {
-      if (infos[type] == step.info) return type;
-    }
-    for (int type = 0; type < count; ++type) {
-      if (are_one_type(*infos[type], *step.info)) return type;
-    }
+    if (const int type = find(*step.info); type < count) return type;
     fail<Error>(step.op, "the expression was built in a shared library that hides its symbols; evaluate it there");
   }
 };

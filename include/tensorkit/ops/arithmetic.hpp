@@ -22,6 +22,7 @@ namespace detail {
 
 struct Add : PointwiseOp {
   static constexpr bool is_linear = true;
+  static constexpr bool passes_cotangent = true;
   static constexpr std::array<std::uint32_t, 2> gradient_reads{0, 0};
 
   template <class V>
@@ -68,6 +69,7 @@ struct Negate : PointwiseOp {
 struct Multiply : PointwiseOp {
   static constexpr std::array<std::uint32_t, 2> gradient_reads{0b10, 0b01};
 
+  static constexpr bool multiplies = true;
   /// A constant factor of 0 masks the other operand's gradient, as `where` does.
   static constexpr bool scales = true;
 

@@ -72,6 +72,11 @@ inline int class_dim(const char* op, const Shape& input) {
   return input.size() == 1 ? 0 : 1;
 }
 
+inline void require_smoothing(const char* op, double smoothing) {
+  if (!(smoothing >= 0 && smoothing <= 1))
+    fail<ValueError>(op, "label_smoothing must be between 0 and 1, not ", smoothing);
+}
+
 /// The weight of each class, in a shape that broadcasts against the input.
 template <class X>
 auto class_weights(const char* op, const X& input, const AnyTensor& weight) {
@@ -209,9 +214,7 @@ template <Expression X, Expression Target>
 auto cross_entropy(const X& input, const Target& target, const CrossEntropyOptions& options = {}) {
   static_assert(Floating<typename X::value_type>, "the input of cross_entropy must be floating");
   constexpr const char* op = "cross_entropy";
-  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
-    detail::fail<ValueError>(op, "label_smoothing must be between 0 and 1, not ", options.label_smoothing);
-  }
+  detail::require_smoothing(op, options.label_smoothing);
   if constexpr (Floating<typename Target::value_type>) {
     return detail::cross_entropy_of_probabilities(op, detail::lazy(op, input), target, options);
   } else {

@@ -123,6 +123,20 @@ auto index_select(const E& e, detail::Extent dim, const I& index) {
   return e.dim() == 0 ? result[0] : result;
 }
 
+/// The row of a 2-d `weight` for each element of `indices`, along a new last dimension.
+template <Expression I, Expression W>
+auto embedding(const I& indices, const W& weight) {
+  using namespace detail;
+  constexpr const char* op = "embedding";
+  backend_of(indices, weight);
+  if (weight.dim() != 2) fail<ShapeError>(op, "the weight must be 2-d, not of shape ", weight.shape());
+  const auto rows = checked_once(op, indices, weight.size(0), IndexUse::embedding).unsqueeze(-1);
+  Shape table = weight.shape();
+  for (; table.size() < rows.dim(); table.push_back(weight.size(1))) table[table.size() - 1] = 1;
+  const auto found = reindexed(op, lazy(op, weight).view(table), 0, rows);
+  return indices.dim() == 0 ? found[0] : found;
+}
+
 /// int64 zeros and ones, along a new last dimension.
 template <Expression E>
 auto one_hot(const E& classes, detail::Extent num_classes) {

@@ -16,6 +16,7 @@
 #include <tensorkit/ops/reduction.hpp>
 #include <tensorkit/plan/pass.hpp>
 #include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/engine.hpp>
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/algorithms/blas.cuh>
 #endif
@@ -38,12 +39,9 @@ void run_product(const void* backend, const Pass& pass) {
   const Step& step = pass.steps[0];
   MatrixProduct product;
   std::memcpy(static_cast<void*>(&product), step.params, sizeof(product));
-  const auto address = [](const PassOperand& operand) {
-    return reinterpret_cast<void*>(operand.origin * operand.size);
-  };
   const PassOperand& result = pass.operands[step.target];
-  multiply_matrices(*static_cast<const B*>(backend), product, static_cast<const S*>(address(pass.operand(step, 0))),
-                    static_cast<const S*>(address(pass.operand(step, 1))), address(result), result.size);
+  multiply_matrices(*static_cast<const B*>(backend), product, static_cast<const S*>(address_in(pass.operand(step, 0))),
+                    static_cast<const S*>(address_in(pass.operand(step, 1))), address_in(result), result.size);
 }
 
 template <class S, class B>

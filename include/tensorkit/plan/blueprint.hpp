@@ -50,6 +50,7 @@ class Blueprint {
       schedule(graph, requests, predicate);
     }
     place_results(graph);
+    for (Pass& pass : passes) pass.kernels = predicate.cover ? predicate.cover->set_for(pass) : nullptr;
   }
 
   Blueprint(const Blueprint&) = delete;
@@ -131,6 +132,7 @@ class Blueprint {
 
   /// Forms the passes. Returns false if the graph has the plain form of a reduction whose online form would suit them.
   [[gnu::cold]] bool schedule(Graph& graph, const Request* requests, FusionPredicate predicate) {
+    if (predicate.cover) predicate.cover->separate(graph);
     const Graph unscheduled = graph;
     Recomputation recomputation(graph);
     FusionGroup group;

@@ -17,6 +17,7 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/graph.hpp>
 #include <tensorkit/plan/hazards.hpp>
+#include <tensorkit/plan/kernel_sets.hpp>
 #include <tensorkit/plan/lowering.hpp>
 #include <tensorkit/plan/oversized.hpp>
 #include <tensorkit/plan/pass.hpp>
@@ -30,6 +31,10 @@ struct FusionPredicate {
   bool (*can_fuse)(const void* backend, const Pass& pass);
   /// Equal for calls of one `can_fuse` that give the same answers. Plans are cached only if there is such a key.
   std::optional<std::uint64_t> key;
+  /// Null if one set of kernels has all the evaluation's stages.
+  KernelCover* cover = nullptr;
+
+  bool accepts(const Pass& pass) const { return (!cover || cover->set_for(pass)) && can_fuse(backend, pass); }
 };
 
 class Scheduler {
@@ -95,7 +100,25 @@ class Scheduler {
       set_placed(seed, true);
     }
     while (seed != none && state_[seed] == State::deferred) seed = ready_.next_by_size(seed);
+    if (seed == none || !node_at(seed).info->engine) return seed;
+    // A large reduction, such as a bias's gradient, would otherwise keep its input until all smaller work is done.
+    constexpr int lookahead = 8;
+    for (int n = ready_.next_by_size(seed), count = 0; n != none && count < lookahead;
+         n = ready_.next_by_size(n), ++count) {
+      if (state_[n] != State::deferred && frees_memory(node_at(n))) return n;
+    }
     return seed;
+  }
+
+  /// Whether a node is the last reader of a result that is larger than its own.
+  [[gnu::cold]] bool frees_memory(const Node& node) const {
+    for (const Input& input : graph_.inputs(node)) {
+      if (input.producer == none) continue;
+      const Node& producer = node_at(input.producer);
+      if (producer.stored && producer.pending_readers == 1 && producer.result_bytes() > node.result_bytes())
+        return true;
+    }
+    return false;
   }
 
   /// Notes that a stored node has joined the group, or has left it.
@@ -173,7 +196,7 @@ class Scheduler {
       while (!node_at(group.members[kept - 1].node).stored) --kept;
       shrink(group, kept, group.members[kept - 1].untiled);
     }
-    if (group.members.size() == size || predicate_.can_fuse(predicate_.backend, pass)) return;
+    if (group.members.size() == size || predicate_.accepts(pass)) return;
     shrink(group, size, 0);
     grow(group, seed, Check::each_node);
     lower(group, pass);
@@ -208,7 +231,7 @@ class Scheduler {
 
   /// Lowers `group` to `pass`, and returns whether the back end can run that.
   [[gnu::cold]] bool fits(const FusionGroup& group, Pass& pass) const {
-    return lower(group, pass) && (pass.steps.size() == 1 || predicate_.can_fuse(predicate_.backend, pass));
+    return lower(group, pass) && (pass.steps.size() == 1 || predicate_.accepts(pass));
   }
 
   /// Adds node `n` to the group, after the producers that it recomputes. Returns its index among the members, or `none`

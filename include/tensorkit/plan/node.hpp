@@ -30,6 +30,8 @@ struct Request {
   WriteLog* log = nullptr;
   /// After outputs have been split, the index of the request that this is a part of.
   int part_of = none;
+  /// The kernels of this stage and those behind it, if it reads Vars, which have others.
+  const KernelSet* kernels = nullptr;
 };
 
 struct RequestList {

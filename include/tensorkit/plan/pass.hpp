@@ -128,6 +128,8 @@ struct Pass {
   /// kernels cannot throw. Checks report to it, and a guarded pass that finds a report there forwards it and writes
   /// nothing.
   Fault* fault = nullptr;
+  /// The kernels that run the pass, if the evaluation has several sets of them.
+  const KernelSet* kernels = nullptr;
   /// For the back end to keep with a cached plan: what it has derived from the pass, and how often it has run it, up
   /// to 2. Only one evaluation uses a plan at a time.
   mutable std::shared_ptr<void> prepared;

@@ -84,7 +84,9 @@ class Plan {
   }
 
  private:
-  [[gnu::cold]] void plan_anew(const Request* requests, const FusionPredicate& predicate, PlanCache* cache) {
+  [[gnu::cold]] void plan_anew(const Request* requests, FusionPredicate predicate, PlanCache* cache) {
+    KernelCover cover(signature_.kernel_sets());
+    if (!signature_.kernel_sets().empty()) predicate.cover = &cover;
     blueprint_ = std::make_shared<Blueprint>(parts_, requests, predicate);
     if (cache && blueprint_->record_patches(signature_)) cache->insert(blueprint_);
   }

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <initializer_list>
 #include <optional>
+#include <span>
 
 #include <tensorkit/core/access.hpp>
 #include <tensorkit/core/backend.hpp>
@@ -45,9 +46,11 @@ class Signature {
       add(2 * request->part_of + (request->copier ? 1 : 0));
       add_formula(*request->info, *request->shape, request->slots, request->info->outline.slots, request->params);
       add_access(request->target, *request->shape);
+      if (request->kernels) add_kernel_set(request->kernels);
     }
     while (!waiting_.empty()) describe(*waiting_.pop_back());
     add_overlaps();
+    for (const KernelSet* set : kernel_sets_) add(reinterpret_cast<std::intptr_t>(set));
   }
 
   const Words& words() const { return words_; }
@@ -56,6 +59,9 @@ class Signature {
   const InlineVector<const Param*, 16>& params() const { return params_; }
 
   const InlineVector<const Storage*, 16>& storages() const { return storages_; }
+
+  /// The distinct sets of kernels that the stages point to. There are none unless the evaluation reads Vars.
+  std::span<const KernelSet* const> kernel_sets() const { return {kernel_sets_.begin(), kernel_sets_.end()}; }
 
   std::int64_t address_of(const Anchored& place) const { return spans_[place.anchor].address + place.distance; }
 
@@ -115,6 +121,15 @@ class Signature {
       add(region.view.origin);
     }
     if (stage.online_form) add_stage(*stage.online_form);
+    if (!stage.kernels) return;
+    for (const KernelSet* set : *stage.kernels) add_kernel_set(set);
+  }
+
+  [[gnu::noinline]] void add_kernel_set(const KernelSet* set) {
+    for (const KernelSet* known : kernel_sets_) {
+      if (known == set) return;
+    }
+    kernel_sets_.push_back(set);
   }
 
   [[gnu::noinline]] void add_formula(const StageInfo& info, const Shape& domain, const Binding* slots, int count,
@@ -188,6 +203,7 @@ class Signature {
   Words words_;
   InlineVector<const Param*, 16> params_;
   InlineVector<const Storage*, 16> storages_;
+  InlineVector<const KernelSet*, 8> kernel_sets_;
   /// One for each distinct address, in the order in which they were met.
   InlineVector<Span, 16> spans_;
   /// Disjoint, and in the order of addresses. Each has the address and the number of its lowest span.

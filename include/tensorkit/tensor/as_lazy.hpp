@@ -2,6 +2,7 @@
 
 // Tensors and expressions under one form, and the types that make up that form.
 
+#include <bit>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
@@ -47,6 +48,30 @@ using StagesOf = typename PartsOf<E>::Stages;
 
 template <class E>
 concept Tracked = Expression<E> && PartsOf<E>::tracked != 0;
+
+template <class E>
+inline constexpr bool reads_vars = !std::is_same_v<WithoutMark<OfVar, StagesOf<E>>, typename StagesOf<E>::Self>;
+
+/// A slot that its type calls tracked need not be, if it is a Var or `either` chose it.
+inline bool is_tracked(const Binding& slot) {
+  return slot.source != Access::Source::memory && slot.owner && slot.stage()->pullback;
+}
+
+/// Whether any of the slots in the set `tracked` really depends on a variable.
+inline bool reads_a_variable(const FormulaData& data, std::uint32_t tracked) {
+  for (; tracked != 0; tracked &= tracked - 1) {
+    if (is_tracked(data.slots[std::countr_zero(tracked)])) return true;
+  }
+  return false;
+}
+
+/// Only at run time is it known whether a Var depends on a variable.
+inline void require_no_variable(const char* op, const FormulaData& data, std::uint32_t tracked) {
+  if (!reads_a_variable(data, tracked)) return;
+  fail<ValueError>(op,
+                   "this depends on a variable that is being differentiated, whose gradient would be cut: keep it a "
+                   "tk::Var, or say detach(e) if that is intended");
+}
 
 /// `e` as a Lazy that no gradient passes through.
 template <class E>

@@ -78,9 +78,12 @@ struct OfListEntry : MapStage<Constant<bool>> {};
 /// `x` as the formula that is written to elements of T, broadcast to `shape`.
 template <class T, class B, class X>
 auto root_for(const char* op, const X& x, const Shape& shape, const B& backend) {
-  static_assert(!Tracked<X>,
-                "evaluating a variable inside the function being differentiated would cut its gradient: "
-                "keep it lazy, or say detach(e) if that is intended");
+  if constexpr (Tracked<X>) {
+    static_assert(reads_vars<X>,
+                  "evaluating a variable inside the function being differentiated would cut its gradient: "
+                  "keep it lazy, as a tk::Var if it changes in a loop, or say detach(e) if that is intended");
+    require_no_variable(op, data_of(x), Parts<X>::tracked);
+  }
   if constexpr (Scalar<X>) {
     static_assert(kind_of<X> != Kind::floating || Floating<T>,
                   "a floating value cannot be assigned to an integer or bool tensor: round it, or use cast<T>");
@@ -109,7 +112,18 @@ Request request_for(const Root& root, const Access& target, const Copier* copier
 }
 
 template <class... Roots>
-using StagesOfRoots = Union<StagesOf<Roots>..., TypeSet<MapStage<typename FormulaOf<Roots>::Self>>...>;
+using StagesOfRoots =
+    WithoutMark<OfVar, Union<StagesOf<Roots>..., TypeSet<MapStage<typename FormulaOf<Roots>::Self>>...>>;
+
+/// What `Request::kernels` must be for roots that are evaluated together.
+template <class B, class... Roots>
+const KernelSet* kernels_of_roots() {
+  if constexpr ((reads_vars<Roots> || ...)) {
+    return only_kernel_set<B>(StagesOfRoots<Roots...>{})->front();
+  } else {
+    return nullptr;
+  }
+}
 
 template <class B, class Root>
 concept RunsFlat = std::is_same_v<StagesOf<Root>, TypeSet<>> && may_be_flat(FormulaOf<Root>::outline) &&
@@ -180,7 +194,8 @@ void write(const char* op, const std::tuple<const Xs&...>& xs, [[maybe_unused]] 
   (require_same_backend(op, backend, outs.backend()), ...);
   (require_defined(op, outs), ...);
   const auto run_roots = [&]<class... Roots>(const Roots&... roots) {
-    const Request requests[] = {request_to_write<Kind>(op, roots, outs)...};
+    Request requests[] = {request_to_write<Kind>(op, roots, outs)...};
+    for (Request& request : requests) request.kernels = kernels_of_roots<B, Roots...>();
     run_requests<B>(op, backend, requests, sizeof...(Ts), runner_for<B>(StagesOfRoots<Roots...>{}));
   };
   using Cuts = SharedCuts<B, Xs...>;

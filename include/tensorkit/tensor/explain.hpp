@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <span>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -50,26 +51,31 @@ inline std::string describe_pass(const Pass& pass, const PassCost& cost) {
   return text += '\n';
 }
 
-template <class B, class... Roots>
-Explanation explain_roots(const B& backend, const Roots&... roots) {
-  // Stand-ins for new outputs, aligned as those would be, and beyond any real address.
-  std::int64_t address = std::int64_t{1} << 60;
-  const auto target_for = [&]<class Root>(const Root& root) {
-    Access target;
+/// Stand-ins for new outputs, aligned as those would be, and beyond any real address.
+class StandInTargets {
+ public:
+  Access next(const Shape& shape, std::uint8_t size) {
+    Access target = row_major(shape);
     target.source = Access::Source::memory;
-    target.size = sizeof(typename Root::value_type);
-    target.origin = address / target.size;
-    target.set_strides(root.shape(), row_major_strides(root.shape()));
-    address += round_up(root.numel() * target.size, 256);
+    target.size = size;
+    target.origin = address_ / size;
+    address_ += round_up(shape.numel() * size, 256);
     return target;
-  };
-  const Request requests[] = {request_for(roots, target_for(roots))...};
-  Plan plan("explain", requests, sizeof...(Roots), fusion_predicate(backend));
+  }
+
+ private:
+  std::int64_t address_ = std::int64_t{1} << 60;
+};
+
+template <class B>
+Explanation explain_requests(const B& backend, std::span<const Request> requests,
+                             decltype(KernelSet::cost) cost_of_own) {
+  Plan plan("explain", requests.data(), static_cast<int>(requests.size()), fusion_predicate(backend));
   Explanation result;
   // A pass frees its own partial results before the next one runs.
   std::size_t partial_bytes = 0;
   plan.for_each_pass([&](const Pass& pass) {
-    const PassCost cost = cost_of(backend, pass, StagesOfRoots<Roots...>{});
+    const PassCost cost = (pass.kernels ? pass.kernels->cost : cost_of_own)(&backend, pass);
     result.kernels += cost.kernels;
     if (cost.temporary_bytes > partial_bytes) partial_bytes = cost.temporary_bytes;
     result.account += describe_pass(pass, cost);
@@ -78,6 +84,15 @@ Explanation explain_roots(const B& backend, const Roots&... roots) {
   result.account +=
       "kernels: " + std::to_string(result.kernels) + ", temporary bytes: " + std::to_string(result.temporary_bytes);
   return result;
+}
+
+template <class B, class... Roots>
+Explanation explain_roots(const B& backend, const Roots&... roots) {
+  StandInTargets targets;
+  Request requests[] = {request_for(roots, targets.next(roots.shape(), sizeof(typename Roots::value_type)))...};
+  for (Request& request : requests) request.kernels = kernels_of_roots<B, Roots...>();
+  const auto cost = []<class... Stages>(TypeSet<Stages...> /*stages*/) { return &cost_of_pass<B, Stages...>; };
+  return explain_requests(backend, requests, cost(StagesOfRoots<Roots...>{}));
 }
 
 }  // namespace detail

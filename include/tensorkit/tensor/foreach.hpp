@@ -79,20 +79,15 @@ auto stand_in(const char* op, const X& item) {
   }
 }
 
-template <class Set>
-struct WithoutMark;
-
-template <class... Stages>
-struct WithoutMark<TypeSet<Stages...>>
-    : UnionOf<std::conditional_t<std::is_same_v<Stages, OfListEntry>, TypeSet<>, TypeSet<Stages>>...> {};
-
 template <class X>
 decltype(auto) without_mark(const X& x) {
   if constexpr (Scalar<X> || is_tensor<X>) {
     return x;
   } else {
     using P = Parts<X>;
-    return retyped<LazyOf<typename P::Formula, typename X::backend_type, typename WithoutMark<typename P::Stages>::type,
+    static_assert(!reads_vars<X>,
+                  "the function of foreach_assign or foreach_reduce cannot read a Var: evaluate it first");
+    return retyped<LazyOf<typename P::Formula, typename X::backend_type, WithoutMark<OfListEntry, typename P::Stages>,
                           P::tracked, P::from_reductions>>(x);
   }
 }

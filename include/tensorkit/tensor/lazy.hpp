@@ -56,6 +56,17 @@ void write_params(Param* params, const T& object) {
 template <class E>
 auto reshaped(const E& e, const Shape& shape);
 
+/// Stands among the stage types of whatever reads a Var, in place of those that the Var has forgotten.
+struct OfVar : MapStage<Constant<bool>> {};
+
+template <class F, class Stages, std::uint32_t Tracked, bool FromReductions>
+concept MakesVar = std::is_same_v<Stages, TypeSet<OfVar>> && std::is_same_v<F, Slot<typename F::value_type>> &&
+                   Tracked == (Floating<typename F::value_type> ? 1 : 0) && !FromReductions;
+
+/// Defined in autodiff/var.hpp.
+template <class V, class E>
+V erased(const E& e);
+
 }  // namespace detail
 
 /// A formula over tensors that has not been computed yet. It shares ownership of those tensors, and stands for the
@@ -82,11 +93,31 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
     return result;
   }
 
+  /// A Var without elements.
+  Lazy()
+    requires detail::MakesVar<F, Stages, Tracked, FromReductions>
+      : Lazy(B{}) {
+    bound_.shape = bound_.slots[0].strides = Shape{0};
+    bound_.slots[0].size = sizeof(value_type);
+  }
+
+  /// Any tensor or expression converts to a Var.
+  template <Expression E>
+    requires detail::MakesVar<F, Stages, Tracked, FromReductions>
+  Lazy(const E& e) : Lazy(detail::erased<Lazy>(e)) {}
+
   Lazy(const Lazy&) = default;
   Lazy(Lazy&&) noexcept = default;
   Lazy& operator=(const Lazy&) & = default;
   Lazy& operator=(Lazy&&) & noexcept = default;
   ~Lazy() = default;
+
+  template <Expression E>
+    requires(!detail::MakesVar<F, Stages, Tracked, FromReductions>)
+  void operator=(const E&) & {
+    static_assert(detail::never<E>,
+                  "each formula has a type of its own: declare a value that changes, as in a loop, as a tk::Var");
+  }
 
   template <class T>
   void operator=(const T&) && {
@@ -134,6 +165,15 @@ struct Parts<Lazy<F, B, S, Tracked, FromReductions>> {
   /// Whether every slot is the result of a reduction, so that the values are probably few and about to be broadcast.
   static constexpr bool from_reductions = FromReductions;
 };
+
+template <class E>
+inline constexpr bool is_var = false;
+
+template <class F, class B, class S, std::uint32_t Tracked, bool FromReductions>
+inline constexpr bool is_var<Lazy<F, B, S, Tracked, FromReductions>> = MakesVar<F, S, Tracked, FromReductions>;
+
+template <class E>
+concept IsVar = is_var<E>;
 
 /// The library's own way in to tensors and expressions.
 struct Internals {

@@ -59,6 +59,21 @@ constexpr PassRunner runner_for(TypeSet<Stages...> /*stages*/) {
   return &run_pass<B, Stages...>;
 }
 
+template <class B, class... Stages>
+PassCost cost_of_pass(const void* backend, const Pass& pass) {
+  return cost_of(*static_cast<const B*>(backend), pass, TypeSet<Stages...>{});
+}
+
+template <class B, class... Stages>
+inline constexpr KernelSet kernel_set{stage_table<Stages...>, &run_pass<B, Stages...>, &cost_of_pass<B, Stages...>};
+
+/// The list of that one set. It is never freed, so copying the pointer counts nothing.
+template <class B, class... Stages>
+std::shared_ptr<const KernelSets> only_kernel_set(TypeSet<Stages...> /*stages*/) {
+  static const auto* const sets = new KernelSets{&kernel_set<B, Stages...>};
+  return {std::shared_ptr<void>(), sets};
+}
+
 /// Copies the bits of elements of T's size.
 template <class T>
 using CopyStage = MapStage<Slot<SignedOf<sizeof(T)>>>;
@@ -131,7 +146,7 @@ template <class B>
     const ProfiledRange range(pass);
     pass.fault = fault;
     const PassRunner engine = pass.steps[0].info->engine;
-    (engine ? engine : run)(&backend, pass);
+    (engine ? engine : pass.kernels ? pass.kernels->run : run)(&backend, pass);
   });
   for (const Writeback& writeback : plan.writebacks()) {
     copy_bits(op, backend, writeback.shape, {writeback.from, nullptr}, writeback.to, *requests[writeback.output].copier,

@@ -20,6 +20,7 @@
 #include <string>
 #include <type_traits>
 
+#include <tensorkit/backend/cpu/dot_microkernel.hpp>
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
 #include <tensorkit/backend/cpu/prepared_pass.hpp>
@@ -48,6 +49,9 @@ template <class Stage>
   StepCode code{nullptr, reduce_microkernels<Stage>(), {}};
   if constexpr (!Stage::reduces || !is_slot<F>) code.map = compiled_microkernel<MapMicrokernel<F>>();
   if constexpr (HasPlainForm<F>) code.by_segments = &segments_microkernel<F>;
+#if !defined(__CUDA_ARCH__)
+  code.dot = dot_microkernel(static_cast<const Stage*>(nullptr));
+#endif
   return code;
 }
 

@@ -167,10 +167,10 @@ struct PackReduction : ScalarReduction<Reducer, V> {
     }
   }
 
-  /// Reduces a row of at least one pack into lane 0. Indices count from the start of the row.
-  template <class P, class PackReducer, class Stored>
-  static auto reduce_row(const PackReducer& pack_reducer, const Stored* values, std::int64_t length,
-                         TileState& tile_state, std::int64_t& countdown) {
+  /// Reduces a row of at least one pack into lane 0. `load(i)` gives the pack at element i of the row.
+  template <class P, class PackReducer, class Load>
+  static auto reduce_row(const PackReducer& pack_reducer, const Load& load, std::int64_t length, TileState& tile_state,
+                         std::int64_t& countdown) {
     constexpr int n = P::lanes;
     constexpr int accumulators = accumulators_of<PackReducer>;
     const Counter<P> lane = Counter<P>::iota();
@@ -184,11 +184,11 @@ struct PackReduction : ScalarReduction<Reducer, V> {
         const std::int64_t stop = min(i + accumulators * n * tuning::max_serial_packs, length);
         for (; i + accumulators * n <= stop; i += accumulators * n) {
           tile_state.tick(countdown);
-          a = add(pack_reducer, a, P::load(values + i), lane);
-          b = add(pack_reducer, b, P::load(values + i + n), lane);
+          a = add(pack_reducer, a, load(i), lane);
+          b = add(pack_reducer, b, load(i + n), lane);
           if constexpr (accumulators == 4) {
-            c = add(pack_reducer, c, P::load(values + i + 2 * n), lane);
-            d = add(pack_reducer, d, P::load(values + i + 3 * n), lane);
+            c = add(pack_reducer, c, load(i + 2 * n), lane);
+            d = add(pack_reducer, d, load(i + 3 * n), lane);
           }
         }
         if constexpr (accumulators == 4) b = pack_reducer.combine(b, pack_reducer.combine(c, d));
@@ -200,7 +200,7 @@ struct PackReduction : ScalarReduction<Reducer, V> {
     for (; i < length; i += n) {
       if constexpr (accumulators == 1) tile_state.tick(countdown);
       const std::int64_t start = min(i, length - n);
-      const auto added = add(pack_reducer, total, P::load(values + start), lane + start);
+      const auto added = add(pack_reducer, total, load(start), lane + start);
       if constexpr (takes_index || is_extreme<Reducer>) {
         total = added;
       } else {
@@ -229,9 +229,10 @@ struct PackReduction : ScalarReduction<Reducer, V> {
       for (std::int64_t r = 0; r < args->rows; ++r) {
         const auto start = [&](int array) { return starts[array] + r * args->outer_stride[array]; };
         const auto* values = reinterpret_cast<const Stored*>(start(values_array));
-        const P first = ReducesCached<Reducer> ? P(P::load(values)[0]) : P(0);
+        const auto load = [&](std::int64_t i) { return P::load(values + i); };
+        const P first = ReducesCached<Reducer> ? P(load(0)[0]) : P(0);
         const auto pack_state = reduce_with(first, args->length, [&](const auto& pack_reducer) {
-          return reduce_row<P>(pack_reducer, values, args->length, *tile_state, countdown);
+          return reduce_row<P>(pack_reducer, load, args->length, *tile_state, countdown);
         });
         State total{};
         for_each_field(total, pack_state, [](auto& field, const auto& lanes) { field = lanes[0]; });

@@ -13,6 +13,7 @@
 
 #include <cstdint>
 
+#include <tensorkit/backend/cpu/dot_microkernel.hpp>
 #include <tensorkit/backend/cpu/loop_nest.hpp>
 #include <tensorkit/backend/cpu/map_plan.hpp>
 #include <tensorkit/backend/cpu/reduce_states.hpp>
@@ -95,12 +96,14 @@ class ReducePlanner : public MapPlanner {
     const IterationSpace space = space_of(step.axes);
     // Find the siblings, and give each its states.
     StepSet siblings;
+    int sibling_count = 0;
     for (int other = s; other < pass_.steps.size(); ++other) {
       if (pass_.steps[other].reduced_axis != step.reduced_axis || code_[other].map != code_[s].map ||
           !repeats(other, 0, 0, s)) {
         continue;
       }
       siblings.insert(other);
+      ++sibling_count;
       accumulated_.insert(other);
       states_[other] =
           is_cross_tile
@@ -115,7 +118,10 @@ class ReducePlanner : public MapPlanner {
     }
     Shape origin = space.extents;
     for (int d = 0; d < origin.size(); ++d) origin[d] = 0;
-    if (space.extents.numel() > 0) add_subtiles(s, holders, space, origin, keep_for_reuse(s));
+    if (space.extents.numel() > 0) {
+      const StridedArray* const saved = keep_for_reuse(s);
+      if (saved || sibling_count > 1 || !added_dot(s, space)) add_subtiles(s, holders, space, origin, saved);
+    }
     for (int other = s; other < pass_.steps.size(); ++other) {
       // Each sibling points into its holder's states, is finished by its own accumulation, or needs its states reset.
       if (!siblings.contains(other)) continue;
@@ -132,6 +138,31 @@ class ReducePlanner : public MapPlanner {
             .prepend(loop_over_states(other, code_[other].reduce.reset, &states_[other], 1));
       }
     }
+  }
+
+  /// Adds the accumulation of a sum of products, if both inputs are contiguous along rows that are long enough.
+  [[gnu::cold]] bool added_dot(int s, const IterationSpace& space) {
+    if (!code_[s].dot) return false;
+    const Step& step = pass_.steps[s];
+    const IterationSpace result_space = space_of(step.result_axes());
+    const StridedArray arrays[] = {arrays_[pass_.slots[step.first_slot]], states_[s], result_space.dense(0, 1),
+                                   arrays_[pass_.slots[step.first_slot + 1]]};
+    LoopNest& nest = LoopNest::make(scratch_, arrays, 4);
+    nest.add_levels(space, arrays);
+    const int lanes = code_[s].reduce.lanes;
+    if (nest.extent(0) < usual_accumulators * lanes || nest.stride(0, state_index_array) != 0 ||
+        nest.stride(0, values_array) != slot_size(step.info->outline, 0) ||
+        nest.stride(0, factors_array) != slot_size(step.info->outline, 1)) {
+      return false;
+    }
+    nest.args.size = round_up(result_space.extents.numel(), state_group);
+    nest.lengthen_outer_loop();
+    const auto packs = static_cast<double>(divide_up(nest.extent(0), lanes));
+    program_.body.append(nest.finish(code_[s].dot,
+                                     packs * tuning::cycles::reduce_pack + tuning::cycles::horizontal_reduce,
+                                     packs / usual_accumulators + 0.5));
+    finished_.erase(s);
+    return true;
   }
 
   /// Halves `space` until its values fit in cache. For each subtile, it computes the formula of step `s`, and

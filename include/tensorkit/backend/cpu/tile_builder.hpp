@@ -29,6 +29,8 @@ struct StepCode {
   Reuse reuse;
   /// Stands in for `map` on long rows, if the formula has positions and a plain form.
   Microkernel by_segments = nullptr;
+  /// Stands in for both `map` and `reduce.reduce_rows`, if the step sums the product of two slots.
+  Microkernel dot = nullptr;
 };
 
 struct TileProgram {

@@ -59,11 +59,23 @@ inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
   return graph.is_suitable ? RowSchedule::suits(graph, gpu) : fits_tiles;
 }
 
+/// Whether a step keeps a value for each element on chip for a later one. In tiles that takes a pass over shared
+/// memory.
+inline bool passes_elements_on(const Pass& pass) {
+  for (const Step& step : pass.steps) {
+    if (step.reduced == 0 && step.on_chip != none && step.dims == first_members(pass.extents.size())) return true;
+  }
+  return false;
+}
+
 /// Whether a pass of few steps is still quicker in the row kernel. The tile kernel holds contiguous rows well, aligned
 /// or not, unless it has to divide them among many blocks.
 inline bool gains_from_row_kernel(const Pass& pass, const RowSchedule& schedule, const DeviceProfile& gpu) {
+  if (pass.untiled != 0 && passes_elements_on(pass) && schedule.is_vectorized && schedule.choice.cluster == 1)
+    return true;
   if (pass.extents.numel() <= tuning::max_flat_elements) return false;
-  const bool is_heavy = is_bound_by_instructions(pass);
+  const bool is_one_map = pass.steps.size() == 1 && pass.steps[0].reduced == 0;
+  const bool is_heavy = !is_one_map && is_bound_by_instructions(pass);
   if (!contains(pass.untiled, pass.extents.size() - 1))
     return is_heavy || (schedule.is_vectorized && pass.steps.size() > tuning::max_steps_in_tiles);
   return is_heavy && schedule.is_vectorized && Schedule(Geometry(pass), gpu).cluster >= tuning::slow_tile_cluster;
