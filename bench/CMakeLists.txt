@@ -21,4 +21,15 @@ if(tensorkit_has_cuda)
   endif()
 endif()
 
+# Built only when it is named, since it takes minutes to compile.
+find_path(TENSORKIT_JSON_INCLUDE_DIR nlohmann/json.hpp)
+if(TENSORKIT_JSON_INCLUDE_DIR)
+  if(tensorkit_has_cuda)
+    set_source_files_properties(gpt2/speed.cpp PROPERTIES LANGUAGE CUDA)
+  endif()
+  tensorkit_add_program(gpt2_speed EXCLUDE_FROM_ALL gpt2/speed.cpp)
+  target_include_directories(gpt2_speed SYSTEM PRIVATE ${TENSORKIT_JSON_INCLUDE_DIR})
+  target_link_libraries(gpt2_speed PRIVATE tensorkit::attention)
+endif()
+
 tensorkit_add_workflow_step(run_bench BUILD bench RUN)
