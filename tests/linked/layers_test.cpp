@@ -120,7 +120,8 @@ void check_linear_cross_entropy(size_t rows, tk::Reduction reduction, double smo
   const Values cotangent = is_total ? Values{1.5} : small_noise(rows, 5);
   Values targets, losses(cotangent.size()), dy(p.y.size());
   for (size_t r = 0; r < rows; ++r) targets.push_back(r % 5 == 4 ? -100 : static_cast<double>(r * 7 % classes));
-  const double divisor = reduction == tk::Reduction::mean ? static_cast<double>(rows - rows / 5) : 1;
+  const size_t counted = rows - rows / 5;
+  const double divisor = reduction == tk::Reduction::mean ? static_cast<double>(counted) : 1;
   for (size_t r = 0; r < rows; ++r) {
     double total = 0;
     for (size_t c = 0; c < classes; ++c) total += std::exp(p.y[r * classes + c]);

@@ -44,7 +44,7 @@ struct Attend {
 
   std::int64_t statistics_at() const { return round_up(problem.result().shape().numel() + 1, engine_alignment); }
   std::int64_t size() const {
-    return statistics_at() + problem.statistics().shape().numel() * std::int64_t{sizeof(Compute<T>) / sizeof(T)};
+    return statistics_at() + problem.statistics().shape().numel() * (NarrowFloat<T> ? 2 : 1);
   }
 
   template <class B>

@@ -90,7 +90,7 @@ V as_rows(const V& x) {
 /// `bias` is one Var or none. Without `IsTracked` no gradient is compiled.
 template <bool IsTracked, class T, class B, class... Bias>
 auto linear_of_rows(const Var<T, B>& x, const Var<T, B>& weight, MatmulOptions options, const Bias&... bias) {
-  const auto value = [&] {
+  auto value = [&] {
     if constexpr (sizeof...(Bias) == 0) {
       return rounded_product<T, B>(detached(x), detached(weight).transpose(0, 1), options);
     } else {

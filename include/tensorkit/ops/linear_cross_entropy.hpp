@@ -150,7 +150,7 @@ auto linear_cross_entropy(const X& x, const W& weight, const Target& target,
       where(counts, checked(op, where(counts, target, 0), weight.size(0), IndexUse::cross_entropy), given);
   const Var<T, B> loss =
       cross_entropy_of_products<T, B>(op, as_rows(Var<T, B>(x)), weight, classes.view({target.numel()}), options);
-  const Var<T, B> result = options.reduction == Reduction::none ? loss.view(target.shape()) : loss;
+  Var<T, B> result = options.reduction == Reduction::none ? loss.view(target.shape()) : loss;
   if constexpr (Tracked<X> || Tracked<W>) {
     return result;
   } else {

@@ -37,7 +37,8 @@ class Optimizer {
   std::map<std::string, State> state_dict(const std::string& prefix = "") const {
     std::map<std::string, State> named{{prefix + "step", steps_}};
     for (const auto& [name, list] : lists_) {
-      for (std::size_t i = 0; i < list.size(); ++i) named.emplace(prefix + std::to_string(i) + "." + name, list[i]);
+      for (std::size_t i = 0; i < list.size(); ++i)
+        named.emplace((prefix + std::to_string(i)).append(".").append(name), list[i]);
     }
     return named;
   }
@@ -78,6 +79,7 @@ class Optimizer {
   const std::vector<State>& list_named(const std::string& name) {
     if (!lists_.contains(name)) {
       std::vector<State> list;
+      list.reserve(parameters_.size());
       for (const Tensor<T, B>& parameter : parameters_)
         list.push_back(zeros<Compute<T>>(parameter.shape(), steps_.backend()));
       lists_.emplace(name, std::move(list));

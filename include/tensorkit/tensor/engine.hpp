@@ -53,13 +53,19 @@ void run_job(const void* backend, const Pass& pass) {
 }
 
 template <class T, class Job, class B, std::size_t... S>
-inline constexpr StageInfo job_info{.outline = {.slots = sizeof...(S), .params = params_of<Job>, .has_effects = true},
-                                    .params = params_of<Job>,
-                                    .value_size = sizeof(T),
-                                    .result_size = sizeof(T),
-                                    .declared_size = sizeof(T),
-                                    .result_type = &type_tag<T>,
-                                    .engine = &run_job<Job, B, S...>};
+constexpr StageInfo describe_job() {
+  StageInfo info{};
+  info.outline.slots = sizeof...(S);
+  info.outline.params = info.params = params_of<Job>;
+  info.outline.has_effects = true;
+  info.value_size = info.result_size = info.declared_size = sizeof(T);
+  info.result_type = &type_tag<T>;
+  info.engine = &run_job<Job, B, S...>;
+  return info;
+}
+
+template <class T, class Job, class B, std::size_t... S>
+inline constexpr StageInfo job_info = describe_job<T, Job, B, S...>();
 
 /// A vector of `count` elements of T, which `job.run(backend, result, addresses...)` writes. Each of `xs` is one slot.
 /// Jobs are compared as bytes, so they must have no padding.

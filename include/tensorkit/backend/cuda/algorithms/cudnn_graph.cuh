@@ -44,9 +44,12 @@ class CudnnDescriptor {
 
   cudnnBackendDescriptor_t get() const { return owner_.get(); }
 
+  template <class T>
   const CudnnDescriptor& set_all(Attribute name, cudnnBackendAttributeType_t type, std::size_t count,
-                                 const void* values) const {
-    check(cudnnBackendSetAttribute(get(), name, type, static_cast<std::int64_t>(count), values), "describing a graph");
+                                 const T* values) const {
+    check(
+        cudnnBackendSetAttribute(get(), name, type, static_cast<std::int64_t>(count), static_cast<const void*>(values)),
+        "describing a graph");
     return *this;
   }
 
@@ -60,8 +63,9 @@ class CudnnDescriptor {
   }
 
   /// Reads up to `count` values, and returns how many there were.
-  std::int64_t read(Attribute name, cudnnBackendAttributeType_t type, std::int64_t count, void* values) const {
-    check(cudnnBackendGetAttribute(get(), name, type, count, &count, values), "choosing an engine");
+  template <class T>
+  std::int64_t read(Attribute name, cudnnBackendAttributeType_t type, std::int64_t count, T* values) const {
+    check(cudnnBackendGetAttribute(get(), name, type, count, &count, static_cast<void*>(values)), "choosing an engine");
     return count;
   }
 
@@ -89,6 +93,7 @@ struct CudnnPlan {
   /// `addresses` has an entry for each number. That of a scalar is on the host.
   void run(int device, cudnnHandle_t handle, std::span<void* const> addresses) const {
     std::vector<void*> given;
+    given.reserve(arguments.size());
     for (const std::int64_t number : arguments) given.push_back(addresses[static_cast<std::size_t>(number)]);
     const LibraryWorkspace workspace(device, workspace_bytes);
     const CudnnDescriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
