@@ -18,7 +18,6 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -30,6 +29,7 @@ from case import Case, blank_outputs, find_error, flat
 from generator import random_formulas
 from jobs import large_jobs, small_jobs
 from library import Library, build, compiler
+from timing import median_microseconds
 from torch._dynamo.exc import TorchDynamoException
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -99,21 +99,6 @@ def compile_some(args: argparse.Namespace, names: list[str]) -> None:
             with contextlib.suppress(TorchDynamoException):  # `measure` meets it again.
                 compiled(case)(*inputs)
             torch.cuda.empty_cache()
-
-
-def median_microseconds(calls: int, work: Callable[[], object]) -> float:
-    """As in harness.hpp."""
-
-    def sample() -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            work()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        return (time.perf_counter() - start) * 1e6 / calls
-
-    work()
-    return statistics.median([sample() for _ in range(6)][1:])
 
 
 def replayed_microseconds(work: Callable[[], object]) -> float:

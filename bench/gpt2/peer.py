@@ -5,13 +5,16 @@ Training takes 32 sequences of 1024 tokens, with float weights under bfloat16 au
 global norm and fused AdamW. Decoding takes one token, with 512 in a static cache.
 """
 
-import statistics
-import time
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn import functional
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "formulas"))
+from timing import median_microseconds
 
 LAYERS, HEADS, WIDTH, CONTEXT, VOCABULARY, BATCH = 12, 12, 768, 1024, 50304, 32
 Tensors = list[torch.Tensor]
@@ -43,19 +46,6 @@ def logits_of(p: Tensors, tokens: torch.Tensor, caches: Tensors) -> torch.Tensor
     return functional.linear(functional.layer_norm(h, (WIDTH,), p[2], p[3]), p[0])
 
 
-def median_ms(calls: int, work: Callable[[], object]) -> float:
-    def sample() -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            work()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        return (time.perf_counter() - start) * 1e3 / calls
-
-    work()
-    return statistics.median([sample() for _ in range(6)][1:])
-
-
 def time_training(name: str, wrap: Wrap) -> None:
     p = [tensor.requires_grad_() for tensor in random_parameters(torch.float32)]
     optimizer = torch.optim.AdamW(p, lr=1e-4, weight_decay=0.1, fused=True)
@@ -72,19 +62,20 @@ def time_training(name: str, wrap: Wrap) -> None:
 
     step()
     torch.cuda.reset_peak_memory_stats()
-    print(f"train, {name}: {median_ms(2, step):.1f} ms, peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
+    ms = median_microseconds(2, step) / 1e3
+    print(f"train, {name}: {ms:.1f} ms, peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
 
 
 def time_decoding(name: str, wrap: Wrap, dtype: torch.dtype) -> None:
     p, token = random_parameters(dtype), torch.zeros(1, 1, dtype=torch.long)
     caches = [torch.randn(2, 1, HEADS, 512, WIDTH // HEADS, dtype=dtype) for _ in range(LAYERS)]
     decode = wrap(lambda: logits_of(p, token, caches).argmax(-1))
-    text = f"decode, {name}, {dtype}: {median_ms(20, decode):.3f} ms a token"
+    text = f"decode, {name}, {dtype}: {median_microseconds(20, decode) / 1e3:.3f} ms a token"
     if torch.cuda.is_available():
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             decode()
-        text += f", {median_ms(20, graph.replay):.3f} in a CUDA graph"
+        text += f", {median_microseconds(20, graph.replay) / 1e3:.3f} in a CUDA graph"
     print(text)
 
 
