@@ -6,10 +6,9 @@
 //
 //   Common subexpression elimination   Equal stages over equal inputs become one node.
 //   Copy propagation                   A reader of a plain copy, as `reshape` makes, reads the source if strides allow.
-//   Restriction                        A reader of a slice gets a node that computes only the slice
-//   (partial_reads.hpp). Copy elision                       If an output only copies a stage's result, that stage
-//   writes the output itself. Dimension splitting                If a result of shape (6) is read as (2, 3), its domain
-//   becomes (2, 3) too.
+//   Restriction                        A reader of a slice gets a node that computes only that (partial_reads.hpp).
+//   Copy elision                       If an output only copies a stage's result, that stage writes the output itself.
+//   Dimension splitting                If a result of shape (6) is read as (2, 3), its domain becomes (2, 3) too.
 //
 // Planning is not a template. It is marked cold, which keeps it from being inlined into each expression.
 
