@@ -124,12 +124,15 @@ tensorkit_provide_headers(MDSPAN HEADER experimental/mdspan PACKAGE mdspan VERSI
   SHA256 79f94d7f692cbabfbaff6cd0d3434704435c853ee5087b182965fa929a48a592)
 tensorkit_provide_catch2()
 
-# These two are never fetched: without them, their tests report that they were skipped.
+# These are never fetched: without them, their tests report that they were skipped.
 find_path(TENSORKIT_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 if(TENSORKIT_NVTX_INCLUDE_DIR)
   target_include_directories(tensorkit_optional SYSTEM INTERFACE ${TENSORKIT_NVTX_INCLUDE_DIR})
   target_link_libraries(tensorkit_optional INTERFACE ${CMAKE_DL_LIBS})
 endif()
+
+find_path(TENSORKIT_ZIP_INCLUDE_DIR zip.h)
+find_library(TENSORKIT_ZIP_LIBRARY zip)
 
 # Adds a test that runs a script with the Python named by the environment variable TENSORKIT_PYTHON, or else python3.
 function(tensorkit_add_python_test name)

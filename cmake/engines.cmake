@@ -1,4 +1,4 @@
-# The libraries behind matmul.hpp, attention.hpp, mpi.hpp and nccl.hpp, for the project's own programs. None is fetched:
+# The libraries behind products, attention, convolutions and shards, for the project's own programs. None is fetched:
 # without one, its examples are not built and its tests report that they were skipped.
 
 tensorkit_find_cudnn()

@@ -12,6 +12,7 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/tensorkitConfigVersion.cm
 install(FILES cmake/tensorkitConfig.cmake cmake/blas.cmake cmake/cudnn.cmake cmake/toolchain.cmake
               ${PROJECT_BINARY_DIR}/tensorkitConfigVersion.cmake
         DESTINATION ${package_dir})
+install(FILES tools/gdb/tensorkit_printers.py DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorkit)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tensorkit)
 
 if(PROJECT_IS_TOP_LEVEL)

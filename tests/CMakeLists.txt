@@ -6,6 +6,7 @@
 # differential/     runs every op against PyTorch
 # compile_errors/*  must not compile, and the first error must hold the sentence on their first line
 # python/           round trips through NumPy, safetensors and PyTorch
+# gdb/              is printed in a debugger
 # consumer/, fuzz/  are built by .ci/package and .ci/fuzz
 # linking/          is built by .ci/linking
 
@@ -69,6 +70,14 @@ target_link_libraries(tests_host PRIVATE cpu_main tensorkit_optional)
 add_test(NAME host COMMAND tests_host "~[simd]~[math]~[cpu]")
 tensorkit_add_isa_tests(host tests_host "[simd],[math],[cpu]")
 
+if(TENSORKIT_ZIP_INCLUDE_DIR AND TENSORKIT_ZIP_LIBRARY)
+  target_include_directories(tensorkit_optional SYSTEM INTERFACE ${TENSORKIT_ZIP_INCLUDE_DIR})
+  target_link_libraries(tensorkit_optional INTERFACE ${TENSORKIT_ZIP_LIBRARY})
+  target_compile_definitions(tensorkit_optional INTERFACE TESTS_HAVE_LIBZIP)
+else()
+  list(FILTER io_sources EXCLUDE REGEX "npz_test")
+  tensorkit_add_skipped_test(npz "There is no libzip.")
+endif()
 tensorkit_make_units(units io cpp 1 ${io_sources})
 tensorkit_add_test_program(tests_io ${units})
 target_link_libraries(tests_io PRIVATE Catch2::Catch2WithMain tensorkit_optional)
@@ -83,6 +92,17 @@ tensorkit_add_program(python_bridge MODULE python/bridge.cpp)
 target_link_libraries(python_bridge PRIVATE tensorkit_optional)
 target_compile_options(python_bridge PRIVATE -O0)
 tensorkit_add_python_test(python.round_trip ${CMAKE_CURRENT_SOURCE_DIR}/python/round_trip.py $<TARGET_FILE:python_bridge>)
+
+find_program(TENSORKIT_GDB gdb)
+if(TENSORKIT_GDB)
+  tensorkit_add_program(debugged gdb/program.cpp)
+  target_compile_options(debugged PRIVATE -O0 -g)
+  add_test(NAME gdb COMMAND ${CMAKE_COMMAND} -D gdb=${TENSORKIT_GDB} -D program=$<TARGET_FILE:debugged>
+                            -D printers=${PROJECT_SOURCE_DIR}/tools/gdb/tensorkit_printers.py
+                            -D source=${CMAKE_CURRENT_SOURCE_DIR}/gdb/program.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/gdb/check.cmake)
+else()
+  tensorkit_add_skipped_test(gdb "There is no gdb.")
+endif()
 
 if(shared_sources)
   tensorkit_make_units(units cpu cpp ${unit_count} ${shared_sources})

@@ -15,6 +15,7 @@ CPP_TYPES = {
     torch.bfloat16: "tk::bfloat16",
     torch.float32: "float",
     torch.float64: "double",
+    torch.bool: "bool",
     torch.int8: "std::int8_t",
     torch.int64: "std::int64_t",
 }
@@ -62,18 +63,22 @@ def compiler(device: str, arch: str) -> list[str]:
     return [os.environ.get("CXX", "g++"), "-fopenmp", "-fPIC", "-s"]
 
 
+def build_source(source: str, path: Path, command: list[str], libraries: Iterable[str] = ()) -> None:
+    unit = path.with_suffix(".cpp")
+    unit.write_text(source)
+    subprocess.run([*command, "-std=c++20", "-O2", "-shared", f"-I{HERE}", unit, *libraries, "-o", path], check=True)
+
+
 def build(cases: list[Case], path: Path, command: list[str]) -> None:
     """Builds one library for all the cases, since each unit takes a fixed time to compile."""
-    unit = path.with_suffix(".cpp")
-    unit.write_text("\n".join(map(entry_point, cases)))
-    subprocess.run([*command, "-std=c++20", "-O2", "-shared", f"-I{HERE}", unit, "-o", path], check=True)
+    build_source("\n".join(map(entry_point, cases)), path, command)
 
 
 class Library:
-    def __init__(self, paths: Iterable[Path], case: Case, arguments: Arguments) -> None:
-        functions = [getattr(ctypes.CDLL(str(path.resolve())), f"run_{case.name}", None) for path in paths]
+    def __init__(self, paths: Iterable[Path], name: str, arguments: Arguments) -> None:
+        functions = [getattr(ctypes.CDLL(str(path.resolve())), f"run_{name}", None) for path in paths]
         if not (function := next(filter(None, functions), None)):
-            raise LookupError(f"{case.name} has not been built")
+            raise LookupError(f"{name} has not been built")
         self.function = function
         self.tensors = flat(arguments)
         self.arguments = (Argument * len(self.tensors))(

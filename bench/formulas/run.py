@@ -11,7 +11,6 @@ tensors made beforehand, and PyTorch takes its results from a warm allocator. On
 
 import argparse
 import contextlib
-import ctypes
 import json
 import multiprocessing
 import os
@@ -29,7 +28,7 @@ from case import Case, blank_outputs, find_error, flat
 from generator import random_formulas
 from jobs import large_jobs, small_jobs
 from library import Library, build, compiler
-from timing import median_microseconds
+from timing import median_microseconds, spare_page_faults
 from torch._dynamo.exc import TorchDynamoException
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -119,7 +118,7 @@ def measure(args: argparse.Namespace, case: Case) -> dict[str, Any]:
     with torch.device(args.device):
         inputs = case.make_inputs()
         outputs = blank_outputs(case, inputs)
-    ours = Library(libraries(args), case, inputs + outputs)
+    ours = Library(libraries(args), case.name, inputs + outputs)
     ours.run()
     if error := find_error(case, inputs, outputs):
         return {"error": error}
@@ -153,13 +152,6 @@ def describe(row: dict[str, Any], bandwidth: float) -> str:
     text += "".join(f"{each:11.1f}" if each else f"{'-':>11}" for each in times)
     text += f"{row['ratio']:7.2f}" if row["ratio"] else f"{'-':>7}"
     return text + "".join(f"  {who} {each:.1f}" for who, each in row["replayed"].items())
-
-
-def spare_page_faults() -> None:
-    """Makes glibc keep freed memory, or PyTorch would fault in each result on the CPU anew."""
-    trim_threshold, mmap_max = -1, -4
-    ctypes.CDLL(None).mallopt(trim_threshold, -1)
-    ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def run_all(args: argparse.Namespace, cases: list[Case]) -> bool:

@@ -1,5 +1,6 @@
 """How the benchmarks time PyTorch."""
 
+import ctypes
 import statistics
 import time
 from collections.abc import Callable
@@ -20,3 +21,10 @@ def median_microseconds(calls: int, work: Callable[[], object]) -> float:
 
     work()
     return statistics.median([sample() for _ in range(6)][1:])
+
+
+def spare_page_faults() -> None:
+    """Makes glibc keep freed memory, or PyTorch would fault in each result on the CPU anew."""
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, -1)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)

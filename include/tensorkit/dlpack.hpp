@@ -24,11 +24,14 @@ namespace detail {
 template <class B>
 concept DLPackBackend = OneOf<B, Cpu, Cuda> && Backend<B>;
 
-inline constexpr std::pair<DLDataTypeCode, Encoding> dlpack_kinds[] = {{kDLBool, Encoding::boolean},
-                                                                       {kDLInt, Encoding::signed_integer},
-                                                                       {kDLUInt, Encoding::unsigned_integer},
-                                                                       {kDLFloat, Encoding::floating},
-                                                                       {kDLBfloat, Encoding::brain_floating}};
+/// The header of DLPack 1.0 has no names for the codes of the 8-bit floats.
+inline constexpr std::pair<int, Encoding> dlpack_kinds[] = {{kDLBool, Encoding::boolean},
+                                                            {kDLInt, Encoding::signed_integer},
+                                                            {kDLUInt, Encoding::unsigned_integer},
+                                                            {kDLFloat, Encoding::floating},
+                                                            {kDLBfloat, Encoding::brain_floating},
+                                                            {10, Encoding::e4m3fn},
+                                                            {12, Encoding::e5m2}};
 
 inline DLDataType dlpack_type_of(StoredType type) {
   DLDataType result{.code = 0, .bits = static_cast<std::uint8_t>(8 * type.size), .lanes = 1};
@@ -49,9 +52,9 @@ inline ArrayInfo describe_dlpack(const char* op, const DLTensor& source) {
 
   const auto [code, bits, lanes] = source.dtype;
   const bool is_wide = bits == 16 || bits == 32 || bits == 64;
-  const bool has_width = code == kDLBool     ? bits == 8
-                         : code == kDLBfloat ? bits == 16
-                                             : is_wide || (bits == 8 && code != kDLFloat);
+  const bool has_width = code == kDLInt || code == kDLUInt ? is_wide || bits == 8
+                         : code == kDLFloat                ? is_wide
+                                                           : bits == (code == kDLBfloat ? 16 : 8);
   for (const auto& [known, kind] : dlpack_kinds) {
     if (code == known && has_width && lanes == 1) info.type = StoredType{kind, bits / 8U}.name();
   }

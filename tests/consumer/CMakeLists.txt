@@ -1,4 +1,4 @@
-# Someone else's project. .ci/package copies it out of the checkout and builds it in both ways.
+# Someone else's project. .ci/package copies it out of the checkout and builds it in each way.
 
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)

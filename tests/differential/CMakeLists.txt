@@ -1,8 +1,8 @@
 # The test runs recorded cases on one element type for each row. The target run_differential builds every row for every
 # type, and runs fresh cases from the PyTorch of TENSORKIT_PYTHON or python3.
 
-set(sections 0 1 2 3 4 5 6 7 8 9 10 11 12)
-set(product_section 13)  # needs a BLAS
+set(sections 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16)
+set(product_section 17)  # needs a BLAS
 
 # Adds a program with a unit for each of `types`, and for each of `parts` shares of the sections.
 function(tensorkit_add_differential name extension types parts has_blas)
@@ -26,11 +26,11 @@ function(tensorkit_add_differential name extension types parts has_blas)
   if(extension STREQUAL "cu")
     target_compile_options(${name} PRIVATE -Xcompiler=-O0)
     if(has_blas)
-      target_link_libraries(${name} PRIVATE ${TENSORKIT_CUBLAS_LIBRARY})
+      target_link_libraries(${name} PRIVATE tensorkit::convolution)
     endif()
   else()
     target_compile_options(${name} PRIVATE -O0)
-    target_link_libraries(${name} PRIVATE tensorkit::matmul)
+    target_link_libraries(${name} PRIVATE tensorkit::convolution)
   endif()
 endfunction()
 

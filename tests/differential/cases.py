@@ -72,11 +72,16 @@ def shared_inputs(n, rng):
         "keep": rng.random() < 0.5,
         "order": rng.choice([0, 0.5, 1, 2, 2, 3, -1, inf, -inf]),
         "reduction": rng.randrange(len(REDUCTIONS)),
+        "window": (window := [rng.randint(1, 3), rng.randint(2, 3)]),
+        "stride": [rng.randint(1, 3), rng.randint(1, 2)],
+        "padding": [rng.randint(0, window[0] // 2), mostly(n % 2, 2)],
+        "dilation": [rng.choice([1, 1, 2]), rng.choice([1, 1, 2])],
+        "sizes": [rng.randint(1, 9), rng.randint(1, 5)] if n % 4 else [1, 2],
     }
 
 
-def operand_shapes(shape, rng):
-    """`a` is expanded to `shape`. `channels` fits its dimension 1, and `features` its last."""
+def operand_shapes(shape, window, rng):
+    """`a` is expanded to `shape`. `channels` fits its dimension 1, and `features` its last. `kernel` has 2 groups."""
     collapsed = [e if rng.random() < 0.6 else 1 for e in shape]
     misfit = [*shape[:-1], shape[-1] + 2] if shape else [2]
     return {
@@ -85,6 +90,8 @@ def operand_shapes(shape, rng):
         "c": shape,
         "channels": [shape[min(len(shape) - 1, 1)] if shape else 1],
         "features": shape[-1:] or [1],
+        "image": [rng.choice([0, 1, 1, 1, 2, 2, 2]), 2 * (inputs := rng.randint(1, 2)), rng.randint(2, 5), rng.randint(3, 6)],
+        "kernel": [2 * rng.randint(1, 2), inputs, *window],
     }
 
 
@@ -108,11 +115,11 @@ def lines_of(rows, cases, seed):
         rng = random.Random(seed * 100_003 + n)
         torch.manual_seed(rng.getrandbits(32))
         shared = shared_inputs(n, rng)
-        shapes = operand_shapes(shared["shape"], rng)
+        shapes = operand_shapes(shared["shape"], shared["window"], rng)
         yield from (format_line(f"{n}.{name}", torch.as_tensor(value)) for name, value in shared.items())
         for type_name, formulas in rows.items():
             dtype = getattr(torch, type_name)
-            has_specials = {name: n % 3 == 1 and name in "abc" for name in shapes}
+            has_specials = {name: n % 3 == 1 and name in ("a", "b", "c", "image") for name in shapes}
             operands = {name: random_values(shape, dtype, has_specials[name]) for name, shape in shapes.items()}
             yield from (format_line(f"{n}.{type_name}:{name}", value) for name, value in operands.items())
             operands["a"] = operands["a"].expand(shared["shape"]).contiguous()

@@ -1,5 +1,6 @@
 """Where tensorkit does not follow PyTorch. docs/pytorch.md lists each of these."""
 
+from functools import partial
 from math import inf
 from types import SimpleNamespace
 
@@ -122,6 +123,62 @@ def poisson_nll_loss(x, target, full, reduction):
     return functional.poisson_nll_loss(limited, target, full=full, reduction=reduction)
 
 
+def only_to_the_last(place):
+    """Of several values for one place, PyTorch also gives its gradient to those that are overwritten."""
+
+    def placed(x, *arguments):
+        *where, source = arguments
+        value = place(x, *arguments)
+        if not source.requires_grad or source.numel() == 0:
+            return value
+        last = place(torch.full(x.shape, -1), *where, torch.arange(source.numel()).view(source.shape))
+        return torch.where(last < 0, x, source.flatten()[last])
+
+    return placed
+
+
+def index_put(x, indices, values, accumulate=False):
+    place = partial(torch.index_put, accumulate=accumulate)
+    return (place if accumulate else only_to_the_last(place))(x, indices, values)
+
+
+def scatter_reduce(x, dim, index, source, reduce, include_self):
+    """PyTorch's gradient counts an element that is not included as a tie, and needs a source like the index."""
+    value = torch.scatter_reduce(x, dim, index, source, reduce, include_self=include_self)
+    if not x.requires_grad or value.numel() * index.numel() == 0:
+        return value
+    places = torch.arange(x.numel()).view(x.shape).gather(dim, index).flatten()
+    values = torch.atleast_1d(source)[tuple(map(slice, torch.atleast_1d(index).shape))].flatten()
+    groups = [(own.view(1), values[places == n]) for n, own in enumerate(x.flatten())]
+    chosen = [torch.cat([own, more]) if include_self or len(more) == 0 else more for own, more in groups]
+    return torch.stack([getattr(torch, reduce)(group) for group in chosen]).view(x.shape)
+
+
+def topk(x, k, dim, largest):
+    """Of equal elements PyTorch takes any."""
+    found = torch.topk(x, k, dim, largest)
+    in_order = torch.sort(x, dim=dim, descending=largest, stable=True).values
+    return SimpleNamespace(values=in_order.narrow(dim, 0, k)) if x.dim() > 0 else found
+
+
+def quantile(x, *arguments, **options):
+    """PyTorch orders equal elements in any way, which decides which get the gradient."""
+    value = torch.quantile(x, *arguments, **options)
+    apart = torch.quantile(x + 1e-9 * torch.arange(x.numel()).to(x).view(x.shape), *arguments, **options)
+    return value.detach() + (apart - apart.detach()) if x.requires_grad and x.isfinite().all() else value
+
+
+def cdist(a, b, p):
+    """PyTorch's own loses a NaN, and gives each tie all of the gradient."""
+    torch.cdist(a, b, p)
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p if a.size(-1) else 1, -1)
+
+
+def in_own_type(contract):
+    """Where PyTorch only sums, it gives int64."""
+    return lambda *arguments: contract(*arguments).to(arguments[1].dtype)
+
+
 # The values that PyTorch loses to 0 * inf or inf - inf.
 LIMITS = {name: with_limits(getattr(functional, name)) for name in ("gelu", "silu", "mish", "hardswish")}
 LIMITS |= {"softsign": softsign, "prelu": prelu, "lerp": lerp}
@@ -130,6 +187,9 @@ FUNCTIONS = {name: zero_for_zero(getattr(torch, name)) for name in ("div", "fmod
 FUNCTIONS |= {"dot": dot, "hardsigmoid": hardsigmoid, "pow": power, "var_mean": var_mean}
 FUNCTIONS |= {name: flat_at_origin(getattr(torch, name)) for name in ("hypot", "xlogy")}
 FUNCTIONS |= LIMITS | {"kl_div": kl_div, "poisson_nll_loss": poisson_nll_loss}
+FUNCTIONS |= {"scatter": only_to_the_last(torch.scatter), "index_put": index_put, "scatter_reduce": scatter_reduce}
+FUNCTIONS |= {"topk": topk, "quantile": quantile, "cdist": cdist}
+FUNCTIONS |= {"einsum": in_own_type(torch.einsum), "tensordot": in_own_type(torch.tensordot)}
 FUNCTIONS |= {
     "clamp": with_saturated_bounds(torch.clamp),
     "hardtanh": with_saturated_bounds(functional.hardtanh),
@@ -141,7 +201,7 @@ def is_refused(case):
     return (
         (case.op in PAIRED_LOSSES.split() and case.a.shape != case.b.shape)
         or (case.op == "multi_margin_loss" and case.a.dim() == 0)
-        or (case.op == "group_norm" and case.a.dim() == MAX_RANK)
+        or (case.op in ("group_norm", "cdist") and case.a.dim() == MAX_RANK)
         or (case.is_unsigned and case.formula in ("pow(a, -3)", "masked_fill(a, b < 0, -7)", "threshold(a, 1, -5)"))
     )
 
@@ -153,6 +213,11 @@ def has_bad_index(case):
 def cancels_in_float(case):
     """Whether large integers of both signs meet. Which small ones survive their sum then depends on the order."""
     return case.is_integer and (case.a.double() > 2**24).any() and (case.a.double() < -(2**24)).any()
+
+
+def wraps_in_sums(case):
+    """Whether a sum may leave its type, before PyTorch divides it for a mean."""
+    return case.is_integer and case.a.abs().sum() + case.b.abs().sum() > torch.iinfo(case.dtype).max
 
 
 def masks_by_weight(case):
@@ -172,10 +237,17 @@ def is_unspecified(case):
         or (case.op in ("nll_loss", "cross_entropy") and not case.is_finite and masks_by_weight(case))
         # PyTorch is given integers as float, in which the squares of the largest overflow.
         or (case.op in ("var", "std", "vector_norm") and (case.a.abs() > 2**40).any() and case.is_integer)
+        or (case.op == "scatter_reduce" and case.sizes[0] % 5 == 2 and wraps_in_sums(case))
         or (case.op in ("mean", "nanmean", "var_mean") and cancels_in_float(case))
+        or (case.op == "interpolate" and "nearest" not in case.formula and not case.image.isfinite().all())
+        or (case.op == "quantile" and (case.a.isinf().any() or case.a.numel() == 0))
+        or (case.formula.startswith("unique(a, ") and case.a.isnan().any())  # NaNs come in any order
+        or (case.op == "index_put" and case.a.dim() == 0)  # PyTorch takes no mask of rank 0 here
         # PyTorch skips some checks when there is nothing to do, and refuses to normalise nothing or a single value.
-        or (case.op in ("scatter", "scatter_add") and case.index.numel() == 0 and case.a.shape != case.b.shape)
+        or (case.op in ("scatter", "scatter_add", "scatter_reduce") and case.index.numel() == 0 and case.a.shape != case.b.shape)
         or (case.op in ("batch_norm", "roll", "multi_margin_loss") and case.a.numel() == 0)
+        or (case.op == "diff" and case.count == 0)
+        or (case.op == "max_pool3d" and case.image.numel() == 0)
         or (case.op == "group_norm" and case.a.numel() <= case.count)
     )
 

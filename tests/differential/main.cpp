@@ -104,6 +104,8 @@ class Run {
             tensor<T>(typed + "c", views),
             tensor<T>(typed + "channels", views),
             tensor<T>(typed + "features", views),
+            tensor<T>(typed + "image", views),
+            tensor<T>(typed + "kernel", views),
             tensor<std::int64_t>(name + "index", views),
             tensor<std::int64_t>(name + "list", views),
             tensor<std::int64_t>(name + "classes", views),
@@ -113,7 +115,12 @@ class Run {
             list(name + "dims"),
             tk::KeepDim(number(name + "keep") != 0),
             number(name + "order"),
-            static_cast<tk::Reduction>(number(name + "reduction"))};
+            static_cast<tk::Reduction>(number(name + "reduction")),
+            list(name + "window"),
+            list(name + "stride"),
+            list(name + "padding"),
+            list(name + "dilation"),
+            list(name + "sizes")};
   }
 
   void check(const std::string& key, unsigned layout, const std::function<std::vector<Recorded>()>& run) {

@@ -10,7 +10,7 @@ import torch
 from record_pytorch import format_line
 from torch.nn import functional
 
-DEPENDS_ON_TYPE = ("nan_to_num", "a == 0.1")
+DEPENDS_ON_TYPE = ("nan_to_num", "a == 0.1", "nextafter")
 REDUCTIONS = ["mean", "sum", "none"]
 # PyTorch has few ops for these. They behave as uint8 does, but wrap later.
 WIDE_UNSIGNED = {torch.uint16, torch.uint32, torch.uint64}
@@ -42,12 +42,13 @@ def evaluate(formula, dtype, operands, shared):
     names["reduction"] = REDUCTIONS[shared["reduction"]]
     try:
         return torch.as_tensor(eval(formula, names))
-    except (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError):
+    except (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError, NotImplementedError):
         return None
 
 
 def gradients(key, formula, variables, operands, shared):
-    leaves = {name: operands[name].clone().requires_grad_() for name in "abc"[:variables]}
+    names = ("image", "kernel") if "image" in formula else "abc"
+    leaves = {name: operands[name].clone().requires_grad_() for name in names[:variables]}
     y = evaluate(formula, torch.float64, operands | leaves, shared)
     if not y.requires_grad or not all(x.isfinite().all() for x in operands.values()):
         return
@@ -56,7 +57,7 @@ def gradients(key, formula, variables, operands, shared):
         found = torch.autograd.grad(y, list(leaves.values()), cotangent, materialize_grads=True)
     except RuntimeError:  # as for floor_divide
         return
-    yield from (format_line(f"{key}.{name}", gradient) for name, gradient in zip(leaves, found, strict=True))
+    yield from (format_line(f"{key}.{name}", gradient) for name, gradient in zip("abc", found, strict=False))
 
 
 def expected(formula, dtype, operands, shared):

@@ -23,7 +23,7 @@ using testing::Tensor;
 /// The arguments of one case, which all rows share. cases.py says what each is.
 template <class T>
 struct Inputs {
-  Tensor<T> a, b, c, channels, features;
+  Tensor<T> a, b, c, channels, features, image, kernel;
   Tensor<std::int64_t> index, list, classes;
   Tensor<bool> mask;
   int dim = 0;
@@ -32,6 +32,7 @@ struct Inputs {
   tk::KeepDim keep{false};
   double order = 2;
   tk::Reduction reduction = tk::Reduction::mean;
+  tk::Shape window, stride, padding, dilation, sizes;
 };
 
 /// A row for one type. `run` gives its value, and then the gradient of each variable.
@@ -51,8 +52,17 @@ std::vector<Entry<T>>& entries() {
 using Types = std::tuple<float, std::int8_t, tk::half, std::uint64_t, double, std::int32_t, bool, tk::bfloat16,
                          std::uint8_t, std::int64_t, std::uint16_t, std::int16_t, std::uint32_t>;
 
-/// Bits, for the kinds of element that a row accepts.
-enum Kinds : std::uint8_t { reals = 1, integers = 2, bools = 4, numbers = reals | integers, any = numbers | bools };
+/// Bits, for the kinds of element that a row accepts. Where each row has one type, `in_double` makes it the one that
+/// has gradients. With `of_images`, the variables are the image and the kernel.
+enum Kinds : std::uint8_t {
+  reals = 1,
+  integers = 2,
+  bools = 4,
+  numbers = reals | integers,
+  any = numbers | bools,
+  in_double = 8,
+  of_images = 16
+};
 
 template <class T>
 inline constexpr unsigned kind_of = tk::Floating<T>  ? reals
@@ -107,7 +117,8 @@ struct Row {
   void enter(std::index_sequence<K...> /*variables*/) const {
     entries<T>().push_back({formula, sizeof...(K), [f = function](const Inputs<T>& x) {
                               return results_of<T>([&](const auto&... vs) { return f(x, vs...); },
-                                                   std::get<K>(std::tie(x.a, x.b, x.c))...);
+                                                   std::get<K + ((Accepted & of_images) != 0 ? 3 : 0)>(
+                                                       std::tie(x.a, x.b, x.c, x.image, x.kernel))...);
                             }});
   }
 };
@@ -184,8 +195,10 @@ struct Enter {
   template <std::size_t Place, class R>
   static void enter_one([[maybe_unused]] const R& rows) {
     if constexpr (requires { R::kinds; }) {
-      using T = std::tuple_element_t<
-          type_for(R::kinds, Place + 5 * Section, std::make_index_sequence<std::tuple_size_v<Types>>{}), Types>;
+      constexpr std::size_t turn =
+          type_for(R::kinds, Place + 5 * Section, std::make_index_sequence<std::tuple_size_v<Types>>{});
+      using T = std::conditional_t<Type == one_type_each && (R::kinds & in_double) != 0, double,
+                                   std::tuple_element_t<turn, Types>>;
       if constexpr ((R::kinds & kind_of<T>) != 0) rows.template enter<T>();
     } else {
       enter_one<Place>(PointwiseRows<R>{rows});

@@ -2,12 +2,15 @@
 
 // Every op: those of ops/pointwise_table.hpp, and the rest below. A row is a PyTorch expression in the names of
 // cases.py, and the same in tensorkit. Random sources are left out, since their numbers are not PyTorch's.
+// A reduction is called as a member, which calls the function.
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <set>
 #include <tuple>
 
-#include <tensorkit/matmul.hpp>
+#include <tensorkit/convolution.hpp>
 #include <tensorkit/sort.hpp>
 
 #include "differential/rows.hpp"
@@ -15,41 +18,50 @@
 
 namespace differential {
 
+inline tk::Shape sorted(const tk::Shape& numbers) {
+  return std::multiset<std::int64_t>(numbers.begin(), numbers.end());
+}
+
+template <class T>
+std::optional<std::int64_t> dim_if_kept(const Inputs<T>& x) {
+  return x.keep.value ? std::optional<std::int64_t>(x.dim) : std::nullopt;
+}
+
 // clang-format off
 template <class Enter>
 void sums(const Enter& enter) {
   enter(
-    row<any>("sum(a, dims, keep)", [](auto& x, auto a) { return tk::sum(a, x.dims, x.keep); }),
-    row<any>("nansum(a, dims, keep)", [](auto& x, auto a) { return tk::nansum(a, x.dims, x.keep); }),
-    row<any>("prod(a, dim, keep)", [](auto& x, auto a) { return tk::prod(a, x.dim, x.keep); }),
-    row<any>("mean(a, dims, keep)", [](auto& x, auto a) { return tk::mean(a, x.dims, x.keep); }),
-    row<any>("nanmean(a, dims, keep)", [](auto& x, auto a) { return tk::nanmean(a, x.dims, x.keep); }),
-    row<any>("var(a, dims, keepdim=keep)", [](auto& x, auto a) { return tk::var(a, x.dims, x.keep); }),
-    row<any>("std(a, dims, correction=0)", [](auto& x, auto a) { return tk::stddev(a, x.dims, {.correction = 0}); }),
+    row<any>("sum(a, dims, keep)", [](auto& x, auto a) { return a.sum(x.dims, x.keep); }),
+    row<any>("nansum(a, dims, keep)", [](auto& x, auto a) { return a.nansum(x.dims, x.keep); }),
+    row<any>("prod(a, dim, keep)", [](auto& x, auto a) { return a.prod(x.dim, x.keep); }),
+    row<any>("mean(a, dims, keep)", [](auto& x, auto a) { return a.mean(x.dims, x.keep); }),
+    row<any>("nanmean(a, dims, keep)", [](auto& x, auto a) { return a.nanmean(x.dims, x.keep); }),
+    row<any>("var(a, dims, keepdim=keep)", [](auto& x, auto a) { return a.var(x.dims, x.keep); }),
+    row<any>("std(a, dims, correction=0)", [](auto& x, auto a) { return a.std(x.dims, {.correction = 0}); }),
     row<any>("var_mean(a, dims)[1]", [](auto& x) { return std::get<1>(tk::var_mean(x.a, x.dims)); }),
-    row<any>("logsumexp(a, dim, keep)", [](auto& x, auto a) { return tk::logsumexp(a, x.dim, x.keep); }),
-    row<any>("vector_norm(a, order, dims, keep)", [](auto& x, auto a) { return tk::norm(a, x.order, x.dims, x.keep); }),
+    row<any>("logsumexp(a, dim, keep)", [](auto& x, auto a) { return a.logsumexp(x.dim, x.keep); }),
+    row<any>("vector_norm(a, order, dims, keep)", [](auto& x, auto a) { return a.norm(x.order, x.dims, x.keep); }),
     row<any>("dot(a, b)", [](auto&, auto a, auto b) { return tk::dot(a, b); }),
-    row<any>("count_nonzero(a, dims)", [](auto& x) { return tk::count_nonzero(x.a, x.dims); }));
+    row<any>("count_nonzero(a, dims)", [](auto& x) { return x.a.count_nonzero(x.dims); }));
 }
 
 template <class Enter>
 void extrema(const Enter& enter) {
   enter(
-    row<any>("amin(a, dims, keep)", [](auto& x, auto a) { return tk::amin(a, x.dims, x.keep); }),
-    row<any>("amax(a, dims, keep)", [](auto& x, auto a) { return tk::amax(a, x.dims, x.keep); }),
+    row<any>("amin(a, dims, keep)", [](auto& x, auto a) { return a.amin(x.dims, x.keep); }),
+    row<any>("amax(a, dims, keep)", [](auto& x, auto a) { return a.amax(x.dims, x.keep); }),
     row<any>("aminmax(a, dim=dim)[1]", [](auto& x) { return std::get<1>(tk::aminmax(x.a, x.dim)); }),
-    row<any>("argmin(a, dim, keep)", [](auto& x) { return tk::argmin(x.a, x.dim, x.keep); }),
-    row<any>("argmax(a)", [](auto& x) { return tk::argmax(x.a); }),
-    row<any>("max(a)", [](auto&, auto a) { return tk::max(a); }),
-    row<any>("min(a, dim, keep).values", [](auto& x, auto a) { return tk::min(a, x.dim, x.keep).values; }),
-    row<any>("max(a, dim, keep).indices", [](auto& x) { return tk::max(x.a, x.dim, x.keep).indices; }),
-    row<any>("any(a, dim, keep)", [](auto& x) { return tk::any(x.a, x.dim, x.keep); }),
-    row<any>("all(a, dim, keep)", [](auto& x) { return tk::all(x.a, x.dim, x.keep); }),
+    row<any>("argmin(a, dim, keep)", [](auto& x) { return x.a.argmin(x.dim, x.keep); }),
+    row<any>("argmax(a)", [](auto& x) { return x.a.argmax(); }),
+    row<any>("max(a)", [](auto&, auto a) { return a.max(); }),
+    row<any>("min(a, dim, keep).values", [](auto& x, auto a) { return a.min(x.dim, x.keep).values; }),
+    row<any>("max(a, dim, keep).indices", [](auto& x) { return x.a.max(x.dim, x.keep).indices; }),
+    row<any>("any(a, dim, keep)", [](auto& x) { return x.a.any(x.dim, x.keep); }),
+    row<any>("all(a, dim, keep)", [](auto& x) { return x.a.all(x.dim, x.keep); }),
     row<any>("equal(a, b)", [](auto& x) { return tk::equal(x.a, x.b); }),
     row<any>("allclose(a, b, 0.5, 4)", [](auto& x) { return tk::allclose(x.a, x.b, 0.5, 4); }),
     row<reals>("backward(lambda a: max(a, dim).values, a, 2)", [](auto& x) {
-      return tk::cast<typename decltype(x.a)::value_type>(tk::max_backward(2, tk::argmax(x.a, x.dim), x.a.shape(), x.dim)); }));
+      return tk::cast<typename decltype(x.a)::value_type>(tk::max_backward(2, x.a.argmax(x.dim), x.a.shape(), x.dim)); }));
 }
 
 template <class Enter>
@@ -119,28 +131,122 @@ void row_criterions(const Enter& enter) {
 }
 
 template <class Enter>
-void eager_ops(const Enter& enter) {
+void shapes(const Enter& enter) {
   enter(
-    row<any>("cumsum(a, dim)", [](auto& x) { return tk::cumsum(x.a, x.dim); }),
+    row<any | in_double>("a[list - 1]", [](auto& x, auto a) { return a[x.list - 1]; }),
+    row<any>("a[list[:, None] - 1, -(list % 2)]", [](auto& x, auto a) { return a[std::tuple{x.list.unsqueeze(1) - 1, -(x.list % 2)}]; }),
+    row<any>("a.split(count, dim)[-1]", [](auto& x, auto a) { return a.split(x.count, x.dim).back(); }),
+    row<any>("split(a, [1, count], dim)[1]", [](auto& x, auto a) { return tk::split(a, {1, x.count}, x.dim)[1]; }),
+    row<any>("chunk(a, count, dim)[-1]", [](auto& x, auto a) { return tk::chunk(a, x.count, x.dim).back(); }),
+    row<any>("[a, *unbind(a, dim)][-1]", [](auto& x, auto a) { const auto parts = tk::unbind(a, x.dim); return parts.empty() ? a : parts.back(); }),
+    row<any>("movedim(a, dims, sorted(dims))", [](auto& x, auto a) { return tk::movedim(a, x.dims, sorted(x.dims)); }),
+    row<any>("unflatten(a, dim, [count, -1])", [](auto& x, auto a) { return tk::unflatten(a, x.dim, {x.count, -1}); }),
+    row<any | in_double>("diagonal(a, count - 1, dim, -1)", [](auto& x, auto a) { return tk::diagonal(a, x.count - 1, x.dim, -1); }),
+    row<any>("a.t()", [](auto&, auto a) { return a.t(); }),
+    row<any>("a.repeat(count, 1, 2)", [](auto& x, auto a) { return a.repeat({x.count, 1, 2}); }),
+    row<any>("tile(a, [count, 2])", [](auto& x, auto a) { return tk::tile(a, {x.count, 2}); }),
+    row<any>("repeat_interleave(a, count, dim if keep else None)", [](auto& x, auto a) { return tk::repeat_interleave(a, x.count, dim_if_kept(x)); }),
+    row<any>("diag(a, count - 1)", [](auto& x, auto a) { return tk::diag(a, x.count - 1); }),
+    row<any>("tril(a, count - 1)", [](auto& x, auto a) { return tk::tril(a, x.count - 1); }),
+    row<any>("triu(a, 1 - count)", [](auto& x, auto a) { return tk::triu(a, 1 - x.count); }),
+    row<any>("eye(count, 2, dtype=a.dtype)", [](auto& x) { return tk::eye<typename decltype(x.a)::value_type>(x.count, 2, x.a.backend()); }),
+    row<any>("meshgrid(features, channels, a, indexing='xy')[0]", [](auto& x) { return std::get<0>(tk::meshgrid({x.features, x.channels, x.a}, tk::Indexing::xy)); }),
+    row<any>("outer(a.flatten(), features)", [](auto& x, auto a) { return tk::outer(a.flatten(), x.features); }),
+    row<any>("diff(a, count, dim)", [](auto& x, auto a) { return tk::diff(a, x.count, x.dim); }),
+    row<any>("signbit(a.nan_to_num())", [](auto& x) { return tk::signbit(tk::nan_to_num(x.a)); }),
+    row<reals>("nextafter(a, b)", [](auto&, auto a, auto b) { return tk::nextafter(a, b); }),
+    row<reals>("nextafter(a, b).double().sub(a).reciprocal().asinh().float()", [](auto& x) {
+      return tk::cast<float>(tk::asinh(tk::reciprocal(tk::cast<double>(tk::nextafter(x.a, x.b)) - x.a))); }),
+    row<reals>("cdist(a, b, order)", [](auto& x, auto a, auto b) { return tk::cdist(a, b, x.order); }));
+}
+
+template <class Enter>
+void pooling(const Enter& enter) {
+  using enum tk::InterpolateMode;
+  constexpr unsigned images = reals | of_images;
+  enter(
+    row<images>("max_pool1d(image[:, :, 0], window[1], 1, padding[1])", [](auto& x, auto a) { return tk::max_pool1d(a.select(2, 0), x.window[1], 1, x.padding[1]); }),
+    row<numbers | of_images | in_double>("max_pool2d(image, window, stride, padding, dilation, keep)", [](auto& x, auto a) { return tk::max_pool2d(a, x.window, x.stride, x.padding, x.dilation, x.keep.value); }),
+    row<images>("max_pool3d(image[None], 2, padding=count // 2)", [](auto& x) { return tk::max_pool3d(x.image.unsqueeze(0), 2, {}, x.count / 2); }),
+    row<images>("avg_pool2d(image, window, stride, padding, keep, count < 2, 5 if count == 0 else None)", [](auto& x, auto a) {
+      return tk::avg_pool2d(a, x.window, x.stride, x.padding, x.keep.value, x.count < 2, x.count == 0 ? std::optional(5) : std::nullopt); }),
+    row<images>("adaptive_avg_pool2d(image, sizes)", [](auto& x, auto a) { return tk::adaptive_avg_pool2d(a, x.sizes); }),
+    row<images>("adaptive_max_pool2d(image, sizes)", [](auto& x, auto a) { return tk::adaptive_max_pool2d(a, x.sizes); }),
+    row<any | of_images>("interpolate(image, sizes, mode='nearest-exact' if keep else 'nearest')", [](auto& x, auto a) {
+      return tk::interpolate(a, {.size = x.sizes, .mode = x.keep.value ? nearest_exact : nearest}); }),
+    row<images | in_double>("interpolate(image, sizes, None, ['area', 'bilinear', 'bicubic', 'bilinear'][count], keep or None)", [](auto& x, auto a) {
+      return tk::interpolate(a, {.size = x.sizes, .mode = x.count == 0 ? area : x.count == 2 ? bicubic : bilinear, .align_corners = x.keep.value}); }),
+    row<images>("interpolate(image[:, None], scale_factor=[1.5, 0.7, 2], mode='trilinear')", [](auto& x) {
+      return tk::interpolate(x.image.unsqueeze(1), {.scale_factor = {1.5, 0.7, 2}, .mode = trilinear}); }));
+}
+
+template <class Enter>
+void scans_and_sorts(const Enter& enter) {
+  enter(
+    row<any>("cumsum(a, dim)", [](auto& x, auto a) { return tk::cumsum(a, x.dim); }),
     row<any>("cumprod(sign(a), dim)", [](auto& x) { return tk::cumprod(tk::sign(x.a), x.dim); }),
-    row<any>("sort(a, dim=dim, descending=keep).values", [](auto& x) { return tk::sort(x.a, x.dim, x.keep.value).values; }),
+    row<reals | in_double>("cumprod(a.trunc() + a * (a > 1), dim)", [](auto& x, auto a) { return tk::cumprod(tk::trunc(a) + a * (a > 1), x.dim); }),
+    row<any | in_double>("logcumsumexp(a, dim)", [](auto& x, auto a) { return tk::logcumsumexp(a, x.dim); }),
+    row<any | in_double>("cummax(a, dim).values", [](auto& x, auto a) { return tk::cummax(a, x.dim).values; }),
+    row<any>("cummin(a, dim).indices", [](auto& x) { return tk::cummin(x.a, x.dim).indices; }),
+    row<any | in_double>("sort(a, dim=dim, descending=keep, stable=True).values", [](auto& x, auto a) { return tk::sort(a, x.dim, x.keep.value).values; }),
     row<any>("argsort(a, dim=dim, descending=keep, stable=True)", [](auto& x) { return tk::argsort(x.a, x.dim, x.keep.value); }),
-    row<any>("topk(a, count, dim, keep).values", [](auto& x) { return tk::topk(x.a, x.count, x.dim, x.keep.value).values; }),
-    row<any>("median(a, dim, keep).values", [](auto& x) { return tk::median(x.a, x.dim, x.keep).values; }),
+    row<any>("topk(a, count, dim, keep).values", [](auto& x, auto a) { return tk::topk(a, x.count, x.dim, x.keep.value).values; }),
+    row<any>("median(a, dim, keep).values", [](auto& x, auto a) { return tk::median(a, x.dim, x.keep).values; }),
     row<any>("median(a, dim).indices", [](auto& x) { return tk::median(x.a, x.dim).indices; }),
-    row<reals>("median(a)", [](auto& x) { return tk::median(x.a); }),
-    row<any>("scatter(a, dim, index, b)", [](auto& x) { return tk::scatter(x.a, x.dim, x.index, x.b); }),
-    row<any>("scatter_add(a, dim, index, b)", [](auto& x) { return tk::scatter_add(x.a, x.dim, x.index, x.b); }),
-    row<numbers>("index_add(a, dim, list, index_select(c, dim, list), alpha=2)", [](auto& x) { return tk::index_add(x.a, x.dim, x.list, tk::index_select(x.c, x.dim, x.list), 2); }),
-    row<any>("masked_select(b, mask)", [](auto& x) { return tk::masked_select(x.b, x.mask); }),
+    row<reals>("median(a)", [](auto&, auto a) { return tk::median(a); }),
+    row<reals>("quantile(a, count / 3, dim if keep else None)", [](auto& x, auto a) { return tk::quantile(a, x.count / 3.0, dim_if_kept(x)); }),
+    row<reals>("quantile(a, features.abs() / 4, dim, keep, interpolation=['lower', 'higher', 'nearest', 'midpoint'][count])", [](auto& x, auto a) {
+      return tk::quantile(a, tk::abs(x.features) / 4, x.dim, x.keep, static_cast<tk::Interpolation>(x.count + 1)); }));
+}
+
+template <class Enter>
+void searches(const Enter& enter) {
+  enter(
+    row<numbers>("searchsorted(sort(a.nan_to_num()).values, b, right=keep)", [](auto& x) { return tk::searchsorted(tk::sort(tk::nan_to_num(x.a)).values, x.b, x.keep.value); }),
+    row<numbers>("bucketize(a, sort(features).values, right=keep)", [](auto& x) { return tk::bucketize(x.a, tk::sort(x.features).values, x.keep.value); }),
+    row<numbers>("isin(a, b, invert=keep)", [](auto& x) { return tk::isin(x.a, x.b, false, x.keep.value); }),
+    row<any>("unique(a)", [](auto& x) { return tk::unique(x.a); }),
+    row<any>("unique(a, return_inverse=True, return_counts=True)[1 + keep]", [](auto& x) {
+      const auto [values, places, counts] = tk::unique(x.a, tk::return_inverse, tk::return_counts);
+      return x.keep.value ? counts : places; }),
+    row<integers>("bincount(a.flatten() % 7, None, count * 4)", [](auto& x) { return tk::bincount(x.a.flatten() % 7, std::nullopt, x.count * 4); }),
+    row<numbers>("bincount(list, features[:1].expand(list.shape))", [](auto& x) { return tk::bincount(x.list, x.features.narrow(0, 0, 1).expand(x.list.shape())); }),
+    row<reals>("histc(a, 4 * count, -2 * keep, 2 * keep)", [](auto& x) { return tk::histc(x.a, 4 * x.count, -2 * x.keep.value, 2 * x.keep.value); }),
+    row<any>("repeat_interleave(a, list, dim if keep else None)", [](auto& x, auto a) { return tk::repeat_interleave(a, x.list, dim_if_kept(x)); }),
+    row<any>("masked_select(b, mask)", [](auto& x, auto, auto b) { return tk::masked_select(b, x.mask); }),
+    row<any>("a[mask.any(-1)]", [](auto& x, auto a) { return a[tk::any(x.mask, -1)]; }),
     row<any>("nonzero(a)", [](auto& x) { return tk::nonzero(x.a); }));
+}
+
+template <class Enter>
+void scatters(const Enter& enter) {
+  enter(
+    row<any>("scatter(a, dim, index, b)", [](auto& x, auto a, auto b) { return tk::scatter(a, x.dim, x.index, b); }),
+    row<any>("scatter_add(a, dim, index, b)", [](auto& x, auto a, auto b) { return tk::scatter_add(a, x.dim, x.index, b); }),
+    row<numbers>("index_add(a, dim, list, index_select(c, dim, list), alpha=2)", [](auto& x, auto a, auto, auto c) { return tk::index_add(a, x.dim, x.list, tk::index_select(c, x.dim, x.list), 2); }),
+    row<numbers | in_double>("scatter_reduce(a, dim, index, b, ['sum', 'prod', 'mean', 'amax', 'amin'][sizes[0] % 5], include_self=keep)", [](auto& x, auto a, auto b) {
+      return tk::scatter_reduce(a, x.dim, x.index, b, static_cast<tk::ScatterReduce>(x.sizes[0] % 5), x.keep.value); }),
+    row<any | in_double>("index_put(a, [list - 1], c[list - 1], keep)", [](auto& x, auto a, auto, auto c) { return tk::index_put(a, x.list - 1, c[x.list - 1], x.keep.value); }),
+    row<any>("index_put(a, [list[:, None], -(list % 2)], features[0], keep)", [](auto& x, auto a) {
+      return tk::index_put(a, std::tuple{x.list.unsqueeze(1), -(x.list % 2)}, x.features[0], x.keep.value); }),
+    row<any>("index_put(a, [mask], ones((), dtype=a.dtype))", [](auto& x, auto a) { return tk::index_put(a, x.mask, true); }),
+    row<any>("masked_scatter(a, mask, b)", [](auto& x, auto a, auto b) { return tk::masked_scatter(a, x.mask, b); }));
 }
 
 template <class Enter>
 void products(const Enter& enter) {
   enter(
     row<numbers>("matmul(a, b.transpose(-1, -2))", [](auto&, auto a, auto b) { return tk::matmul(a, b.transpose(-1, -2)); }),
-    row<numbers>("matmul(a, features)", [](auto& x, auto a) { return tk::matmul(a, x.features); }));
+    row<numbers>("matmul(a, features)", [](auto& x, auto a) { return tk::matmul(a, x.features); }),
+    row<numbers | in_double>("einsum(['...i,...i', '...ij,...kj->...ki', 'i...,j...->j...i', '...ii,...->i'][count], a, b)", [](auto& x, auto a, auto b) {
+      constexpr const char* equations[] = {"...i,...i", "...ij,...kj->...ki", "i...,j...->j...i", "...ii,...->i"};
+      return tk::einsum(equations[x.count], a, b); }),
+    row<numbers>("tensordot(a, b, (dims, dims))", [](auto& x, auto a, auto b) { return tk::tensordot(a, b, x.dims, x.dims); }),
+    row<reals | of_images>("conv1d(image[:, :, 0], kernel[:, :, 0], None, stride[1], padding[1], dilation[1], 2)", [](auto& x, auto a, auto b) {
+      return tk::conv1d(a.select(2, 0), b.select(2, 0), std::nullopt, x.stride[1], x.padding[1], x.dilation[1], 2); }),
+    row<reals | of_images | in_double>("conv2d(image, kernel, kernel[:, 0, 0, 0], stride, padding, dilation, 2)", [](auto& x, auto a, auto b) {
+      return tk::conv2d(a, b, b.select(1, 0).select(1, 0).select(1, 0), x.stride, x.padding, x.dilation, 2); }));
 }
 // clang-format on
 
@@ -160,8 +266,12 @@ bool enter_section() {
   if constexpr (Section == 9) indexing(enter);
   if constexpr (Section == 10) elementwise_criterions(enter);
   if constexpr (Section == 11) row_criterions(enter);
-  if constexpr (Section == 12) eager_ops(enter);
-  if constexpr (Section == 13) products(enter);
+  if constexpr (Section == 12) shapes(enter);
+  if constexpr (Section == 13) pooling(enter);
+  if constexpr (Section == 14) scans_and_sorts(enter);
+  if constexpr (Section == 15) searches(enter);
+  if constexpr (Section == 16) scatters(enter);
+  if constexpr (Section == 17) products(enter);
   return true;
 }
 

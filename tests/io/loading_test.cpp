@@ -28,7 +28,6 @@ TEST_CASE("a file of another format is named for what it is", "[loading]") {
       {zip + "model/data.pkl", "a PyTorch checkpoint (.pt), a zip"},
       {zip + "arr_0.npy", "NumPy arrays (.npz)"},
       {"\x80\x02\x8A\x0Al\xFC\x9C\x46\xF9 j\xA8P\x19.", "a Python pickle"},
-      {"{\n  \"metadata\": {\"total_size\": 8},\n  \"weight_map\": {}\n}", "index of a sharded model"},
       {R"({"hidden_size": 8})", "JSON text"},
       {"version 1 of a pointer", "Git LFS"},
       {"<!DOCTYPE html>", "HTML"},
@@ -43,6 +42,8 @@ TEST_CASE("a file of another format is named for what it is", "[loading]") {
   // Long enough for the first bytes to pass for the length of a header.
   fs::resize_file(scratch.write(cases[0].first), 70'000'000);
   CHECK_THROWS_WITH(tk::SafetensorsFile(scratch.path), ContainsSubstring("PyTorch"));
+  CHECK_THROWS_WITH(tk::load_npy<float>(scratch.write(R"({"weight_map": {}})")),
+                    ContainsSubstring("index of a sharded model"));
   tk::save_safetensors(scratch.path, {});
   CHECK_THROWS_WITH(tk::load_npy<float>(scratch.path), ContainsSubstring("use SafetensorsFile"));
 }

@@ -87,13 +87,13 @@ TEST_CASE("safetensors: a view is the mapping, and outlives the file", "[safeten
 
 TEST_CASE("safetensors: what tensorkit cannot hold does not spoil the rest of a file", "[safetensors]") {
   const ScratchFile scratch;
-  const std::string header = R"({"__metadata__":null,)" + item("tiny", "F8_E4M3", "[2]", "[0,2]") + "," +
+  const std::string header = R"({"__metadata__":null,)" + item("tiny", "F8_E8M0", "[2]", "[0,2]") + "," +
                              item("deep", "U8", "[1,1,1,1,1,1,1,1,1]", "[2,3]") +
                              R"(,"x":{"note":[{"shape":[-1]},null],"shape":[1],"data_offsets":[3,4],"dtype":"I8"}})";
   const tk::SafetensorsFile file(scratch.write(file_of(header, "abc\xFE")));
   CHECK(file.load<int>("x").item() == -2);
-  CHECK(file.info("tiny").type == "F8_E4M3");
-  CHECK_THROWS_WITH(file.load<float>("tiny"), ContainsSubstring("'F8_E4M3' is not supported"));
+  CHECK(file.info("tiny").type == "F8_E8M0");
+  CHECK_THROWS_WITH(file.load<float>("tiny"), ContainsSubstring("'F8_E8M0' is not supported"));
   CHECK_THROWS_WITH(file.load<float>("deep"), ContainsSubstring("9 dimensions"));
   CHECK_THROWS_AS(file.info("y"), tk::FileError);
   CHECK_THROWS_WITH(file.load<float>("y"),
@@ -171,6 +171,37 @@ TEST_CASE("safetensors: a failed save leaves the old file whole", "[safetensors]
              ContainsSubstring("cannot write"));
   CHECK(scratch.read() == "old");
   CHECK(std::distance(std::filesystem::directory_iterator(scratch.folder), {}) == 1);
+}
+
+TEST_CASE("safetensors: an index file opens its shards", "[safetensors]") {
+  const ScratchFile scratch;
+  tk::save_safetensors(scratch.folder / "1", {{"a", tk::tensor<float>({1, 2})}, {"unlisted", tk::tensor<int>(0)}});
+  tk::save_safetensors(scratch.folder / "2", {{"b", tk::tensor<int>({3})}, {"c", tk::tensor<int>(4)}});
+  // Some editors begin a file with a byte order mark.
+  const tk::SafetensorsFile file(
+      scratch.write("\xEF\xBB\xBF"
+                    R"({"metadata": {"total_size": 16, "by": "me"},)"
+                    "\r\n"
+                    R"("weight_map": {"b": "2", "a": "1", "c": "2"}})"));
+  CHECK(file.names() == std::vector{"a"s, "b"s, "c"s});
+  CHECK(file.metadata() == std::map<std::string, std::string>{{"by", "me"}, {"total_size", "16"}});
+  CHECK(file.view<float>("a").to_vector() == std::vector{1.0F, 2.0F});
+  CHECK(file.load<double>("c").item() == 4);
+  CHECK(file.info("b").shape == tk::Shape{1});
+  CHECK(!file.contains("unlisted"));
+
+  for (const auto& [map, cause] : std::vector<std::pair<std::string, const char*>>{
+           {R"({"a": "3"})", "/3': cannot open it"},
+           {R"({"a": "2"})", "/2': tensor 'a': the index lists it"},
+           {R"({"a": "array"})", "the JSON index"},
+           {R"({"a": "../1"})", "not the name of a file in the index's folder"},
+           {R"({"a": "/1"})", "not the name of a file in the index's folder"},
+           {R"({"a": 1})", "not the name of a file"},
+           {"[]", "no \"weight_map\" object"},
+           {R"({"a": "1")", "not valid JSON"},
+           {std::string(100'000, '['), "nested too deeply"}}) {
+    CHECK_THROWS_WITH(tk::SafetensorsFile(scratch.write(R"({"weight_map": )" + map + "}")), ContainsSubstring(cause));
+  }
 }
 
 }  // namespace safetensors_test

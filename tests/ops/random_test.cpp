@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <map>
 #include <numbers>
 #include <numeric>
 #include <vector>
@@ -179,6 +180,66 @@ TEST_CASE("the gradient of dropout has the mask of its own call", "[random]") {
   CHECK(total.item() == std::accumulate(mask.begin(), mask.end(), 0.0));
   CHECK(std::count(mask.begin(), mask.end(), 0) + std::count(mask.begin(), mask.end(), 2) == 200);
   CHECK(std::abs(total.item() - 200) < 60);
+}
+
+TEST_CASE("randint scales all the bits of a draw to its range", "[random]") {
+  __extension__ using Wide = unsigned __int128;
+  for (const int64_t low : {int64_t{-3}, -(int64_t{3} << 61)}) {
+    const std::uint64_t range = static_cast<std::uint64_t>(-low) * 2;
+    const auto drawn = tk::randint(low, -low, {100}, {.seed = 5}, backend).to_vector();
+    for (std::uint32_t i = 0; i < 100; ++i) {
+      const Words w = philox({i, 6U << 24, 0, 0}, 5, 0);
+      const Wide scaled = (Wide{w[0]} << 32 | w[1]) * range + ((Wide{w[2]} << 32 | w[3]) * range >> 64);
+      CHECK(drawn[i] ==
+            static_cast<int64_t>(static_cast<std::uint64_t>(low) + static_cast<std::uint64_t>(scaled >> 64)));
+    }
+  }
+  check_thrown([] { tk::randint<std::int8_t>(129, {1}, {}, backend); },
+               "ValueError: randint: int8 does not hold all integers from 0 to 128");
+}
+
+/// Whether counts that should all be equal are within five deviations of that, by Pearson's statistic.
+bool are_even(const Values& counts) {
+  const auto cells = static_cast<double>(counts.size());
+  const double mean = std::accumulate(counts.begin(), counts.end(), 0.0) / cells;
+  double statistic = 0;
+  for (const double count : counts) statistic += (count - mean) * (count - mean) / mean;
+  return std::abs(statistic - (cells - 1)) < 5 * std::sqrt(2 * cells);
+}
+
+TEST_CASE("randperm gives each order equally often, and neighbours part", "[random]") {
+  const auto order = [](int64_t count, int seed) { return tk::randperm(count, {.seed = seed}, backend).to_vector(); };
+  std::map<std::vector<int64_t>, double> seen;
+  for (int seed = 0; seed < 6000; ++seed) ++seen[order(5, seed)];
+  Values counts;
+  for (const auto& [numbers, count] : seen) counts.push_back(count);
+  CHECK((counts.size() == 120 && are_even(counts)));
+
+  for (const int64_t count : {0, 1, 64, 65, 1 << 20, 1'000'003}) {
+    std::vector<int64_t> numbers = order(count, 1), all(numbers.size());
+    if (count > 1000) {
+      Values places(1024), pairs(1024), low_bits(1024);
+      for (std::size_t i = 0; i + 1 < numbers.size(); ++i) {
+        const auto part = [&](int64_t number) { return static_cast<std::size_t>(number * 32 / count); };
+        ++places[part(static_cast<int64_t>(i)) * 32 + part(numbers[i])];
+        ++pairs[part(numbers[i]) * 32 + part(numbers[i + 1])];
+        ++low_bits[static_cast<std::size_t>(numbers[i] % 32 * 32 + numbers[i + 1] % 32)];
+      }
+      CHECK((are_even(places) && are_even(pairs) && are_even(low_bits)));
+    }
+    std::sort(numbers.begin(), numbers.end());
+    std::iota(all.begin(), all.end(), 0);
+    CHECK((numbers == all && std::ssize(numbers) == count));
+  }
+}
+
+TEST_CASE("bernoulli is 1 as often as its probability says", "[random]") {
+  const Values drawn = values_of(tk::bernoulli(make<float>({0, 0.25, 1}, {3, 1}).expand({3, 40'000}), {.seed = 1}));
+  Values shares(3);
+  for (std::size_t i = 0; i < drawn.size(); ++i) shares[i / 40'000] += drawn[i] / 40'000;
+  check_values(shares, {0, 0.25, 1}, {0.04, 0});
+  check_thrown([] { tk::bernoulli(make({1.5})).item(); },
+               "ValueError: bernoulli: a probability must be between 0 and 1, not 1.5");
 }
 
 }  // namespace random_test

@@ -1,5 +1,6 @@
-// Running sums and products against plain loops, at sizes that reach each strategy.
+// Scans against plain loops, at sizes that reach each strategy.
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -38,6 +39,35 @@ TEST_CASE("cumsum is right for any lengths around its dimension", "[scan]") {
     for (double& value : values) value *= 16;
     check_equal(tk::cumsum(make<std::int8_t>(values, shape), -2), running_sums(values, shape));
   }
+}
+
+TEST_CASE("cummax and logcumsumexp are right for any lengths around their dimension", "[scan]") {
+  for (const tk::Shape& shape : {tk::Shape{9, 33, 1}, {2, 200003, 1}, {2, 40, 9000}, {1, 600, 30}}) {
+    CAPTURE(shape);
+    const auto inner = static_cast<std::size_t>(shape[2]), length = static_cast<std::size_t>(shape[1]);
+    Values values = noise(shape.numel());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = values[i] * 32 + static_cast<double>(i / inner % length / 512);
+    Values greatest = values, places(values.size()), totals = values;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (i / inner % length == 0) continue;
+      greatest[i] = std::max(greatest[i - inner], values[i]);
+      places[i] = greatest[i] == values[i] ? static_cast<double>(i / inner % length) : places[i - inner];
+      totals[i] = greatest[i] + std::log(std::exp(totals[i - inner] - greatest[i]) + std::exp(values[i] - greatest[i]));
+    }
+    const auto found = tk::cummax(make<float>(values, shape), 1);
+    check_equal(found.values, greatest);
+    check_equal(found.indices, places);
+    check_close(tk::logcumsumexp(make<float>(values, shape), 1), totals);
+  }
+}
+
+TEST_CASE("a live gradient scans and sorts anew", "[scan]") {
+  const auto x = make({3, 1, 2});
+  const auto gradient = tk::live(tk::grad([](const auto& v) { return tk::cumsum(tk::sort(v).values, 0).sum(); }, x));
+  check_equal(gradient, {1, 3, 2});
+  x.assign(make({1, 5, 4}));
+  check_equal(gradient, {3, 1, 2});
 }
 
 TEST_CASE("cumsum takes views and expressions, and rounds once", "[scan]") {

@@ -55,7 +55,7 @@ TEST_CASE("scattering follows PyTorch's shapes, and carries infinities", "[scatt
   check_thrown([&] { tk::scatter(x, 1, at, x.narrow(1, 0, 1)); },
                "ShapeError: scatter: an index of shape [2, 2] does not fit a source of shape [2, 1]");
   check_thrown([&] { tk::scatter(x, 0, at, 1).to_vector(); },
-               "IndexError: scatter, scatter_add or index_add: index 2 is out of range for size 2");
+               "IndexError: scatter, scatter_add, scatter_reduce or index_add: index 2 is out of range for size 2");
   check_equal(x, {1, 2, 3, 4, 5, 6});
 }
 
@@ -151,6 +151,52 @@ TEST_CASE("masked_select and nonzero list elements in row-major order", "[scatte
   CHECK(tk::nonzero(x > 9).shape() == tk::Shape{0, 2});
   CHECK(tk::nonzero(x[0][0] > -9).shape() == tk::Shape{1, 0});
   CHECK(tk::masked_select(x, x[0] > 9).shape() == tk::Shape{0});
+}
+
+TEST_CASE("index_put keeps the last of the rows for a place", "[scatter]") {
+  for (const tk::Shape& shape : {tk::Shape{40, 1000}, {5000, 3}}) {
+    const auto width = static_cast<std::size_t>(shape[1]);
+    const Values x = noise(shape.numel(), 1), rows = noise(100 * shape[1], 2);
+    Values keys, expected = x;
+    for (std::size_t i = 0; i < 100; ++i) {
+      keys.push_back(static_cast<double>(i * i % 37));
+      for (std::size_t c = 0; c < width; ++c) expected[i * i % 37 * width + c] = rows[i * width + c];
+    }
+    check_equal(tk::index_put(make<float>(x, shape), make<std::int64_t>(keys), make<float>(rows, {100, width})),
+                expected);
+  }
+}
+
+TEST_CASE("scatter_reduce takes every value, however many go to one place", "[scatter]") {
+  using enum tk::ScatterReduce;
+  constexpr std::size_t count = 100'000;
+  Values keys, values = noise(count), greatest(4, -9), products(4, 1);
+  greatest[3] = products[3] = 5;
+  for (std::size_t i = 0; i < count; ++i) {
+    keys.push_back(static_cast<double>(i % 3));
+    values[i] = 1 + values[i] * std::sin(static_cast<double>(i)) / 1024;
+    greatest[i % 3] = std::max(greatest[i % 3], values[i]);
+    products[i % 3] *= values[i];
+  }
+  const auto reduced = [&](tk::ScatterReduce mode) {
+    return tk::scatter_reduce(make<double>(Values(4, 5)), 0, make<std::int64_t>(keys), make<double>(values), mode,
+                              false);
+  };
+  check_equal(reduced(amax), greatest);
+  check_equal(reduced(prod), products);
+
+  const auto x = make<double>({1, 2});
+  const auto fails = [&](const auto& update) {
+    const std::string message = thrown_by([&] { x.assign(update()).to_vector(); });
+    check_equal(x, {1, 2});
+    return message;
+  };
+  const auto bad = make<std::int64_t>({0, -3});
+  CHECK(fails([&] { return tk::scatter_reduce(x, 0, bad, x, mean); }).ends_with("index -3 is out of range for size 2"));
+  CHECK(fails([&] { return tk::index_put(x, bad, x.flip(0)); }).ends_with("index -3 is out of range for size 2"));
+  CHECK(fails([&] {
+          return tk::masked_scatter(x, make<bool>({1, 1}), x.slice(0, 1));
+        }).ends_with("selects 2 elements, but the source has 1"));
 }
 
 }  // namespace scatter_test

@@ -7,6 +7,9 @@
 
 #include <tensorkit/dlpack.hpp>
 #include <tensorkit/safetensors.hpp>
+#ifdef TESTS_HAVE_LIBZIP
+#include <tensorkit/npz.hpp>
+#endif
 
 namespace tk = tensorkit;
 
@@ -31,7 +34,7 @@ void with_one_of(const tk::ArrayInfo& info, const Work& work) {
 template <class Work>
 void with_type(const tk::ArrayInfo& info, const Work& work) {
   with_one_of<bool, std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t, std::uint32_t, std::int64_t,
-              std::uint64_t, tk::half, tk::bfloat16, float, double>(info, work);
+              std::uint64_t, tk::float8_e4m3fn, tk::float8_e5m2, tk::half, tk::bfloat16, float, double>(info, work);
 }
 
 }  // namespace
@@ -41,7 +44,8 @@ extern "C" {
 const char* copy_npy(const char* from, const char* to, const char* to_as_double) {
   return reporting([&] {
     with_type(tk::npy_info(from), [&]<class T>(T) {
-      if constexpr (!std::is_same_v<T, tk::bfloat16>) tk::save_npy(to, tk::load_npy<T>(from));
+      if constexpr (!tk::detail::OneOf<T, tk::bfloat16, tk::float8_e4m3fn, tk::float8_e5m2>)
+        tk::save_npy(to, tk::load_npy<T>(from));
     });
     tk::save_npy(to_as_double, tk::load_npy<double>(from));
   });
@@ -59,6 +63,18 @@ const char* copy_safetensors(const char* from, const char* to, const char* to_as
     tk::save_safetensors(to_as_double, doubles);
   });
 }
+
+#ifdef TESTS_HAVE_LIBZIP
+const char* copy_npz(const char* from, const char* to, bool compressed) {
+  return reporting([&] {
+    const tk::NpzFile file(from);
+    std::vector<tk::NamedTensor> same;
+    for (const std::string& name : file.names())
+      with_type(file.info(name), [&]<class T>(T) { same.emplace_back(name, file.load<T>(name)); });
+    tk::save_npz(to, same, {.compressed = compressed});
+  });
+}
+#endif
 
 /// Takes `given`, and hands back a view of it with the first and last dimensions swapped.
 const char* transpose_dlpack(DLManagedTensorVersioned* given, DLManagedTensorVersioned** result) {

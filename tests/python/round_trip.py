@@ -22,6 +22,7 @@ except ImportError as missing:
 BRIDGE = ctypes.PyDLL(sys.argv[1])  # keeps the interpreter's lock, which a producer's deleter needs
 MODELS = sys.argv[2:]
 TYPES = ["bool", "float16", "float32", "float64"] + [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)]
+FLOAT8 = ["float8_e4m3fn", "float8_e5m2"]
 SHAPES = [(), (5,), (0, 3), (2, 3, 4), (1, 2) * 4]
 
 
@@ -77,6 +78,20 @@ class RoundTrip(unittest.TestCase):
                 np.testing.assert_array_equal(np.load(self.copy), array, strict=True)
                 np.testing.assert_array_equal(np.load(self.doubles), array.astype(np.float64), strict=True)
 
+    @unittest.skipUnless(hasattr(BRIDGE, "copy_npz"), "There is no libzip.")
+    def test_npz(self):
+        arrays = {f"{name}{shape}": sample(name, shape) for name in TYPES for shape in SHAPES}
+        arrays["β/γ.npy"] = np.asfortranarray(np.arange(300_000, dtype=">f8").reshape(3, -1))
+        for save, compressed, given in itertools.product((np.savez, np.savez_compressed), (False, True), (arrays, {})):
+            with self.source.open("wb") as file:
+                save(file, **given)
+            call("copy_npz", self.source, self.copy, compressed)
+            with np.load(self.copy) as found:
+                self.assertEqual(set(found), set(given))
+                self.assertEqual({member.compress_type for member in found.zip.filelist} - {8 * compressed}, set())
+                for name, array in given.items():
+                    np.testing.assert_array_equal(found[name], array.astype(array.dtype.name), strict=True)
+
     def test_what_is_not_a_plain_array(self):
         for save, array, cause in [
             (np.savez, np.ones(2), "npz"),
@@ -106,6 +121,7 @@ class RoundTrip(unittest.TestCase):
     def test_safetensors(self):
         tensors = {f"{name}{shape}": torch.from_numpy(sample(name, shape)) for name in TYPES for shape in SHAPES}
         tensors['"β"\n'] = torch.randn(3, 5).bfloat16()
+        tensors |= {name: torch.randn(300).mul(9).to(getattr(torch, name)) for name in FLOAT8}
         safetensors.torch.save_file(tensors, self.source, {"format": "pt", "ключ": "a\\b\0"})
         for path in [self.source, *map(Path, MODELS)]:
             self.check_safetensors(path)
@@ -126,7 +142,7 @@ class RoundTrip(unittest.TestCase):
             Transposed(np.broadcast_to(1.0, (2, 2)))
 
     def test_dlpack_with_pytorch(self):
-        for name in [*TYPES, "bfloat16"]:
+        for name in [*TYPES, *FLOAT8, "bfloat16"]:
             tensor = torch.arange(24).reshape(4, 6).to(getattr(torch, name))[1:, ::2]
             result = torch.from_dlpack(Transposed(tensor))
             torch.testing.assert_close(result, tensor.T, rtol=0, atol=0, check_stride=True)

@@ -172,6 +172,11 @@ FixedVar<T, B> row_major_copy(const FixedVar<T, B>& x) {
   return bind_slot<FixedVar<T, B>>(slot, x.shape(), x.backend());
 }
 
+template <class T, class B>
+FixedVar<T, B> in_row_major_order(const FixedVar<T, B>& x) {
+  return is_row_major(x.shape(), data_of(x).slots->strides) ? x : row_major_copy<T, B>(x);
+}
+
 /// `e` as a Var of T through which no gradient passes.
 template <class T, class E>
 FixedVar<T, typename E::backend_type> fixed_var(const E& e) {

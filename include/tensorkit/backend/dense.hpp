@@ -1,6 +1,6 @@
 #pragma once
 
-// What the eager ops of sort.hpp ask of a back end. They work on contiguous memory, and the outputs are new.
+// What the ops of sort.hpp ask of a back end. They work on contiguous memory, and the outputs are new.
 
 #include <cstdint>
 #include <cstring>
@@ -9,6 +9,8 @@
 
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
+#include <tensorkit/ir/reducers.hpp>
+#include <tensorkit/math/math.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -30,14 +32,17 @@ using BitsOf = std::make_unsigned_t<SignedOf<sizeof(T)>>;
 template <class Bits>
 struct Ordering {
   Bits sign;
-  Bits infinity;  // 0 for integers
+  Bits infinity;  // the greatest that is not NaN, or 0 for integers
   Bits reversal;
 
   template <class T>
   static Ordering of(bool descending) {
     Ordering order{0, 0, descending ? all_ones : Bits{0}};
     if (std::numeric_limits<T>::is_signed) order.sign = static_cast<Bits>(all_ones ^ (all_ones >> 1U));
-    if constexpr (Floating<T>) order.infinity = __builtin_bit_cast(Bits, std::numeric_limits<T>::infinity());
+    if constexpr (Floating<T>) {
+      using Limits = std::numeric_limits<T>;
+      order.infinity = __builtin_bit_cast(Bits, Limits::has_infinity ? Limits::infinity() : Limits::max());
+    }
     return order;
   }
 
@@ -79,14 +84,50 @@ struct Ranking {
   std::int64_t* indices;
 };
 
-/// `values[i]` goes to `target[offsets[i]]`, unless some offset is negative: then none goes anywhere.
+/// Row i of `values` goes to row `keys[i]` of `target`, unless some key is negative: then none goes anywhere. Each row
+/// has `width` elements.
 template <class T>
 struct Scattering {
   T* target;
-  std::int64_t target_size;
-  const std::int64_t* offsets;
+  std::int64_t rows;
+  const std::int64_t* keys;
   const T* values;
   std::int64_t count;
+  std::int64_t width = 1;
+};
+
+/// Combines two values as a product, a maximum or a minimum. But for a product of floats, the result has the same bits
+/// in any order.
+struct Combination {
+  enum class Kind : std::uint8_t { product, maximum, minimum };
+
+  Kind kind;
+
+  template <class V>
+  V identity() const {
+    return kind == Kind::product ? 1 : kind == Kind::maximum ? worst<V, true> : worst<V, false>;
+  }
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V a, V b) const {
+    if (kind == Kind::product) return math::multiply(a, b);
+    if (math::isnan(a) || math::isnan(b)) return math::bit_cast<V>(static_cast<BitsOf<V>>(~BitsOf<V>{0} >> 1U));
+    // Of two zeros, the negative one is less.
+    if (Floating<V> && a == b) return math::signbit(a) == (kind == Kind::maximum) ? b : a;
+    const V greater = a < b ? b : a;
+    const V lesser = b < a ? b : a;
+    return kind == Kind::maximum ? greater : lesser;
+  }
+};
+
+/// Counts the elements that `bin_of` puts in each bin. Those that it puts in none are left out.
+template <class T, class BinOf>
+struct Counting {
+  const T* elements;
+  std::int64_t count;
+  BinOf bin_of;
+  std::int64_t* counts;
+  std::int64_t bins;
 };
 
 template <class B>

@@ -79,11 +79,11 @@ struct EntryFormat {
   /// The key of an entry that goes to no row. It is the greatest.
   std::int64_t no_row;
 
-  static EntryFormat of(const TableLayout& layout) {
+  static EntryFormat of(std::int64_t count, std::int64_t rows) {
     const auto bits = [](std::int64_t x) { return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(x))); };
-    const EntryFormat format{bits(layout.count - 1), bits(layout.rows), layout.rows};
+    const EntryFormat format{bits(count - 1), bits(rows), rows};
     if (format.position_bits + format.key_bits > 64) {
-      fail<ShapeError>("scatter", layout.count, " indices into ", layout.rows, " rows are too many to sort");
+      fail<ShapeError>("scatter", count, " indices into ", rows, " rows are too many to sort");
     }
     return format;
   }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <tensorkit/core/float8.hpp>
 #include <tensorkit/core/half.hpp>
 
 namespace tensorkit {
@@ -28,6 +29,8 @@ enum class Encoding : char {
   unsigned_integer = 'u',
   floating = 'f',
   brain_floating = 'B',
+  e4m3fn = '4',
+  e5m2 = '5',
   other_floating = '?'  // No file format has a name for it.
 };
 
@@ -83,6 +86,13 @@ struct ElementTraits<bfloat16> {
   static constexpr const char* name = "bfloat16";
 };
 
+template <OneOf<float8_e4m3fn, float8_e5m2> T>
+struct ElementTraits<T> {
+  using Compute = float;
+  static constexpr Encoding encoding = T::has_infinity ? Encoding::e5m2 : Encoding::e4m3fn;
+  static constexpr const char* name = T::has_infinity ? "float8_e5m2" : "float8_e4m3fn";
+};
+
 template <OneOf<float, double> T>
 struct ElementTraits<T> {
   using Compute = T;
@@ -132,8 +142,9 @@ struct Plain {
 template <class... Ts>
 inline constexpr bool are_mentioned = ((sizeof(Plain<Ts>) > 0) && ...);  // NOLINT(bugprone-sizeof-expression)
 
-static_assert(are_mentioned<bool, signed char, short, int, long, long long, unsigned char, unsigned short, unsigned,
-                            unsigned long, unsigned long long, half, bfloat16, float, double>);
+static_assert(
+    are_mentioned<bool, signed char, short, int, long, long long, unsigned char, unsigned short, unsigned,
+                  unsigned long, unsigned long long, float8_e4m3fn, float8_e5m2, half, bfloat16, float, double>);
 
 /// Values convert implicitly only to a kind at least as high.
 enum class Kind : std::uint8_t { boolean, integer, floating };

@@ -10,7 +10,7 @@
 namespace tensorkit {
 namespace detail {
 
-/// A float that rounds to the same 16-bit value as `value` itself would. Rounding to nearest twice
+/// A float that rounds to the same narrower value as `value` itself would. Rounding to nearest twice
 /// can land on a false tie; rounding to odd first cannot.
 template <class T>
 __attribute__((host, device)) constexpr float round_to_odd_float(T value) {
@@ -152,12 +152,14 @@ struct bfloat16 {
 
 namespace detail {
 
-/// The limits that follow from the width of a 16-bit format's fraction.
-template <class T, unsigned FractionBits>
-class Float16Limits {
-  static constexpr unsigned bias = (1U << (14 - FractionBits)) - 1;
+/// The limits that follow from the width of a narrow format's fraction. One without infinities has numbers in their
+/// place, and a single NaN above those.
+template <class T, unsigned FractionBits, bool HasInfinity = true>
+class NarrowLimits {
+  static constexpr unsigned sign = 1U << (8 * sizeof(T) - 1);
   static constexpr unsigned unit = 1U << FractionBits;
-  static constexpr unsigned infinite = (2 * bias + 1) * unit;
+  static constexpr unsigned bias = sign / unit / 2 - 1;
+  static constexpr unsigned beyond = HasInfinity ? sign - unit : sign - 1;
 
  public:
   static constexpr bool is_specialized = true;
@@ -167,9 +169,9 @@ class Float16Limits {
   static constexpr bool is_bounded = true;
   static constexpr bool is_modulo = false;
   static constexpr bool is_iec559 = FractionBits == 10;
-  static constexpr bool has_infinity = true;
+  static constexpr bool has_infinity = HasInfinity;
   static constexpr bool has_quiet_NaN = true;
-  static constexpr bool has_signaling_NaN = true;
+  static constexpr bool has_signaling_NaN = HasInfinity;
   static constexpr auto has_denorm = std::numeric_limits<float>::has_denorm;
   static constexpr bool has_denorm_loss = false;
   static constexpr bool traps = false;
@@ -178,7 +180,7 @@ class Float16Limits {
   static constexpr int radix = 2;
   static constexpr int digits = FractionBits + 1;
   static constexpr int min_exponent = 2 - static_cast<int>(bias);
-  static constexpr int max_exponent = bias + 1;
+  static constexpr int max_exponent = bias + (HasInfinity ? 1 : 2);
   // 301 / 1000 stands for log10(2).
   static constexpr int digits10 = (digits - 1) * 301 / 1000;
   static constexpr int max_digits10 = 2 + (digits * 301 / 1000);
@@ -186,17 +188,19 @@ class Float16Limits {
   static constexpr int max_exponent10 = max_exponent * 301 / 1000;
 
   __attribute__((host, device)) static constexpr T min() noexcept { return T::from_bits(unit); }
-  __attribute__((host, device)) static constexpr T max() noexcept { return T::from_bits(infinite - 1); }
-  __attribute__((host, device)) static constexpr T lowest() noexcept { return T::from_bits(0x7fffU + infinite); }
+  __attribute__((host, device)) static constexpr T max() noexcept { return T::from_bits(beyond - 1); }
+  __attribute__((host, device)) static constexpr T lowest() noexcept { return T::from_bits(sign + beyond - 1); }
   __attribute__((host, device)) static constexpr T denorm_min() noexcept { return T::from_bits(1); }
-  __attribute__((host, device)) static constexpr T infinity() noexcept { return T::from_bits(infinite); }
+  __attribute__((host, device)) static constexpr T infinity() noexcept {
+    return T::from_bits(HasInfinity ? beyond : 0);
+  }
   __attribute__((host, device)) static constexpr T round_error() noexcept { return T::from_bits((bias - 1) * unit); }
   __attribute__((host, device)) static constexpr T epsilon() noexcept {
     return T::from_bits((bias - FractionBits) * unit);
   }
-  __attribute__((host, device)) static constexpr T quiet_NaN() noexcept { return T::from_bits(infinite + (unit / 2)); }
+  __attribute__((host, device)) static constexpr T quiet_NaN() noexcept { return T::from_bits(beyond | (unit / 2)); }
   __attribute__((host, device)) static constexpr T signaling_NaN() noexcept {
-    return T::from_bits(infinite + (unit / 4));
+    return T::from_bits(beyond | (unit / 4));
   }
 };
 
@@ -206,9 +210,9 @@ class Float16Limits {
 }  // namespace tensorkit
 
 template <>
-class std::numeric_limits<tensorkit::half> : public tensorkit::detail::Float16Limits<tensorkit::half, 10> {};
+class std::numeric_limits<tensorkit::half> : public tensorkit::detail::NarrowLimits<tensorkit::half, 10> {};
 
 template <>
-class std::numeric_limits<tensorkit::bfloat16> : public tensorkit::detail::Float16Limits<tensorkit::bfloat16, 7> {};
+class std::numeric_limits<tensorkit::bfloat16> : public tensorkit::detail::NarrowLimits<tensorkit::bfloat16, 7> {};
 
 #pragma GCC diagnostic pop

@@ -25,6 +25,8 @@ struct ViewMap {
   std::int64_t step[max_rank] = {};
   /// The source's index of the view's first element.
   std::int64_t start[max_rank] = {};
+  /// For a diagonal, a second source dimension that the view's last one walks along.
+  int across = fresh;
 
   void add(std::int64_t extent, int source_dim, std::int64_t by = 1) {
     shape.push_back(extent);
@@ -46,6 +48,7 @@ struct ViewMap {
   [[gnu::noinline]] Shape strides_from(const Shape& strides) const {
     Shape result = shape;
     for (int d = 0; d < shape.size(); ++d) result[d] = source[d] == fresh ? step[d] : step[d] * strides[source[d]];
+    if (across != fresh) result[shape.size() - 1] += strides[across];
     return result;
   }
 };

@@ -30,11 +30,15 @@ struct StoredType {
 
   bool operator==(const StoredType&) const = default;
 
-  bool is_floating() const { return kind == Encoding::floating || kind == Encoding::brain_floating; }
+  bool is_floating() const {
+    return kind != Encoding::boolean && kind != Encoding::signed_integer && kind != Encoding::unsigned_integer;
+  }
 
   std::string name() const {
     if (kind == Encoding::boolean) return "bool";
     if (kind == Encoding::brain_floating) return "bfloat16";
+    if (kind == Encoding::e4m3fn) return type_name<float8_e4m3fn>();
+    if (kind == Encoding::e5m2) return type_name<float8_e5m2>();
     return (is_floating() ? "float" : kind == Encoding::signed_integer ? "int" : "uint") + std::to_string(8 * size);
   }
 };

@@ -57,6 +57,8 @@ inline std::string printable(std::string_view text, std::size_t longest = 32) {
   return text.empty() ? result : result + "...";
 }
 
+inline std::string quoted_name(std::string_view name) { return "'" + printable(name, 200) + "'"; }
+
 /// Who is using which file, which every message about that file starts with.
 struct FileContext {
   const char* op;

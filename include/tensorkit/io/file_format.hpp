@@ -21,6 +21,17 @@ inline bool starts_as_safetensors(std::string_view start) {
   return start.size() > 8 && start.find_first_not_of('\0', 4) == 8 && start.find_first_of("{ \t\r\n", 8) == 8;
 }
 
+inline bool starts_as_zip(std::string_view start) {
+  return start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06");
+}
+
+/// The index of a sharded model, which is JSON.
+inline bool starts_as_index(std::string_view start, std::string_view path) {
+  const std::size_t first = start.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
+  return first != std::string_view::npos && start[first] == '{' &&
+         (start.find("\"weight_map\"") != std::string_view::npos || path.ends_with(".index.json"));
+}
+
 /// Fails if the file is of a known format. It is for a file that is not of the one expected.
 [[gnu::cold]] inline void refuse_other_format(const InputFile& file) {
   const std::string start = first_bytes(file);
@@ -32,12 +43,12 @@ inline bool starts_as_safetensors(std::string_view start) {
   refuse_if(starts_as_safetensors(start), "a safetensors file: use SafetensorsFile");
 
   // A zip archive starts with the name of its first member, and a pickle with its protocol's number.
-  const bool is_zip = start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06");
+  const bool is_zip = starts_as_zip(start);
   const bool is_pickle = start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != 0;
   refuse_if(
       is_zip && has("data.pkl"),
       "a PyTorch checkpoint (.pt), a zip archive of pickles from torch.save: convert it to safetensors in Python");
-  refuse_if(is_zip && has(".npy"), "a zip archive of NumPy arrays (.npz): extract a .npy file from it for load_npy");
+  refuse_if(is_zip && has(".npy"), "a zip archive of NumPy arrays (.npz): use NpzFile");
   refuse_if(is_zip, "a zip archive, such as an .npz file or a PyTorch checkpoint (.pt)");
   refuse_if(is_pickle, "a Python pickle, such as an old PyTorch checkpoint (.pt): convert it to safetensors in Python");
   refuse_if(start.starts_with("GGUF"), "a GGUF file, which is not supported");
@@ -48,8 +59,7 @@ inline bool starts_as_safetensors(std::string_view start) {
   const std::size_t first = start.find_first_not_of(" \t\r\n");
   if (start.size() < 8 || first == std::string::npos || has({"\0", 1})) return;
   refuse_if(start.starts_with("version "), "a Git LFS pointer: fetch the file itself with git lfs pull");
-  refuse_if(start[first] == '{' && (has("\"weight_map\"") || file.context().path.ends_with(".index.json")),
-            "the JSON index of a sharded model: open the files that its \"weight_map\" names");
+  refuse_if(starts_as_index(start, file.context().path), "the JSON index of a sharded model: use SafetensorsFile");
   refuse_if(start[first] == '{', "JSON text, and holds no tensors");
   refuse_if(start[first] == '<', "HTML or XML, perhaps the page of a failed download");
 }

@@ -19,7 +19,7 @@ namespace tensorkit {
 /// truncated one for instance, is a FileError here too.
 inline ArrayInfo npy_info(const detail::FilePath& path) {
   detail::InputFile file({.op = "npy_info", .path = path.string()});
-  const detail::StoredArray header = detail::read_npy_header(file);
+  const detail::StoredArray header = detail::read_npy_file_header(file);
   return {header.type.name(), header.shape};
 }
 
@@ -31,7 +31,7 @@ inline ArrayInfo npy_info(const detail::FilePath& path) {
 template <Element T>
 Tensor<T> load_npy(const detail::FilePath& path) {
   detail::InputFile file({.op = "load_npy", .path = path.string()});
-  const detail::StoredArray header = detail::read_npy_header(file);
+  const detail::StoredArray header = detail::read_npy_file_header(file);
   Tensor<T> result = empty<T>(header.shape);
   detail::read_stored_values(file, header, detail::Internals::data(result));
   file.require_unchanged();
@@ -49,8 +49,9 @@ Tensor<T, B> load_npy(const detail::FilePath& path, const B& backend) {
 template <Expression E>
 void save_npy(const detail::FilePath& path, const E& e) {
   using T = std::remove_cv_t<typename E::value_type>;
-  static_assert(!std::is_same_v<T, bfloat16>,
-                "save_npy: bfloat16 has no .npy type; save cast<float>(x) instead, which loses nothing");
+  static_assert(
+      !detail::OneOf<T, bfloat16, float8_e4m3fn, float8_e5m2>,
+      "save_npy: bfloat16 and the 8-bit floats have no .npy type; save cast<float>(x) instead, which loses nothing");
   if constexpr (requires { e.data(); }) {
     const auto host = e.to(Cpu{}).contiguous();
     detail::write_npy_file({.op = "save_npy", .path = path.string()}, detail::stored_type_of<T>(), host.shape(),

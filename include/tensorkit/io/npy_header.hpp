@@ -139,33 +139,13 @@ class NpyHeaderParser {
   StoredArray header_;
 };
 
-/// Checks that the rest of the file is as long as the header says.
-inline void check_npy_data_size(InputFile& file, const StoredArray& header) {
-  const std::uint64_t bytes = header.bytes();
-  const std::string what = "the data of shape " + to_string(header.shape);
-  file.require(bytes, what);
-  const std::uint64_t extra = file.remaining() - bytes;
-  if (extra == 0) return;
-  // NumPy can save one array after another to an open file; anything else here means that the header is wrong.
-  const std::uint64_t start = file.position();
-  file.seek(start + bytes);
-  if (extra < npy_magic.size() || file.read_string(npy_magic.size(), "the next array") != npy_magic) {
-    file.context().fail("inconsistent: " + what + " needs " + std::to_string(bytes) + " bytes, but there are " +
-                        std::to_string(bytes + extra));
-  }
-  file.seek(start);
-}
-
-/// Reads the header and leaves the file at its first value. Once this returns, all the values are known to be there.
-inline StoredArray read_npy_header(InputFile& file) {
+/// Reads the header and stops at the first value. Once this returns, all the values are known to be there.
+inline StoredArray read_npy_header(ByteSource& file) {
   const FileContext& context = file.context();
   if (file.remaining() == 0) context.fail("the file is empty");
   const std::string magic =
       file.read_string(file.remaining() < npy_magic.size() ? file.remaining() : npy_magic.size(), "the magic string");
-  if (!npy_magic.starts_with(magic)) {
-    refuse_other_format(file);
-    context.fail("not a .npy file: it does not start with NumPy's magic string");
-  }
+  if (!npy_magic.starts_with(magic)) context.fail("not a .npy file: it does not start with NumPy's magic string");
 
   const std::string version = file.read_string(2, "the version");
   const auto major_version = static_cast<unsigned char>(version[0]);
@@ -182,7 +162,23 @@ inline StoredArray read_npy_header(InputFile& file) {
 
   const std::string text = file.read_string(length, "the header");
   const StoredArray header = NpyHeaderParser(text, context).parse();
-  check_npy_data_size(file, header);
+  file.require(header.bytes(), "the data of shape " + to_string(header.shape));
+  return header;
+}
+
+inline void require_nothing_after(const ByteSource& file, const StoredArray& header) {
+  if (file.remaining() == header.bytes()) return;
+  file.context().fail("inconsistent: the data of shape " + to_string(header.shape) + " needs " +
+                      std::to_string(header.bytes()) + " bytes, but there are " + std::to_string(file.remaining()));
+}
+
+/// The same for a file of its own, in which NumPy can save one array after another.
+inline StoredArray read_npy_file_header(InputFile& file) {
+  if (!first_bytes(file).starts_with(npy_magic)) refuse_other_format(file);
+  const StoredArray header = read_npy_header(file);
+  InputFile rest = file.reader_at(file.position() + header.bytes(), file.context());
+  if (rest.remaining() < npy_magic.size() || rest.read_string(npy_magic.size(), "the next array") != npy_magic)
+    require_nothing_after(file, header);
   return header;
 }
 

@@ -33,13 +33,14 @@ inline constexpr std::string_view safetensors_metadata_key = "__metadata__";
 inline constexpr std::uint64_t longest_safetensors_header = 100'000'000;
 
 inline constexpr std::pair<std::string_view, StoredType> safetensors_types[] = {
-    {"BOOL", stored_type_of<bool>()},        {"U8", stored_type_of<std::uint8_t>()},
-    {"I8", stored_type_of<std::int8_t>()},   {"U16", stored_type_of<std::uint16_t>()},
-    {"I16", stored_type_of<std::int16_t>()}, {"U32", stored_type_of<std::uint32_t>()},
-    {"I32", stored_type_of<std::int32_t>()}, {"U64", stored_type_of<std::uint64_t>()},
-    {"I64", stored_type_of<std::int64_t>()}, {"F16", stored_type_of<half>()},
-    {"BF16", stored_type_of<bfloat16>()},    {"F32", stored_type_of<float>()},
-    {"F64", stored_type_of<double>()}};
+    {"BOOL", stored_type_of<bool>()},          {"U8", stored_type_of<std::uint8_t>()},
+    {"I8", stored_type_of<std::int8_t>()},     {"U16", stored_type_of<std::uint16_t>()},
+    {"I16", stored_type_of<std::int16_t>()},   {"U32", stored_type_of<std::uint32_t>()},
+    {"I32", stored_type_of<std::int32_t>()},   {"U64", stored_type_of<std::uint64_t>()},
+    {"I64", stored_type_of<std::int64_t>()},   {"F16", stored_type_of<half>()},
+    {"BF16", stored_type_of<bfloat16>()},      {"F32", stored_type_of<float>()},
+    {"F64", stored_type_of<double>()},         {"F8_E4M3", stored_type_of<float8_e4m3fn>()},
+    {"F8_E5M2", stored_type_of<float8_e5m2>()}};
 
 struct SafetensorsEntry {
   std::string dtype;
@@ -57,8 +58,6 @@ struct SafetensorsHeader {
   std::map<std::string, SafetensorsEntry, std::less<>> entries;
   std::map<std::string, std::string> metadata;
 };
-
-inline std::string quoted_name(std::string_view name) { return "'" + printable(name, 200) + "'"; }
 
 /// Takes the JSON parser's events. A document tree would take many times the header's size before any check, and would
 /// hide a name that comes twice.

@@ -30,7 +30,7 @@ union WideValue {
 /// Reads the values in the file's order.
 class ValueReader {
  public:
-  ValueReader(InputFile& file, const StoredArray& header) : file_(file), header_(header) {}
+  ValueReader(ByteSource& file, const StoredArray& header) : file_(file), header_(header) {}
 
   /// Reads values of the file's own type, in this machine's byte order.
   void read_raw(void* destination, std::size_t count) {
@@ -56,6 +56,10 @@ class ValueReader {
       widen_one_of<half, float, double>();
     } else if (header_.type.kind == Encoding::brain_floating) {
       widen<bfloat16>();
+    } else if (header_.type.kind == Encoding::e4m3fn) {
+      widen<float8_e4m3fn>();
+    } else if (header_.type.kind == Encoding::e5m2) {
+      widen<float8_e5m2>();
     } else if (header_.type.kind == Encoding::signed_integer) {
       widen_one_of<std::int8_t, std::int16_t, std::int32_t, std::int64_t>();
     } else {
@@ -108,7 +112,7 @@ class ValueReader {
                                                       : std::to_chars(text, last, static_cast<float>(value.real)).ptr};
   }
 
-  InputFile& file_;
+  ByteSource& file_;
   const StoredArray& header_;
   std::vector<unsigned char> bytes_;
   std::vector<WideValue> values_;
@@ -169,7 +173,7 @@ bool convert_stored_value(Wide value, T& result) {
 
 /// Reads all the values that `header` describes into row-major `destination`.
 template <class T>
-void read_stored_values(InputFile& file, const StoredArray& header, T* destination) {
+void read_stored_values(ByteSource& file, const StoredArray& header, T* destination) {
   ValueReader reader(file, header);
   auto remaining = static_cast<std::size_t>(header.shape.numel());
   if (header.type == StoredType{ElementTraits<T>::encoding, sizeof(T)} && !header.fortran_order) {

@@ -23,7 +23,9 @@ template <class T>
 struct RoundTo : PointwiseOp {
   template <class V>
   __attribute__((host, device)) V operator()(V x) const {
-    if constexpr (math::Packed<V>) {
+    if constexpr (math::Packed<V> && OneOf<T, float8_e4m3fn, float8_e5m2>) {
+      return simd::round_to_float8<T>(x);
+    } else if constexpr (math::Packed<V>) {
       T rounded[V::lanes];
       x.store(rounded);
       return V::load(rounded);

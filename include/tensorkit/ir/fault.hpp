@@ -23,6 +23,8 @@ enum class IndexUse : std::uint8_t {
   embedding,
   extreme_backward,
   scatter,
+  index,
+  masked_scatter,
   one_hot,
   nll_loss,
   cross_entropy,
@@ -32,7 +34,15 @@ enum class IndexUse : std::uint8_t {
 inline constexpr int index_use_count = static_cast<int>(IndexUse::multi_margin_loss) + 1;
 
 /// What an op asks of the values of an operand.
-enum class Requirement : std::uint8_t { input_probability, target_probability, variance };
+enum class Requirement : std::uint8_t {
+  input_probability,
+  target_probability,
+  variance,
+  probability,
+  quantile,
+  weight,
+  total_weight
+};
 
 struct IndexBound {
   std::int64_t extent;
@@ -65,20 +75,33 @@ struct alignas(16) Fault {
                                    "index_select",
                                    "embedding",
                                    "min_backward or max_backward",
-                                   "scatter, scatter_add or index_add",
+                                   "scatter, scatter_add, scatter_reduce or index_add",
+                                   "index or index_put",
+                                   "masked_scatter",
                                    "one_hot",
                                    "nll_loss",
                                    "cross_entropy",
                                    "multi_margin_loss"};
     const std::int64_t use = (code - 1) % index_use_count;
+    if (use == static_cast<int>(IndexUse::masked_scatter)) {
+      fail<IndexError>(ops[use], "the mask selects ", culprit, " elements, but the source has ",
+                       (code - 1) / index_use_count - 1);
+    }
     fail<IndexError>(ops[use], use < static_cast<int>(IndexUse::one_hot) ? "index " : "class ", culprit,
                      " is out of range for size ", (code - 1) / index_use_count);
   }
 
   void throw_bad_value() const {
-    constexpr const char* ops[] = {"binary_cross_entropy", "binary_cross_entropy", "gaussian_nll_loss"};
-    constexpr const char* rules[] = {"the input must be between 0 and 1", "the target must be between 0 and 1",
-                                     "the variance must be at least 0"};
+    constexpr const char* ops[] = {
+        "binary_cross_entropy", "binary_cross_entropy", "gaussian_nll_loss", "bernoulli", "quantile",
+        "multinomial",          "multinomial"};
+    constexpr const char* rules[] = {"the input must be between 0 and 1",
+                                     "the target must be between 0 and 1",
+                                     "the variance must be at least 0",
+                                     "a probability must be between 0 and 1",
+                                     "q must be between 0 and 1",
+                                     "a weight must be finite and at least 0",
+                                     "each draw needs weights whose total is positive and finite"};
     // Six decimals would show the commonest culprits, such as 1.0000001 and -1e-9, as valid.
     char digits[32] = {};
     std::snprintf(digits, sizeof(digits), "%.9g", math::bit_cast<double>(culprit));
@@ -95,6 +118,10 @@ struct ReportInvalid {
   __attribute__((host, device)) static auto is_invalid(const V& x) {
     if constexpr (R == Requirement::variance) {
       return x < V(0);
+    } else if constexpr (R == Requirement::weight) {
+      return x < V(0) || !math::isfinite(x);
+    } else if constexpr (R == Requirement::total_weight) {
+      return x <= V(0) || !math::isfinite(x);
     } else {
       return !(x >= V(0) && x <= V(1));
     }

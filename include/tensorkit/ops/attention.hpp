@@ -35,8 +35,6 @@ struct AttentionOptions {
 
 namespace detail {
 
-inline constexpr const char* attention_op = "scaled_dot_product_attention";
-
 /// Writes the result, and after it the statistics.
 template <class T>
 struct Attend {
@@ -196,7 +194,7 @@ auto scaled_dot_product_attention(const Q& query, const K& key, const V& value, 
   using namespace detail;
   using T = typename Plain<Common<Q, K, V>>::type;
   using B = typename Plain<typename Q::backend_type>::type;
-  static_assert(Floating<T>, "the query, the key and the value must be floating");
+  static_assert(Floating<T> && sizeof(T) > 1, "the query, the key and the value must be floats of 16 bits or more");
   const B backend = backend_of(query, key, value);
   require_same_backend(attention_op, backend, place_of_results(key.backend()));
   require_same_backend(attention_op, backend, place_of_results(value.backend()));

@@ -17,6 +17,8 @@
 
 namespace tensorkit::detail {
 
+inline constexpr const char* attention_op = "scaled_dot_product_attention";
+
 template <class T, class B>
 class AttentionInBlocks {
   using V = Compute<T>;
@@ -66,7 +68,7 @@ class AttentionInBlocks {
   }
 
  private:
-  static constexpr const char* op = "scaled_dot_product_attention";
+  static constexpr const char* op = attention_op;
   static constexpr V infinity = std::numeric_limits<V>::infinity();
   /// A block has at most this many scores, unless that would leave it fewer than `min_queries` of one sequence.
   static constexpr std::int64_t max_scores = std::is_same_v<B, Cuda> ? 1 << 26 : 1 << 22;

@@ -26,7 +26,7 @@ struct OwnType<X, T> : std::type_identity<Compute<typename X::value_type>> {};
 /// Converts, lazily. This rounds, as storing would; a float saturates to an integer's range, and NaN gives 0.
 template <Element T, Expression E>
 auto cast(const E& e) {
-  return detail::as_stored("cast", detail::typed_as<T>("cast", e));
+  return detail::rounded_to<T>("cast", e);
 }
 
 /// The values of `e`, through which no gradient passes.

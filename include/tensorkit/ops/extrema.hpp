@@ -32,6 +32,13 @@ auto extreme_stage(const char* op, const E& e, Over dims) {
   return reduce_stage<T>(op, Extreme<Compute<T>, Greatest>{}, e, dims);
 }
 
+/// The cotangent of `x`, where `y` is one of the elements of each row, and those that equal it share its `grad`.
+template <class G, class X, class Y>
+auto shared_by_ties(const char* op, const G& grad, const X& x, const Y& y, Over row) {
+  const auto is_chosen = where(isnan(x), true, x == y);
+  return where(is_chosen, grad / sum_over(op, is_chosen, row), 0);
+}
+
 /// Ties share the gradient. Rounding keeps order, so the extreme of unrounded 16-bit values stores as that of the
 /// rounded ones would, and `x - amin(x)` is never negative.
 template <bool Greatest, class E>
@@ -39,8 +46,7 @@ auto extreme_over(const char* op, const E& e, Over dims) {
   using T = typename E::value_type;
   require_elements(op, e.shape(), dims);
   const auto rule = [op, over = dims.kept()](const auto& grad, const auto& x, const auto& y) {
-    const auto is_chosen = where(isnan(x), true, x == y);
-    return where(is_chosen, grad / sum_over(op, is_chosen, over), 0);
+    return shared_by_ties(op, grad, x, y, over);
   };
   return reduce_with<T>(op, Extreme<Compute<T>, Greatest>{}, e, dims, rule);
 }

@@ -15,6 +15,7 @@
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/build_index.hpp>
+#include <tensorkit/tensor/evaluate.hpp>
 
 namespace tensorkit {
 namespace detail {
@@ -77,6 +78,13 @@ auto padded_from(const E& e, const Inside& inside, const Extent (&pads)[N], PadM
     return padded_from<I + 2>(reindexed("pad", e.narrow(d, cut(before), kept), d, index), still_inside, pads, mode,
                               value);
   }
+}
+
+/// The elements of `e` at `indices` along `dim`, which are known to be in range, and those indices.
+template <class E, class I>
+auto with_values(const char* op, const E& e, int dim, const I& indices) {
+  auto values = reindexed(op, at_least_1d(op, e), dim, at_least_1d(op, indices)).view(indices.shape());
+  return ValuesAndIndices<decltype(values), I>{values, indices};
 }
 
 }  // namespace detail

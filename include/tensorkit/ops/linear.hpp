@@ -20,7 +20,7 @@
 namespace tensorkit {
 namespace detail {
 
-/// `a` times `b`, which are matrices, rounded to T.
+/// `a` times `b`, which are matrices or batches of them, rounded to T.
 template <class T, class B>
 FixedVar<T, B> rounded_product(const FixedVar<T, B>& a, const FixedVar<T, B>& b, MatmulOptions options) {
   if constexpr (std::is_same_v<B, Cuda>) {
@@ -63,8 +63,7 @@ FixedVar<T, B> biased_product(const FixedVar<T, B>& a, const FixedVar<T, B>& b, 
     const auto right = in_order(b, matrices(b).has_value());
     const BiasedProduct<T> job{{shape[0], shape[1], a.size(1), options.allow_tf32, matrices(left).value_or(Matrices{}),
                                 matrices(right).value_or(Matrices{})}};
-    const Binding result = job_stage<T>("linear", job, shape.numel(), left, right,
-                                        in_order(bias, is_row_major(bias.shape(), data_of(bias).slots->strides)));
+    const Binding result = job_stage<T>("linear", job, shape.numel(), left, right, in_row_major_order<T, B>(bias));
     return bind_slot<FixedVar<T, B>>(result, {shape.numel()}, a.backend()).view(shape);
   } else
 #endif
@@ -120,6 +119,7 @@ auto linear(const X& x, const W& weight, [[maybe_unused]] const Bias& bias = std
   using B = typename Plain<typename X::backend_type>::type;
   constexpr const char* op = "linear";
   static_assert(Floating<T>, "the input and the weight of linear must be floating: matmul takes integers");
+  static_assert(sizeof(T) > 1, "linear would round its result to 8 bits: cast the input to a wider type");
   require_same_backend(op, backend_of(x, weight), place_of_results(weight.backend()));
   require_weight_fits(op, x.shape(), weight.shape());
   Shape shape = x.shape();

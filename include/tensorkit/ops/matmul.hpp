@@ -32,7 +32,7 @@ namespace detail {
 
 /// The type in which BLAS is given values of T.
 template <class T, class B>
-using BlasType = std::conditional_t<std::is_same_v<B, Cpu>, Compute<T>, T>;
+using BlasType = std::conditional_t<std::is_same_v<B, Cpu> || sizeof(T) == 1, Compute<T>, T>;
 
 template <class S, class B>
 void run_product(const void* backend, const Pass& pass) {

@@ -53,6 +53,16 @@ decltype(auto) compared_as([[maybe_unused]] const char* op, const X& x) {
   }
 }
 
+/// An operand with the values that storing it as T would give.
+template <class T, class X>
+auto rounded_to([[maybe_unused]] const char* op, const X& x) {
+  if constexpr (Scalar<X>) {
+    return stored_scalar<T>(op, x);
+  } else {
+    return as_stored(op, typed_as<T>(op, x));
+  }
+}
+
 /// An operand that an op may pass on as a result of type T. A scalar takes a form that storing then rounds only once.
 template <class T, class X>
 decltype(auto) passed_as(const X& x) {

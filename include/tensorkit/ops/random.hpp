@@ -21,6 +21,7 @@
 #include <tensorkit/ops/comparison.hpp>
 #include <tensorkit/tensor/any_tensor.hpp>
 #include <tensorkit/tensor/build.hpp>
+#include <tensorkit/tensor/build_index.hpp>
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
@@ -57,7 +58,7 @@ struct RandomOptions {
 namespace detail {
 
 /// Each op has its own range of counters, so equal seeds still give independent numbers. A new op goes last.
-enum class RandomOp : std::uint8_t { randn, rand, dropout };
+enum class RandomOp : std::uint8_t { randn, rand, dropout, randint, randperm, bernoulli, multinomial };
 
 /// Where the keys of draws without a seed come from.
 struct Generator {
@@ -89,6 +90,16 @@ struct RandomBits {
   U second;
 };
 
+/// The whole product of the low halves of two uint64, or of two packs of it.
+template <class U>
+__attribute__((host, device)) U product_of_low_halves(const U& a, const U& b) {
+  if constexpr (math::Packed<U>) {
+    return U::Instructions::multiply_low_halves(a, b);
+  } else {
+    return U{static_cast<std::uint32_t>(a)} * static_cast<std::uint32_t>(b);
+  }
+}
+
 /// U is uint64 or a pack of it. A pack keeps each word in the low half of a 64-bit lane, where one instruction
 /// multiplies it, and leaves anything in the high half.
 template <class U>
@@ -96,19 +107,12 @@ __attribute__((host, device)) RandomBits<U> philox(U index, U offset, std::uint6
   using W = std::conditional_t<math::Packed<U>, U, std::uint32_t>;
   const auto low = [](const U& x) { return static_cast<W>(x); };
   const auto high = [](const U& x) { return static_cast<W>(x >> U(32)); };
-  const auto times = [](const W& x, std::uint32_t factor) {
-    if constexpr (math::Packed<U>) {
-      return U::Instructions::multiply_low_halves(x, U(factor));
-    } else {
-      return std::uint64_t{x} * factor;
-    }
-  };
   const auto joined = [](const W& upper, const W& lower) { return U(upper) << U(32) | (U(lower) & U(0xffffffffU)); };
   W word[] = {low(index), high(index), low(offset), high(offset)};
   std::uint32_t key[] = {static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32)};
   for (int round = 0; round < 10; ++round, key[0] += 0x9E3779B9U, key[1] += 0xBB67AE85U) {
-    const U from_first = times(word[0], 0xD2511F53U);
-    const U from_third = times(word[2], 0xCD9E8D57U);
+    const U from_first = product_of_low_halves(U(word[0]), U(0xD2511F53U));
+    const U from_third = product_of_low_halves(U(word[2]), U(0xCD9E8D57U));
     word[0] = high(from_third) ^ word[1] ^ W(key[0]);
     word[1] = low(from_third);
     word[2] = high(from_first) ^ word[3] ^ W(key[1]);
@@ -190,8 +194,10 @@ struct Normal : RandomKey {
   }
 };
 
-template <class T, class Distribution, class B>
-auto drawn(const char* op, RandomOp kind, const Shape& shape, const RandomOptions& options, const B& given) {
+/// The distribution gets the counter, the offset and then the `parameters`, all as uint64.
+template <class T, class Distribution, class B, class... Parameters>
+auto drawn(const char* op, RandomOp kind, const Shape& shape, const RandomOptions& options, const B& given,
+           Parameters... parameters) {
   check_shape(op, shape);
   const B backend = place_of_results(given);
   if (options.offset.tensor.shape().numel() != 1) {
@@ -212,7 +218,8 @@ auto drawn(const char* op, RandomOp kind, const Shape& shape, const RandomOption
   }
   const auto counters = positions(shape, row_major_strides(shape), range << 56, backend);
   return apply<T>(op, distribution, computed_as<std::uint64_t>(op, counters, backend),
-                  computed_as<std::uint64_t>(op, offset.view({}), backend));
+                  computed_as<std::uint64_t>(op, offset.view({}), backend),
+                  constant<std::uint64_t>(parameters, backend)...);
 }
 
 }  // namespace detail
@@ -246,6 +253,19 @@ auto dropout(const E& x, double p = 0.5, const RandomOptions& options = {}, bool
       detail::drawn<float, detail::UniformOfWord>("dropout", detail::RandomOp::dropout, x.shape(),
                                                   is_certain ? RandomOptions{0, options.offset} : options, x.backend());
   return where(draws >= rate, x * (rate < 1 ? 1 / (1 - rate) : 0), 0);
+}
+
+/// 1 with the probability that each element gives, and otherwise 0.
+template <Expression E>
+auto bernoulli(const E& probabilities, const RandomOptions& options = {}) {
+  using namespace detail;
+  using T = typename E::value_type;
+  using V = Compute<T>;
+  constexpr const char* op = "bernoulli";
+  static_assert(Floating<T>, "the probabilities of bernoulli must be floating");
+  using Distribution = std::conditional_t<std::is_same_v<V, float>, UniformOfWord, Uniform<V>>;
+  const auto p = checked_values<V, Requirement::probability>(op, as_stored(op, detached(probabilities)));
+  return typed_as<T>(op, drawn<V, Distribution>(op, RandomOp::bernoulli, p.shape(), options, p.backend()) < p);
 }
 
 }  // namespace tensorkit

@@ -26,11 +26,6 @@
 namespace tensorkit {
 namespace detail {
 
-/// The first member of a struct of options, which keeps `{0}` from meaning it.
-struct ByName {
-  explicit ByName() = default;
-};
-
 /// Integers and bools are summed as int64.
 template <class T>
 using Summed = std::conditional_t<Floating<T>, T, std::int64_t>;
@@ -251,12 +246,6 @@ struct ReducerBackward {
 };
 
 }  // namespace detail
-
-struct VarOptions {
-  detail::ByName by_name = detail::ByName();
-  /// Subtracted from the count: 1 for the unbiased estimate, 0 for the mean squared distance.
-  double correction = 1;
-};
 
 /// Integers and bools give int64. No elements give 0.
 template <Expression E>

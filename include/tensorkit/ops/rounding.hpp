@@ -125,6 +125,35 @@ struct Copysign : FloatingOp {
   }
 };
 
+struct Signbit : PointwiseOp {
+  template <class V>
+  __attribute__((host, device)) math::Mask<V> operator()(V x) const {
+    return math::signbit(x);
+  }
+};
+
+/// Neighbouring floats of one sign have neighbouring bits.
+template <class T>
+struct NextAfter : PointwiseOp {
+  static constexpr bool scalar_only = NarrowFloat<T>;
+
+  template <class V>
+  __attribute__((host, device)) V operator()(V a, V b) const {
+    using Stored = math::Rebind<T, V>;
+    using Bits = math::Rebind<SignedOf<sizeof(T)>, V>;
+    const V start = math::select(a == V(0), math::copysign(a, b), a);
+    const auto bits = math::bit_cast<SignedOf<sizeof(T)>>(Stored(start));
+    const auto grows = math::select(math::signbit(start), -b, b) > math::abs(a);
+    const V next = math::bit_cast<T>(math::add(bits, math::select(grows, Bits(1), Bits(-1))));
+    return math::select(math::isnan(a), a, math::select(a == b || math::isnan(b), b, next));
+  }
+
+  template <class V>
+  __attribute__((host, device)) Gradients<V, 2> backward(V grad, V /*y*/, V a, V b) const {
+    return {math::only_where(a != b, grad), V(0)};
+  }
+};
+
 }  // namespace detail
 
 template <Expression E>
@@ -171,6 +200,22 @@ template <class A, class B>
   requires Operands<A, B>
 auto copysign(const A& a, const B& b) {
   return detail::pointwise("copysign", detail::Copysign{}, a, b);
+}
+
+/// Whether the sign bit is set, as it is in -0.
+template <Expression E>
+auto signbit(const E& x) {
+  return detail::pointwise("signbit", detail::Signbit{}, x);
+}
+
+/// The neighbour of `a` in the direction of `b`, among the values of their type.
+template <class A, class B>
+  requires Operands<A, B>
+auto nextafter(const A& a, const B& b) {
+  using namespace detail;
+  using T = typename Plain<AtLeastFloating<Common<A, B>>>::type;
+  constexpr const char* op = "nextafter";
+  return pointwise_in<T>(op, NextAfter<T>{}, rounded_to<T>(op, a), rounded_to<T>(op, b));
 }
 
 }  // namespace tensorkit

@@ -10,6 +10,7 @@
 #include <tensorkit/core/half.hpp>
 #include <tensorkit/simd/abi.hpp>
 #include <tensorkit/simd/float16.hpp>
+#include <tensorkit/simd/float8.hpp>
 #include <tensorkit/simd/mask.hpp>
 
 #if defined(__clang__)
@@ -68,6 +69,8 @@ struct Pack {
       } else {
         return simd::from_bfloat16(narrow);
       }
+    } else if constexpr (OneOf<S, float8_e4m3fn, float8_e5m2>) {
+      return simd::from_float8<S>(Pack<std::uint8_t, A>::load(reinterpret_cast<const std::uint8_t*>(source)));
     } else {
       return generate([&](int lane) { return source[lane]; });
     }
@@ -87,6 +90,8 @@ struct Pack {
       simd::to_half(*this).store(reinterpret_cast<std::uint16_t*>(destination), bypass);
     } else if constexpr (std::is_same_v<S, bfloat16>) {
       simd::to_bfloat16(*this).store(reinterpret_cast<std::uint16_t*>(destination), bypass);
+    } else if constexpr (OneOf<S, float8_e4m3fn, float8_e5m2>) {
+      simd::to_float8<S>(*this).store(reinterpret_cast<std::uint8_t*>(destination), bypass);
     } else {
       for (int lane = 0; lane < lanes; ++lane) destination[lane] = static_cast<S>((*this)[lane]);
     }

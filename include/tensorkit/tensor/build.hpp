@@ -86,6 +86,24 @@ auto either(bool condition, const First& first, const Second& second) {
   return condition ? retyped<Result>(first()) : retyped<Result>(second());
 }
 
+/// The one slot of `e`, without the hint that its values are few.
+template <class E>
+auto as_any_slot(const E& e) {
+  using T = typename E::value_type;
+  return retyped<LazyOf<Slot<Compute<T>, T>, typename E::backend_type, StagesOf<E>, Parts<E>::tracked>>(e);
+}
+
+/// `step(e, 0)`, then `step` of that and 1, and so on while the number is below `count`. Each step gives one slot of a
+/// stage, so all after the first have the same types of stage.
+template <class E, class Step>
+auto iterated(const E& e, std::int64_t count, const Step& step) {
+  auto first = as_any_slot(step(e, 0));
+  using First = decltype(first);
+  using Result = decltype(as_any_slot(step(first, 1)));
+  for (std::int64_t i = 1; i < count; ++i) first = retyped<First>(step(first, i));
+  return retyped<Result>(first);
+}
+
 /// A 0-d expression with no slots.
 template <class T, class B, Scalar S>
 auto constant(S value, const B& backend) {

@@ -41,6 +41,12 @@ Tensor<T, B> tensor_at(void* address, const ArrayLayout<Rank>& layout, const B& 
   return from_blob(static_cast<T*>(address), layout.shape(), layout.strides(), backend);
 }
 
+/// The same for a row-major array.
+template <class T, class B>
+Tensor<T, B> array_at(void* address, const Shape& shape, const B& backend) {
+  return from_blob(static_cast<T*>(address), shape, backend);
+}
+
 inline void* address_in(const PassOperand& operand) { return reinterpret_cast<void*>(operand.origin * operand.size); }
 
 template <class Job, class B, std::size_t... S>
@@ -82,6 +88,29 @@ Binding job_stage(const char* op, const Job& job, std::int64_t count, const X& x
   auto node = make_stage_node(op, *info(std::index_sequence_for<X, Xs...>{}), {domain, slots, params});
   node->stored = true;
   return bind_result(std::move(node), domain);
+}
+
+/// An array of `shape` with values of T, which `job.run(backend, result, arrays...)` writes. Each array is row-major,
+/// in the type that its values compute in. Gradients do not pass.
+template <class T, class Job, class... Xs>
+auto result_of_job(const char* op, const Job& job, const Shape& shape, const Xs&... xs) {
+  const auto run_on = [&]<class... Arrays>(const Arrays&... arrays) {
+    auto backend = backend_of(arrays...);
+    Binding result = job_stage<Compute<T>>(op, job, shape.numel(), arrays...);
+    result.set_strides(shape, row_major_strides(shape));
+    return bind_slot<ResultOf<T, decltype(backend), Union<StagesOf<Arrays>...>, false>>(result, shape, backend);
+  };
+  return run_on(map_stage<false>(op, detached(xs), xs.shape())...);
+}
+
+/// The result of an op that evaluates at once, except while it is being differentiated.
+template <class E>
+auto now_unless_tracked(const E& e) {
+  if constexpr (Tracked<E>) {
+    return e;
+  } else {
+    return eval(e);
+  }
 }
 
 }  // namespace tensorkit::detail

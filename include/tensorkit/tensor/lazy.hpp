@@ -121,7 +121,14 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
 
   template <class T>
   void operator=(const T&) && {
-    static_assert(detail::never<T>, "an expression has no memory to write to: use assign on a tensor");
+    static_assert(detail::never<T>,
+                  "an expression has no memory to write to: use assign on a tensor, or index_put for x[i] = v");
+  }
+
+  template <class T>
+  void assign(const T& /*values*/) const {
+    static_assert(detail::never<T>,
+                  "an expression has no memory to write to: for x[i] = v, use x.assign(index_put(x, i, v))");
   }
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// Running sums and products on the CPU. Floats accumulate in double, as PyTorch's do.
+// Scans on the CPU. Floats accumulate in double, as PyTorch's do.
 
 #include <algorithm>
 #include <cstddef>
@@ -14,13 +14,14 @@
 #include <tensorkit/backend/dense.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/shape.hpp>
+#include <tensorkit/ir/scan_reducers.hpp>
 
 namespace tensorkit::detail {
 
 /// A task takes a band of columns. If those are few, it takes only a piece of their length, after a first traversal has
-/// found the total of each piece.
+/// found the total of each piece. `indices` is null unless the reducer gives some.
 template <template <class> class Reducer, class In, class Out>
-void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& shape) {
+void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, std::int64_t* indices, const ScanShape& shape) {
   using V = std::conditional_t<Floating<Out>, double, Out>;
   using std::int64_t;
   constexpr int64_t band = cpu::tuning::scan_band;
@@ -42,19 +43,21 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, const ScanShape& sha
       const int64_t rows = min(piece, shape.length - first);
       State* const start = pieces > 1 ? starts.data() + task / bands * shape.inner + column : nullptr;
       const int64_t origin = (task / bands / pieces * shape.length + first) * shape.inner + column;
-      const auto step = [&](State& total, int64_t at) {
-        total = reducer.accumulate(total, static_cast<V>(static_cast<Compute<In>>(in[at])));
-        if constexpr (decltype(writes)::value) out[at] = static_cast<Out>(reducer.finish(total));
+      const auto step = [&](State& total, int64_t r, int64_t c) {
+        const int64_t at = origin + r * shape.inner + c;
+        const auto x = static_cast<V>(static_cast<Compute<In>>(in[at]));
+        total = reducer.accumulate(total, scanned_element<Reducer<V>>(x, first + r));
+        if constexpr (decltype(writes)::value) store_scanned(reducer.finish(total), out, indices, at);
       };
       State totals[band];
       for (int64_t c = 0; c < width; ++c) totals[c] = start ? start[c] : reducer.identity();
       if (width == 1) {
         State total = totals[0];  // in a register
-        for (int64_t r = 0; r < rows; ++r) step(total, origin + r * shape.inner);
+        for (int64_t r = 0; r < rows; ++r) step(total, r, 0);
         totals[0] = total;
       } else {
         for (int64_t r = 0; r < rows; ++r) {
-          for (int64_t c = 0; c < width; ++c) step(totals[c], origin + r * shape.inner + c);
+          for (int64_t c = 0; c < width; ++c) step(totals[c], r, c);
         }
       }
       if (start) std::copy_n(totals, width, start);

@@ -3,8 +3,8 @@
 // The segmented sum of backend/segmented_sum.hpp on the CPU. A task takes a range of columns through one piece, and
 // keeps their sums on its stack. Pieces do not depend on the number of threads, so neither do the results.
 //
-// Many single elements that go to a small table, as in a histogram, are not worth sorting. Each range of them is summed
-// into a table of its own, and those tables are added in order.
+// Single elements are not worth sorting, unless they are few for their table. They are summed into a table of a wider
+// type. If that is small, as in a histogram, each range of them has its own, and those are added in order.
 
 #include <cstddef>
 #include <cstdint>
@@ -13,12 +13,15 @@
 #include <utility>
 #include <vector>
 
+#include <tensorkit/backend/cpu/keys.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
+#include <tensorkit/backend/cpu/sort_entries.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
 #include <tensorkit/backend/segmented_sum.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/shape.hpp>
+#include <tensorkit/math/math.hpp>
 
 namespace tensorkit::detail::cpu {
 
@@ -35,53 +38,12 @@ struct SumTuning {
   /// Looking a shorter row up among the keys would cost more than writing it twice.
   static constexpr std::int64_t min_searched_row_bytes = 1024;
 
-  /// The sort gives each task a range of at least this many entries, and has no more than `max_sort_ranges`.
-  static constexpr std::int64_t min_sort_range = 16384;
-  static constexpr std::int64_t max_sort_ranges = 64;
-  /// A short list takes narrower digits, since each pass also goes through all values of a digit.
-  static constexpr int min_digit_bits = 4;
-  static constexpr int max_digit_bits = 11;
-
+  /// A wide table of up to this many rows takes no more memory than the sort.
+  static constexpr std::int64_t rows_for_each_value = 3;
   /// A range has a table of its own only if it has this many values for each row, and the table stays in the cache.
   static constexpr std::int64_t values_for_each_row = 4;
   static constexpr std::int64_t max_private_rows = 65536;
 };
-
-/// A stable radix sort from the least significant digit. The result lies in `scratch`, which holds 2 * count entries.
-[[gnu::noinline]] inline EntryList sort_entries(const EntryFormat& format, const std::int64_t* keys, std::int64_t count,
-                                                SortEntry* scratch) {
-  const std::int64_t widest = min(max(format.position_bits, SumTuning::min_digit_bits), SumTuning::max_digit_bits);
-  const std::int64_t digit_bits = divide_up(format.key_bits, divide_up(format.key_bits, widest));
-  const std::int64_t digits = std::int64_t{1} << digit_bits;
-  const std::int64_t range = max(divide_up(count, SumTuning::max_sort_ranges), SumTuning::min_sort_range);
-  const std::int64_t ranges = divide_up(count, range);
-  const HostStorage table(static_cast<std::size_t>(ranges * digits) * sizeof(std::int64_t));
-  auto* const places = static_cast<std::int64_t*>(table.data());
-  SortEntry* from = scratch;
-  SortEntry* to = scratch + count;
-  for (std::int64_t low = 0; low < format.key_bits; low += digit_bits, std::swap(from, to)) {
-    const auto digit_of = [shift = format.position_bits + low, digits](SortEntry entry) {
-      return static_cast<std::int64_t>(entry >> shift) & (digits - 1);
-    };
-    for_each_task(ranges, count, [=](std::int64_t r) {
-      std::int64_t* const counts = places + r * digits;
-      std::memset(counts, 0, static_cast<std::size_t>(digits) * sizeof(std::int64_t));
-      for (std::int64_t i = r * range, last = min(i + range, count); i < last; ++i) {
-        if (low == 0) from[i] = format.pack(keys[i], i);
-        ++counts[digit_of(from[i])];
-      }
-    });
-    for (std::int64_t digit = 0, total = 0; digit < digits; ++digit) {
-      for (std::int64_t r = 0; r < ranges; ++r) total += std::exchange(places[r * digits + digit], total);
-    }
-    for_each_task(ranges, count, [=](std::int64_t r) {
-      std::int64_t* const next = places + r * digits;
-      for (std::int64_t i = r * range, last = min(i + range, count); i < last; ++i)
-        to[next[digit_of(from[i])]++] = from[i];
-    });
-  }
-  return {format, from, count};
-}
 
 /// Zeroes the rows that no key names, and perhaps the others.
 [[gnu::noinline]] inline void clear_rows(const EntryList& list, const TableLayout& layout, void* table, int size) {
@@ -180,54 +142,55 @@ void sum_level(const SumLevel<T>& level) {
   });
 }
 
-inline bool suits_private_tables(const TableLayout& layout) {
-  return layout.outer == 1 && layout.inner == 1 && layout.rows <= SumTuning::max_private_rows &&
-         layout.rows * SumTuning::values_for_each_row <= layout.count;
+inline bool suits_wide_tables(const TableLayout& layout) {
+  return layout.outer == 1 && layout.inner == 1 && layout.rows <= SumTuning::rows_for_each_value * layout.count;
 }
 
+/// Keys that name no row are skipped. In the mode `add`, their check has thrown already.
 template <class T, bool Adds>
-void sum_in_private_tables(const SegmentedSum<T>& job) {
-  // A range is long, so even 16-bit values are summed in double.
+void sum_in_wide_tables(const SegmentedSum<T>& job) {
+  using std::int64_t;
+  // A range is long, so even 16-bit values are summed in double. Adding -0 changes nothing, and marks a row without
+  // keys.
   using Sum = std::conditional_t<Floating<T>, double, SumOf<T>>;
-  struct Cell {
-    Sum sum = 0;
-    bool is_named = false;
-  };
+  constexpr auto nothing = static_cast<Sum>(Adds ? -0.0 : 0.0);
   const TableLayout& layout = job.layout;
-  const std::int64_t least = max(SumTuning::min_sort_range, layout.rows * SumTuning::values_for_each_row);
-  const std::int64_t range = max(divide_up(layout.count, SumTuning::max_sort_ranges), least);
-  const std::int64_t ranges = divide_up(layout.count, range);
-  // One more cell takes the keys that name no row.
-  const std::int64_t pitch = layout.rows + 1;
-  std::vector<Cell> memory(static_cast<std::size_t>(ranges * pitch));
-  Cell* const cells = memory.data();
-  for_each_task(ranges, layout.count, [=](std::int64_t r) {
-    for (std::int64_t i = r * range, last = min(i + range, layout.count); i < last; ++i) {
-      Cell& cell = cells[r * pitch + (job.keys[i] < 0 ? layout.rows : min(job.keys[i], layout.rows))];
-      const std::int64_t at = i * layout.values.row;
-      cell.sum += job.value_size == sizeof(T) ? static_cast<Sum>(static_cast<const T*>(job.values)[at])
-                                              : static_cast<Sum>(static_cast<const Compute<T>*>(job.values)[at]);
-      cell.is_named = true;
-    }
-  });
-  for (std::int64_t r = 1; r < ranges; ++r) {
-    for (std::int64_t row = 0; row < pitch; ++row) {
-      cells[row].sum += cells[r * pitch + row].sum;
-      cells[row].is_named |= cells[r * pitch + row].is_named;
-    }
+  const int64_t least =
+      layout.rows > SumTuning::max_private_rows ? layout.count : layout.rows * SumTuning::values_for_each_row;
+  const int64_t range = max(divide_up(layout.count, tuning::max_sort_ranges), max(least, tuning::min_sort_range));
+  const int64_t ranges = divide_up(layout.count, range);
+  const HostStorage memory(static_cast<std::size_t>(ranges * layout.rows) * sizeof(Sum));
+  auto* const sums = static_cast<Sum*>(memory.data());
+  for_each_index(ranges * layout.rows, [sums](int64_t i) { sums[i] = nothing; });
+  const auto add = [job](Sum* table, int64_t i) {
+    const int64_t at = i * job.layout.values.row;
+    table[job.keys[i]] += job.value_size == sizeof(T)
+                              ? static_cast<Sum>(static_cast<const T*>(job.values)[at])
+                              : static_cast<Sum>(static_cast<const Compute<T>*>(job.values)[at]);
+  };
+  if (ranges == 1) {
+    for_each_key(job.keys, layout.count, layout.rows, 1, [=](int64_t i) { add(sums, i); });
+  } else {
+    for_each_task(ranges, layout.count, [=](int64_t r) {
+      for (int64_t i = r * range, last = min(i + range, layout.count); i < last; ++i) {
+        if (job.keys[i] >= 0 && job.keys[i] < layout.rows) add(sums + r * layout.rows, i);
+      }
+    });
   }
-  if (Adds && cells[layout.rows].is_named) return;
-  for (std::int64_t row = 0; row < layout.rows; ++row) {
-    const std::int64_t at = row * layout.table.row;
-    if (Adds && !cells[row].is_named) continue;
-    const Sum sum =
-        Adds ? static_cast<Sum>(static_cast<T*>(job.table)[at]) + job.scale * cells[row].sum : cells[row].sum;
+  for_each_index(layout.rows, [=](int64_t row) {
+    Sum sum = sums[row];
+    for (int64_t r = 1; r < ranges; ++r) sum += sums[r * layout.rows + row];
+    const int64_t at = row * layout.table.row;
+    if constexpr (Adds) {
+      if (math::bit_cast<int64_t>(sum) == math::bit_cast<int64_t>(nothing)) return;
+      sum = static_cast<Sum>(static_cast<T*>(job.table)[at]) + job.scale * sum;
+    }
     if (job.table_size == sizeof(T)) {
       static_cast<T*>(job.table)[at] = static_cast<T>(sum);
     } else {
       static_cast<Compute<T>*>(job.table)[at] = static_cast<Compute<T>>(sum);
     }
-  }
+  });
 }
 
 }  // namespace tensorkit::detail::cpu
@@ -239,8 +202,8 @@ void segmented_sum(const Cpu& /*cpu*/, const SegmentedSum<T>& job) {
   constexpr bool adds = Mode == TableMode::add;
   constexpr std::int64_t piece_length = cpu::SumTuning::piece_length;
   const TableLayout& layout = job.layout;
-  if (cpu::suits_private_tables(layout)) return cpu::sum_in_private_tables<T, adds>(job);
-  const EntryFormat format = EntryFormat::of(layout);
+  if (cpu::suits_wide_tables(layout)) return cpu::sum_in_wide_tables<T, adds>(job);
+  const EntryFormat format = EntryFormat::of(layout.count, layout.rows);
   const std::int64_t partial_count = partial_rows(layout.count, piece_length);
   const HostStorage entry_memory(static_cast<std::size_t>(partial_count + 2 * layout.count) * sizeof(SortEntry));
   const HostStorage partials(static_cast<std::size_t>(partial_count * layout.outer * layout.inner) * sizeof(SumOf<T>));

@@ -1,24 +1,29 @@
 #pragma once
 
-// Sorting, top-k and k-th value on the CPU, as a parallel merge sort over the standard library's algorithms. Each
-// element becomes an unsigned key that is paired with its index. All pairs are then distinct, which makes any algorithm
-// stable.
+// Sorting, selecting and searching on the CPU. Each element becomes an unsigned key that is paired with its index. All
+// pairs are then distinct, which makes any algorithm stable.
 //
-// Threads sort pieces of rows, and then merge the pieces pairwise. For top-k, each piece keeps only its best k entries.
+// If a pair fits in 64 bits, long rows are sorted by radix. Otherwise threads sort pieces of rows with the standard
+// library, and then merge the pieces pairwise. For top-k, each piece keeps only its best k entries.
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <memory>
 #include <utility>
 
 #include <tensorkit/backend/cpu/cpu.hpp>
+#include <tensorkit/backend/cpu/sort_entries.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/backend/search.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/shape.hpp>
+#include <tensorkit/core/view_map.hpp>
 
 namespace tensorkit::detail {
 namespace cpu {
@@ -33,6 +38,50 @@ class Ranker {
       : job_(job), first_row_(first_row), rows_(rows), storage_(allocate()) {}
 
   void run() {
+    if (!sorted_by_radix()) sort_by_comparison();
+  }
+
+ private:
+  using Entry = std::pair<Bits, int64_t>;
+  static_assert(sizeof(Entry) == 2 * sizeof(SortEntry));
+
+  bool sorted_by_radix() const {
+    const int64_t length = job_.length;
+    if (job_.count < max(tuning::min_radix_sorted, length / 8)) return false;
+    Bits least = std::numeric_limits<Bits>::max();
+    Bits greatest = 0;
+    // Wide keys often differ in few bits, and the first rows soon show if they do not.
+    const int position_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(length - 1)));
+    if constexpr (sizeof(Bits) < 8) std::swap(least, greatest);
+    for (int64_t i = 0; sizeof(Bits) == 8 && i < rows_ * length; ++i) {
+      least = std::min(least, job_.order.key_of(element(0, i)));
+      greatest = std::max(greatest, job_.order.key_of(element(0, i)));
+      if (std::uint64_t{greatest} - least >= std::uint64_t{1} << (64 - position_bits)) return false;
+    }
+    const EntryFormat format{position_bits, static_cast<int>(std::bit_width((std::uint64_t{greatest} - least) | 1U)),
+                             end};
+    if (format.position_bits + format.key_bits > 64) return false;
+    // Either the rows or the work on one row is shared among threads.
+    for_each_task(rows_, length / tuning::min_sort_range < rows_ ? rows_ * length : 0, [&](int64_t row) {
+      auto* const scratch = static_cast<SortEntry*>(storage_->data()) + 2 * row * length;
+      for_each_index(
+          length, [&](int64_t i) { scratch[length + i] = std::uint64_t{job_.order.key_of(element(row, i))} - least; });
+      const EntryList list = sort_entries(format, reinterpret_cast<const int64_t*>(scratch + length), length, scratch);
+      for_each_index(job_.count, [&](int64_t i) {
+        store(row, i, static_cast<Bits>(static_cast<Bits>(list.key_at(i)) + least), format.position(list.entries[i]));
+      });
+    });
+    return true;
+  }
+
+  void store(int64_t row, int64_t rank, Bits key, int64_t index) const {
+    const int64_t place = (first_row_ + row) * job_.count + rank;
+    const Bits bits = job_.order.bits_of(key, elements_of(row) + index);
+    std::memcpy(job_.values + place, &bits, sizeof(Bits));
+    job_.indices[place] = index;
+  }
+
+  void sort_by_comparison() const {
     const int64_t wanted = job_.first + job_.count;
     const int64_t elements = rows_ * job_.length;
     // A single rank in the middle of a row takes one quickselect over the whole row, which is faster than sorting half
@@ -57,16 +106,10 @@ class Ranker {
     for_each_task(rows_, elements, [&](int64_t row) {
       for (int64_t i = 0; i < job_.count; ++i) {
         const auto [key, index] = entries_of(row)[job_.first + i];
-        const int64_t place = (first_row_ + row) * job_.count + i;
-        const Bits bits = job_.order.bits_of(key, elements_of(row) + index);
-        std::memcpy(job_.values + place, &bits, sizeof(Bits));
-        job_.indices[place] = index;
+        store(row, i, key, index);
       }
     });
   }
-
- private:
-  using Entry = std::pair<Bits, int64_t>;
 
   std::shared_ptr<Storage> allocate() const {
     return backend_traits<Cpu>::allocate({}, static_cast<std::size_t>(rows_ * job_.length) * sizeof(Entry));
@@ -103,6 +146,19 @@ template <class Bits>
 void rank_dense(const Cpu& /*cpu*/, const Ranking<Bits>& job) {
   const std::int64_t batch = max(cpu::tuning::sort_batch_elements / job.length, 1);
   for (std::int64_t row = 0; row < job.rows; row += batch) cpu::Ranker(job, row, min(batch, job.rows - row)).run();
+}
+
+template <class T, class Answer>
+void search_dense(const Cpu& /*cpu*/, const Searching<T, Answer>& job) {
+  constexpr int together = cpu::tuning::searches_together;
+  const std::int64_t groups = divide_up(job.count, together);
+  const std::int64_t steps = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(job.length)));
+  cpu::for_each_task(job.rows * groups, job.rows * job.count * steps, [=](std::int64_t task) {
+    const std::int64_t row = task / groups;
+    const std::int64_t first = row * job.count + task % groups * together;
+    if (first + together <= (row + 1) * job.count) return job.template answer<together>(row, first);
+    for (std::int64_t i = first; i < (row + 1) * job.count; ++i) job.template answer<1>(row, i);
+  });
 }
 
 }  // namespace tensorkit::detail

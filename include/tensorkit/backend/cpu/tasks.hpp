@@ -25,9 +25,24 @@ inline const bool survives_fork = pthread_atfork(&stop_idle_threads, nullptr, nu
 template <class Task>
 void for_each_task(std::int64_t count, [[maybe_unused]] std::int64_t elements, const Task& task) {
 #if defined(_OPENMP)
-#pragma omp parallel for if (count > 1 && elements >= tuning::min_parallel_elements)
+  // Even a parallel region of one thread takes a good part of a microsecond.
+  if (count > 1 && elements >= tuning::min_parallel_elements) {
+#pragma omp parallel for
+    for (std::int64_t t = 0; t < count; ++t) task(t);
+    return;
+  }
 #endif
   for (std::int64_t t = 0; t < count; ++t) task(t);
+}
+
+/// Calls `visit(i)` for each i below `count`, where each call is little work.
+template <class Visit>
+void for_each_index(std::int64_t count, const Visit& visit) {
+  for_each_task((count + tuning::tile_elements - 1) / tuning::tile_elements, count, [&](std::int64_t task) {
+    const Visit own = visit;  // What it writes cannot alias a local copy.
+    const std::int64_t stop = (task + 1) * tuning::tile_elements;
+    for (std::int64_t i = task * tuning::tile_elements; i < stop && i < count; ++i) own(i);
+  });
 }
 
 }  // namespace tensorkit::detail::cpu

@@ -58,6 +58,24 @@ inline constexpr std::int64_t scan_piece_elements = 65536;
 inline constexpr std::int64_t sort_piece_elements = 65536;
 inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 22;
 
+/// The radix sort gives each task a range of at least this many entries, and has no more than `max_sort_ranges`.
+inline constexpr std::int64_t min_sort_range = 16384;
+inline constexpr std::int64_t max_sort_ranges = 64;
+/// A short list takes narrower digits, since each pass also goes through all values of a digit.
+inline constexpr int min_digit_bits = 4;
+inline constexpr int max_digit_bits = 11;
+/// Rows of at least this length are sorted by radix, if that many of their elements are wanted.
+inline constexpr std::int64_t min_radix_sorted = 256;
+
+/// A thread of a scatter skips the blocks of this many keys that name none of its rows. Reading a key that is not its
+/// own takes as long as moving the second number of elements.
+inline constexpr std::int64_t scatter_block = 1024;
+inline constexpr std::int64_t elements_for_a_key = 8;
+/// A histogram has a further table only for this many elements for each bin.
+inline constexpr std::int64_t counts_for_each_bin = 16;
+/// The number of binary searches that take their steps together, so that their loads overlap.
+inline constexpr std::int64_t searches_together = 16;
+
 /// A row with indices is cut into segments if it has this many elements. Strided inputs of a segment are copied to
 /// buffers of the second size.
 inline constexpr std::int64_t min_segmented_row = 32;
@@ -70,6 +88,11 @@ inline constexpr std::int64_t rows_ahead = 1;
 /// holds if BLAS would need a copy of the wide operand.
 inline constexpr std::int64_t max_thin_product = 2;
 inline constexpr std::int64_t max_thin_converted_product = 4;
+
+/// A convolution of fewer products is done before oneDNN has found its kernels.
+inline constexpr std::int64_t min_onednn_products = std::int64_t{1} << 20;
+/// A task finds the distances of this many groups of rows to all columns.
+inline constexpr std::int64_t distance_groups_in_a_task = 16;
 
 /// An operand of this size is probably not in the L2 cache, so it is prefetched one tile ahead.
 inline constexpr std::int64_t min_prefetched_bytes = std::int64_t{2} << 20;

@@ -6,11 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <map>
-#include <mutex>
 #include <optional>
-#include <string>
-#include <type_traits>
 
 #include <tensorkit/backend/attention.hpp>
 #include <tensorkit/core/backend.hpp>
@@ -43,21 +39,13 @@ class AttentionGraph : CudnnGraph {
     count
   };
 
-  /// Plans are never freed, since a CUDA graph may hold their kernels.
   static const std::optional<CudnnPlan>& plan_of(int device, cudnnHandle_t handle, const AttentionProblem& problem,
                                                  cudnnDataType_t type, bool is_backward) {
-    static std::mutex mutex;
-    static auto* const plans = new std::map<std::string, std::optional<CudnnPlan>>;
-    const std::string name = std::string(reinterpret_cast<const char*>(&problem), sizeof(problem)) +
-                             std::to_string(device) + (type == CUDNN_DATA_HALF ? "h" : "b") + (is_backward ? "'" : "");
-    const std::lock_guard lock(mutex);
-    if (!plans->contains(name)) {
-      const OutsideCapture outside;
+    return cached_plan(problem, {device, type, is_backward}, [&] {
       AttentionGraph graph(problem, type);
       is_backward ? graph.add_backward() : graph.add_forward();
-      plans->emplace(name, graph.plan(handle));
-    }
-    return plans->at(name);
+      return graph.plan(handle);
+    });
   }
 
  private:
@@ -184,8 +172,8 @@ bool attended_by_cudnn(const Cuda& gpu, AttentionProblem problem, const Attentio
 
   const DeviceScope scope(gpu.device);
   const CudnnHandle handle(gpu.device);
-  const std::optional<CudnnPlan>& plan = AttentionGraph::plan_of(
-      gpu.device, handle, problem, std::is_same_v<T, half> ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16, is_backward);
+  const std::optional<CudnnPlan>& plan =
+      AttentionGraph::plan_of(gpu.device, handle, problem, cudnn_type<T>, is_backward);
   if (!plan) return false;
   const LibraryWorkspace means(gpu.device, is_backward ? sequences * rows * std::int64_t{sizeof(float)} : 0);
   for (std::int64_t first = 0; first < batch; first += sequences) {

@@ -3,12 +3,16 @@
 // Builds and runs graphs of cuDNN's C API. NVIDIA's C++ frontend does the same, but takes nvcc over two minutes in each
 // file that includes it.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -16,6 +20,7 @@
 
 #include <tensorkit/backend/array_layout.hpp>
 #include <tensorkit/backend/cuda/algorithms/library.cuh>
+#include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 
 namespace tensorkit::detail::cuda {
@@ -106,6 +111,27 @@ struct CudnnPlan {
   }
 };
 
+template <class T>
+inline constexpr cudnnDataType_t cudnn_type = (std::is_same_v<T, half>)       ? CUDNN_DATA_HALF
+                                              : (std::is_same_v<T, bfloat16>) ? CUDNN_DATA_BFLOAT16
+                                              : (std::is_same_v<T, float>)    ? CUDNN_DATA_FLOAT
+                                                                              : CUDNN_DATA_DOUBLE;
+
+/// The plan that `make` gave for the first problem with these bytes and numbers. Plans are never freed, since a CUDA
+/// graph may hold their kernels.
+template <class Problem, class Make>
+const std::optional<CudnnPlan>& cached_plan(const Problem& problem, std::initializer_list<int> numbers,
+                                            const Make& make) {
+  static std::mutex mutex;
+  static auto* const plans = new std::map<std::string, std::optional<CudnnPlan>>;
+  std::string name(reinterpret_cast<const char*>(&problem), sizeof(problem));
+  name.append(reinterpret_cast<const char*>(numbers.begin()), numbers.size() * sizeof(int));
+  const std::lock_guard lock(mutex);
+  if (const auto found = plans->find(name); found != plans->end()) return found->second;
+  const OutsideCapture outside;
+  return plans->emplace(name, make()).first->second;
+}
+
 /// Each op takes its result, which is an array or an intermediate value, and returns that. Ops compute in `float`.
 class CudnnGraph {
  public:
@@ -116,9 +142,9 @@ class CudnnGraph {
     Layout layout;
   };
 
-  Value array(std::int64_t number, cudnnDataType_t type, const Layout& layout) {
+  Value array(std::int64_t number, cudnnDataType_t type, const Layout& layout, std::int64_t alignment = 16) {
     arguments_.push_back(number);
-    return tensor(number, type, layout, false, false);
+    return tensor(number, type, layout, false, false, alignment);
   }
 
   Value scalar(std::int64_t number) {
@@ -189,8 +215,9 @@ class CudnnGraph {
     return pointwise(mode, operands, intermediate(operands.begin()->layout));
   }
 
-  /// Takes the first deterministic engine that cuDNN's heuristics suggest. There is none if it supports no such graph.
-  std::optional<CudnnPlan> plan(cudnnHandle_t handle) {
+  /// Takes the first deterministic engine that cuDNN's heuristics suggest, of those without any of the `unwanted`
+  /// notes. There is none if it supports no such graph.
+  std::optional<CudnnPlan> plan(cudnnHandle_t handle, std::span<const cudnnBackendNumericalNote_t> unwanted = {}) {
     const CudnnDescriptor graph = part(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     graph.set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations_.size(), operations_.data())
         .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
@@ -209,29 +236,14 @@ class CudnnGraph {
       CudnnPlan made{CudnnDescriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR), 0, arguments_, parts_};
       made.plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
           .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, choice);
-      if (!is_deterministic(choice) || !made.plan.try_to_finish()) continue;
+      if (!is_acceptable(choice, unwanted) || !made.plan.try_to_finish()) continue;
       made.plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &made.workspace_bytes);
       return made;
     }
     return std::nullopt;
   }
 
- private:
-  static constexpr std::int64_t most_choices = 16;
-
-  static bool is_deterministic(const CudnnDescriptor& choice) {
-    const CudnnDescriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-    cudnnBackendDescriptor_t filled = engine.get();
-    choice.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &filled);
-    cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
-    for (std::int64_t n = engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                                      CUDNN_NUMERICAL_NOTE_TYPE_COUNT, notes);
-         n-- > 0;) {
-      if (notes[n] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) return false;
-    }
-    return true;
-  }
-
+ protected:
   CudnnDescriptor part(cudnnBackendDescriptorType_t type) { return parts_.emplace_back(type); }
 
   CudnnDescriptor operation(cudnnBackendDescriptorType_t type) {
@@ -240,7 +252,24 @@ class CudnnGraph {
     return op;
   }
 
-  Value tensor(std::int64_t number, cudnnDataType_t type, Layout layout, bool is_virtual, bool is_on_host) {
+ private:
+  static constexpr std::int64_t most_choices = 64;
+
+  static bool is_acceptable(const CudnnDescriptor& choice, std::span<const cudnnBackendNumericalNote_t> unwanted) {
+    const CudnnDescriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    cudnnBackendDescriptor_t filled = engine.get();
+    choice.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &filled);
+    cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+    for (std::int64_t n = engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                      CUDNN_NUMERICAL_NOTE_TYPE_COUNT, notes);
+         n-- > 0;) {
+      if (notes[n] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || std::ranges::count(unwanted, notes[n]) > 0) return false;
+    }
+    return true;
+  }
+
+  Value tensor(std::int64_t number, cudnnDataType_t type, Layout layout, bool is_virtual, bool is_on_host,
+               std::int64_t alignment = 16) {
     // A dimension of extent 1 may have any stride here, but cuDNN wants the one that it would have if it were longer.
     for (int d = 3; d >= 0; --d) {
       if (layout.stride[d] == 0) layout.stride[d] = d == 3 ? 1 : span_after(layout, d);
@@ -250,7 +279,7 @@ class CudnnGraph {
         .set_all(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, layout.extent)
         .set_all(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, layout.stride)
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, number)
-        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, std::int64_t{16})
+        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, alignment)
         .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, is_virtual)
         .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, is_on_host)
         .finish();

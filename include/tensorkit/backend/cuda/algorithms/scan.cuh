@@ -1,6 +1,6 @@
 #pragma once
 
-// Cumulative sums and products in one launch.
+// Scans in one launch.
 //
 // A long row is cut into tiles, one for each block. A block scans its own tile, publishes the total, and gets its
 // prefix from the totals of earlier tiles. CUB's device-wide scan does that by decoupled look-back, whose grouping
@@ -21,6 +21,7 @@
 #include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
 #include <tensorkit/core/backend.hpp>
+#include <tensorkit/ir/scan_reducers.hpp>
 #include <tensorkit/ir/stage.hpp>
 
 namespace tensorkit::detail::cuda {
@@ -100,10 +101,13 @@ struct Combining {
 template <class V>
 inline constexpr int scan_items = tuning::scan_thread_bytes / static_cast<int>(sizeof(V));
 
-template <class Reducer, int Threads, class In, class Out, class V = Compute<Out>>
+template <class Reducer, class Out>
+using ScannedElement = std::conditional_t<gives_indices<Reducer>, StateOf<Reducer>, Compute<Out>>;
+
+template <class Reducer, int Threads, class In, class Out, class V = ScannedElement<Reducer, Out>>
 __global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
-    scan_rows_kernel(const In* in, Out* out, std::int64_t length, unsigned tiles, Mailbox<StateOf<Reducer>>* mailboxes,
-                     std::int64_t row_mailboxes) {
+    scan_rows_kernel(const In* in, Out* out, std::int64_t* indices, std::int64_t length, unsigned tiles,
+                     Mailbox<StateOf<Reducer>>* mailboxes, std::int64_t row_mailboxes) {
   using State = StateOf<Reducer>;
   const Reducer reducer;
   constexpr int items = scan_items<V>;
@@ -124,7 +128,9 @@ __global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
   V values[items];
   for (int k = 0; k < items; ++k) {
     // The padding beyond the end of the row affects no result, so any value will do.
-    values[k] = 32 * k < valid ? static_cast<V>(static_cast<Compute<In>>(in[origin + 32 * k])) : V(1);
+    const Compute<Out> x =
+        32 * k < valid ? static_cast<Compute<Out>>(static_cast<Compute<In>>(in[origin + 32 * k])) : 1;
+    values[k] = scanned_element<Reducer>(x, origin - row * length + 32 * k);
   }
   Exchange(exchange).WarpStripedToBlocked(values, values);
 
@@ -148,13 +154,14 @@ __global__ void __launch_bounds__(Threads, tuning::min_scan_blocks)
   __syncwarp();
   Exchange(exchange).BlockedToWarpStriped(values, values);
   for (int k = 0; k < items; ++k) {
-    if (32 * k < valid) out[origin + 32 * k] = static_cast<Out>(values[k]);
+    if (32 * k < valid) store_scanned(values[k], out, indices, origin + 32 * k);
   }
 }
 
 /// Scans one column in each thread. A serial sum accumulates rounding error, so floats are accumulated in double.
 template <class Reducer, class V, class In, class Out>
-__global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__ out, ScanShape shape) {
+__global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__ out,
+                                    std::int64_t* __restrict__ indices, ScanShape shape) {
   const std::int64_t column = thread_number();
   if (column >= shape.outer * shape.inner) return;
   const Reducer reducer;
@@ -162,8 +169,8 @@ __global__ void scan_columns_kernel(const In* __restrict__ in, Out* __restrict__
   std::int64_t at = column / shape.inner * shape.length * shape.inner + column % shape.inner;
 #pragma unroll 8
   for (std::int64_t r = 0; r < shape.length; ++r, at += shape.inner) {
-    total = reducer.accumulate(total, static_cast<V>(static_cast<Compute<In>>(in[at])));
-    out[at] = static_cast<Out>(reducer.finish(total));
+    total = reducer.accumulate(total, scanned_element<Reducer>(static_cast<V>(static_cast<Compute<In>>(in[at])), r));
+    store_scanned(reducer.finish(total), out, indices, at);
   }
 }
 
@@ -175,26 +182,27 @@ inline bool scans_only_rows(const Cuda& /*gpu*/, const ScanShape& shape) {
 }
 
 template <class Reducer, int Threads, class In, class Out>
-void scan_rows(int device, const In* in, Out* out, const ScanShape& shape) {
-  using V = Compute<Out>;
+void scan_rows(int device, const In* in, Out* out, std::int64_t* indices, const ScanShape& shape) {
+  using V = ScannedElement<Reducer, Out>;
   const std::int64_t tiles = divide_up(shape.length, Threads * scan_items<V>);
   const DeviceArray<Mailbox<StateOf<Reducer>>> mailboxes(device, shape.outer * mailboxes_for(tiles));
   mailboxes.clear();
-  launch_blocks(&scan_rows_kernel<Reducer, Threads, In, Out>, shape.outer * tiles, Threads, in, out, shape.length,
-                static_cast<unsigned>(tiles), mailboxes.data(), mailboxes_for(tiles));
+  launch_blocks(&scan_rows_kernel<Reducer, Threads, In, Out>, shape.outer * tiles, Threads, in, out, indices,
+                shape.length, static_cast<unsigned>(tiles), mailboxes.data(), mailboxes_for(tiles));
 }
 
 template <template <class> class Reducer, class In, class Out>
-void scan_dense(const Cuda& gpu, const In* in, Out* out, const ScanShape& shape) {
+void scan_dense(const Cuda& gpu, const In* in, Out* out, std::int64_t* indices, const ScanShape& shape) {
   using V = Compute<Out>;
   const DeviceScope scope(gpu.device);
   if (!scans_only_rows(gpu, shape)) {
     using Wide = std::conditional_t<Floating<V>, double, V>;
-    launch_threads(&scan_columns_kernel<Reducer<Wide>, Wide, In, Out>, shape.outer * shape.inner, in, out, shape);
-  } else if (shape.length < tuning::scan_threads * scan_items<V>) {
-    scan_rows<Reducer<V>, 32>(gpu.device, in, out, shape);
+    launch_threads(&scan_columns_kernel<Reducer<Wide>, Wide, In, Out>, shape.outer * shape.inner, in, out, indices,
+                   shape);
+  } else if (shape.length < tuning::scan_threads * scan_items<ScannedElement<Reducer<V>, Out>>) {
+    scan_rows<Reducer<V>, 32>(gpu.device, in, out, indices, shape);
   } else {
-    scan_rows<Reducer<V>, tuning::scan_threads>(gpu.device, in, out, shape);
+    scan_rows<Reducer<V>, tuning::scan_threads>(gpu.device, in, out, indices, shape);
   }
 }
 

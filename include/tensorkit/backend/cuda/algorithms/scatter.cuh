@@ -1,16 +1,18 @@
 #pragma once
 
-// Deterministic scatter and stream compaction.
+// Deterministic scatters, histograms and stream compaction.
 //
 // Plain stores would make the result depend on the order in which threads arrive. So one launch elects the last value
 // for each target element with atomicMax, and in a second that value's thread stores.
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include <cub/device/device_select.cuh>
 #include <thrust/iterator/counting_iterator.h>
 
+#include <tensorkit/backend/cuda/algorithms/sort_entries.cuh>
 #include <tensorkit/backend/cuda/runtime/copy.cuh>
 #include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
@@ -20,37 +22,125 @@ namespace tensorkit::detail::cuda {
 
 using AtomicWord = unsigned long long;
 
-enum class ScatterPhase : std::uint8_t { claim, store };
+enum class ScatterPhase : std::uint8_t { reset, claim, store };
 
-/// Runs one phase, with a thread for each value. For each target element, `owners` has 1 plus the index of the last
-/// value that goes there, and that value's thread writes the element. A bad index sets one extra entry of `owners`.
-/// Nothing is then written, so that `x.assign(scatter(x, ...))` leaves x intact.
+/// Runs one phase, with a thread for each key, or in the last for each element. For each row of the target, `owners`
+/// has 1 plus the index of the last key that names it. A bad index sets one extra entry of `owners`. Nothing is then
+/// written, so that `x.assign(scatter(x, ...))` leaves x intact.
 template <class T>
 __global__ void scatter_kernel(ScatterPhase phase, Scattering<T> job, AtomicWord* owners) {
-  const std::int64_t i = thread_number();
+  const std::int64_t own = thread_number();
+  const std::int64_t i = phase == ScatterPhase::store && job.width > 1 ? own / job.width : own;
   if (i >= job.count) return;
-  const std::int64_t offset = job.offsets[i];
-  if (phase == ScatterPhase::claim) {
-    atomicMax(owners + (offset < 0 ? job.target_size : offset), static_cast<AtomicWord>(i + 1));
-  } else if (owners[job.target_size] == 0 && owners[offset] == static_cast<AtomicWord>(i + 1)) {
-    job.target[offset] = job.values[i];
+  const std::int64_t key = job.keys[i];
+  if (phase == ScatterPhase::reset) {
+    if (i == 0) owners[job.rows] = 0;
+    if (key >= 0) owners[key] = 0;
+  } else if (phase == ScatterPhase::claim) {
+    atomicMax(owners + (key < 0 ? job.rows : key), static_cast<AtomicWord>(i + 1));
+  } else if (owners[job.rows] == 0 && owners[key] == static_cast<AtomicWord>(i + 1)) {
+    job.target[own + (key - i) * job.width] = job.values[own];
   }
 }
 
 template <class T>
 void scatter_dense(const Cuda& gpu, const Scattering<T>& job) {
   const DeviceScope scope(gpu.device);
-  const DeviceArray<AtomicWord> owners(gpu.device, job.target_size + 1);
-  owners.clear();
-  for (const ScatterPhase phase : {ScatterPhase::claim, ScatterPhase::store}) {
-    launch_threads(&scatter_kernel<T>, job.count, phase, job, owners.data());
+  const DeviceArray<AtomicWord> owners(gpu.device, job.rows + 1);
+  if (job.rows / tuning::rows_cleared_for_each_key > job.count) {
+    launch_threads(&scatter_kernel<T>, job.count, ScatterPhase::reset, job, owners.data());
+  } else {
+    owners.clear();
   }
+  launch_threads(&scatter_kernel<T>, job.count, ScatterPhase::claim, job, owners.data());
+  launch_threads(&scatter_kernel<T>, job.count * job.width, ScatterPhase::store, job, owners.data());
+}
+
+/// For a combination whose order does not matter. Most values change no maximum, and need no atomic.
+template <class V>
+__global__ void combine_kernel(Scattering<V> job, Combination combine) {
+  using Word = std::conditional_t<sizeof(V) == 4, unsigned, AtomicWord>;
+  const std::int64_t i = thread_number();
+  if (i >= job.count || job.keys[i] < 0) return;
+  auto* const word = reinterpret_cast<Word*>(job.target + job.keys[i]);
+  for (Word seen = *static_cast<volatile Word*>(word);;) {
+    const Word expected = seen;
+    const auto wanted = math::bit_cast<Word>(combine(math::bit_cast<V>(seen), job.values[i]));
+    if (wanted == expected || (seen = atomicCAS(word, expected, wanted)) == expected) return;
+  }
+}
+
+/// The thread of a key's first entry combines all its values in order.
+template <class V>
+__global__ void combine_in_order_kernel(Scattering<V> job, Combination combine, EntryList list) {
+  std::int64_t i = thread_number();
+  if (i >= list.count) return;
+  const std::int64_t key = list.key_at(i);
+  if (key == list.format.no_row || list.key_across(i) == key) return;
+  V result = job.target[key];
+  for (; i < list.count && list.key_at(i) == key; ++i)
+    result = combine(result, job.values[list.format.position(list.entries[i])]);
+  job.target[key] = result;
+}
+
+/// Combines single values with their targets. Negative keys are skipped.
+template <class V>
+void combine_dense(const Cuda& gpu, const Scattering<V>& job, Combination combine) {
+  const DeviceScope scope(gpu.device);
+  if constexpr (Floating<V>) {
+    if (combine.kind == Combination::Kind::product) {
+      const DeviceArray<SortEntry> scratch(gpu.device, sort_scratch_entries(job.count));
+      const EntryFormat format = EntryFormat::of(job.count, job.rows);
+      const EntryList list = sort_entries(gpu.device, format, job.keys, job.count, scratch.data());
+      return launch_threads(&combine_in_order_kernel<V>, job.count, job, combine, list);
+    }
+  }
+  launch_threads(&combine_kernel<V>, job.count, job, combine);
+}
+
+/// Integer atomics are exact in any order. Each block counts the first bins in shared memory.
+template <class T, class BinOf>
+__global__ void count_kernel(Counting<T, BinOf> job) {
+  __shared__ unsigned own[tuning::shared_bins];
+  auto* const counts = reinterpret_cast<AtomicWord*>(job.counts);
+  const auto shared = static_cast<unsigned>(job.bins < tuning::shared_bins ? job.bins : tuning::shared_bins);
+  for (unsigned bin = threadIdx.x; bin < shared; bin += blockDim.x) own[bin] = 0;
+  __syncthreads();
+  constexpr int batch = 4;
+  const std::int64_t stride = std::int64_t{gridDim.x} * blockDim.x;
+  for (std::int64_t first = thread_number(); first < job.count; first += batch * stride) {
+    T elements[batch];
+    for (int k = 0; k < batch; ++k)
+      elements[k] = job.elements[first + k * stride < job.count ? first + k * stride : first];
+    for (int k = 0; k < batch; ++k) {
+      const std::int64_t bin = first + k * stride < job.count ? job.bin_of(elements[k]) : -1;
+      if (bin >= shared) {
+        atomicAdd(counts + bin, AtomicWord{1});
+      } else if (bin >= 0) {
+        atomicAdd(own + bin, 1U);
+      }
+    }
+  }
+  __syncthreads();
+  for (unsigned bin = threadIdx.x; bin < shared; bin += blockDim.x) {
+    if (own[bin] != 0) atomicAdd(counts + bin, AtomicWord{own[bin]});
+  }
+}
+
+template <class T, class BinOf>
+void count_dense(const Cuda& gpu, const Counting<T, BinOf>& job) {
+  const DeviceScope scope(gpu.device);
+  check(cudaMemsetAsync(job.counts, 0, static_cast<std::size_t>(job.bins) * sizeof(std::int64_t), current_stream()),
+        "clearing memory");
+  const std::int64_t blocks = min(job.count / tuning::min_counted_by_a_block + 1, tuning::max_counting_blocks);
+  launch_blocks(&count_kernel<T, BinOf>, blocks, tuning::counting_threads, job);
 }
 
 /// Writes the positions of the flags that are set. It is a template so that CUB's kernels are compiled only where it is
 /// used.
 template <class Flag>
-void compact_dense(const Cuda& gpu, const Flag* flags, std::int64_t count, std::int64_t* positions) {
+void compact_dense(const Cuda& gpu, const Flag* flags, std::int64_t count, std::int64_t* positions,
+                   std::int64_t /*found*/) {
   const DeviceScope scope(gpu.device);
   const DeviceArray<std::int64_t> selected(gpu.device, 1);
   // CUB takes the count as an int before CUDA 12.9.
@@ -74,7 +164,9 @@ void compact_dense(const Cuda& gpu, const Flag* flags, std::int64_t count, std::
 namespace tensorkit::detail {
 
 // The ops choose between these and the CPU's overloads by the type of the back end.
+using cuda::combine_dense;
 using cuda::compact_dense;
+using cuda::count_dense;
 using cuda::scatter_dense;
 
 }  // namespace tensorkit::detail

@@ -279,7 +279,7 @@ template <TableMode Mode, class T, class Tuning = SumTuning>
 void segmented_sum(const Cuda& gpu, const SegmentedSum<T>& job) {
   constexpr bool adds = Mode == TableMode::add;
   const TableLayout& layout = job.layout;
-  const EntryFormat format = EntryFormat::of(layout);
+  const EntryFormat format = EntryFormat::of(layout.count, layout.rows);
   const DeviceScope scope(gpu.device);
   const std::int64_t partial_count = partial_rows(layout.count, Tuning::piece_length);
   const DeviceArray<SortEntry> entries(gpu.device, partial_count + sort_scratch_entries(layout.count));

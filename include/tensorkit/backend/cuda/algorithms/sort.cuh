@@ -18,6 +18,7 @@
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/cuda/runtime/plain_launch.cuh>
 #include <tensorkit/backend/dense.hpp>
+#include <tensorkit/backend/search.hpp>
 #include <tensorkit/core/backend.hpp>
 
 namespace tensorkit::detail::cuda {
@@ -154,11 +155,24 @@ void rank_dense(const Cuda& gpu, const Ranking<Bits>& job) {
   }
 }
 
+template <class T, class Answer>
+__global__ void search_kernel(Searching<T, Answer> job) {
+  const std::int64_t i = thread_number();
+  if (i < job.rows * job.count) job.template answer<1>(job.rows == 1 ? 0 : i / job.count, i);
+}
+
+template <class T, class Answer>
+void search_dense(const Cuda& gpu, const Searching<T, Answer>& job) {
+  const DeviceScope scope(gpu.device);
+  launch_threads(&search_kernel<T, Answer>, job.rows * job.count, job);
+}
+
 }  // namespace tensorkit::detail::cuda
 
 namespace tensorkit::detail {
 
-// The ops choose between this and the CPU's overload by the type of the back end.
+// The ops choose between these and the CPU's overloads by the type of the back end.
 using cuda::rank_dense;
+using cuda::search_dense;
 
 }  // namespace tensorkit::detail

@@ -285,6 +285,15 @@ inline constexpr std::int64_t sort_length_for_each_row = 16384;
 inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 28;
 inline constexpr int sort_piece_elements = 4 * plain_threads;
 
+/// Clearing a scatter's table of owners takes as long for this many rows as resetting the entry of one key.
+inline constexpr std::int64_t rows_cleared_for_each_key = 16;
+/// The bins that a block of a histogram counts in shared memory. It adds them to the result, so blocks are few and
+/// large.
+inline constexpr int shared_bins = 8192;
+inline constexpr int counting_threads = 1024;
+inline constexpr std::int64_t min_counted_by_a_block = 8192;
+inline constexpr std::int64_t max_counting_blocks = 256;
+
 /// An upload of at most this many bytes is staged on the stack.
 inline constexpr int small_upload_bytes = 4096;
 /// If a request finds no cached pinned block of its size and more than this is idle, the idle blocks are freed.

@@ -1,0 +1,23 @@
+# Takes `gdb`, `printers`, `program` and its `source`.
+
+file(READ ${source} text)
+# CMake's lists give brackets and semicolons a meaning.
+string(REPLACE ";" "" text "${text}")
+string(REGEX MATCHALL "const auto [^\n]*" lines "${text}")
+set(commands -ex "source ${printers}" -ex run -ex "frame function main")
+foreach(line IN LISTS lines)
+  string(REGEX MATCH "const auto ([a-z]+) = .*  // (.*)" found "${line}")
+  list(APPEND commands -ex "echo \\n${CMAKE_MATCH_1}:" -ex "output ${CMAKE_MATCH_1}" -ex "echo \\n")
+  list(APPEND expected "\n${CMAKE_MATCH_1}:${CMAKE_MATCH_2}\n")
+endforeach()
+execute_process(COMMAND ${gdb} -nx -batch ${commands} ${program} OUTPUT_VARIABLE output ERROR_VARIABLE output)
+list(LENGTH expected count)
+if(count LESS 8)
+  message(FATAL_ERROR "Only ${count} variables were found in ${source}")
+endif()
+foreach(line IN LISTS expected)
+  string(FIND "${output}" "${line}" place)
+  if(place LESS 0)
+    message(FATAL_ERROR "gdb did not print${line}but\n${output}")
+  endif()
+endforeach()
