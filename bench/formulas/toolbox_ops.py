@@ -108,6 +108,7 @@ OPS = {
     "adaptive_avg_pool2d_5x5": ("adaptive_avg_pool2d(image, 5)", "tk::adaptive_avg_pool2d(image, 5)"),
     "adaptive_max_pool2d": ("adaptive_max_pool2d(image, 4)", "tk::adaptive_max_pool2d(image, 4)"),
     "interpolate_nearest": ("interpolate(map, scale_factor=2)", "tk::interpolate(map, {.scale_factor = 2})"),
+    "interpolate_nearest_uneven": ("interpolate(map, None, 1.7)", "tk::interpolate(map, {.scale_factor = 1.7})"),
     "interpolate_bilinear": (
         "interpolate(map, scale_factor=2, mode='bilinear')",
         f"tk::interpolate(map, {{.scale_factor = 2, .mode = {MODE}::bilinear}})",

@@ -239,7 +239,7 @@ def is_unspecified(case):
         or (case.op in ("var", "std", "vector_norm") and (case.a.abs() > 2**40).any() and case.is_integer)
         or (case.op == "scatter_reduce" and case.sizes[0] % 5 == 2 and wraps_in_sums(case))
         or (case.op in ("mean", "nanmean", "var_mean") and cancels_in_float(case))
-        or (case.op == "interpolate" and "nearest" not in case.formula and not case.image.isfinite().all())
+        or (case.op == "interpolate" and "linear" in case.formula and not case.image.isfinite().all())
         or (case.op == "quantile" and (case.a.isinf().any() or case.a.numel() == 0))
         or (case.formula.startswith("unique(a, ") and case.a.isnan().any())  # NaNs come in any order
         or (case.op == "index_put" and case.a.dim() == 0)  # PyTorch takes no mask of rank 0 here

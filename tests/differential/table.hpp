@@ -134,7 +134,7 @@ template <class Enter>
 void shapes(const Enter& enter) {
   enter(
     row<any | in_double>("a[list - 1]", [](auto& x, auto a) { return a[x.list - 1]; }),
-    row<any>("a[list[:, None] - 1, -(list % 2)]", [](auto& x, auto a) { return a[std::tuple{x.list.unsqueeze(1) - 1, -(x.list % 2)}]; }),
+    row<any>("a[(list[:, None] if keep else list) - 1, -(list % 2)]", [](auto& x, auto a) { return a[std::tuple{(x.keep.value ? x.list.unsqueeze(1) : x.list) - 1, -(x.list % 2)}]; }),
     row<any>("a.split(count, dim)[-1]", [](auto& x, auto a) { return a.split(x.count, x.dim).back(); }),
     row<any>("split(a, [1, count], dim)[1]", [](auto& x, auto a) { return tk::split(a, {1, x.count}, x.dim)[1]; }),
     row<any>("chunk(a, count, dim)[-1]", [](auto& x, auto a) { return tk::chunk(a, x.count, x.dim).back(); }),
@@ -174,6 +174,8 @@ void pooling(const Enter& enter) {
     row<images>("adaptive_max_pool2d(image, sizes)", [](auto& x, auto a) { return tk::adaptive_max_pool2d(a, x.sizes); }),
     row<any | of_images>("interpolate(image, sizes, mode='nearest-exact' if keep else 'nearest')", [](auto& x, auto a) {
       return tk::interpolate(a, {.size = x.sizes, .mode = x.keep.value ? nearest_exact : nearest}); }),
+    row<any | of_images>("interpolate(image, None, [count + 1, 3.1 if keep else 3])", [](auto& x, auto a) {
+      return tk::interpolate(a, {.scale_factor = {x.count + 1.0, x.keep.value ? 3.1 : 3}}); }),
     row<images | in_double>("interpolate(image, sizes, None, ['area', 'bilinear', 'bicubic', 'bilinear'][count], keep or None)", [](auto& x, auto a) {
       return tk::interpolate(a, {.size = x.sizes, .mode = x.count == 0 ? area : x.count == 2 ? bicubic : bilinear, .align_corners = x.keep.value}); }),
     row<images>("interpolate(image[:, None], scale_factor=[1.5, 0.7, 2], mode='trilinear')", [](auto& x) {

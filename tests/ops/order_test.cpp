@@ -88,6 +88,8 @@ void check_rankings(const std::vector<tk::Shape>& shapes) {
 TEST_CASE("sort, topk and median are right and stable for any length", "[order]") {
   check_rankings<float>({{300, 1}, {500, 7}, {9, 256}, {40, 257}, {1, 3000}, {3, 20001}, {2, 140001}});
   check_rankings<std::int8_t>({{7, 30}, {5, 1000}, {1, 70000}});
+  check_rankings<std::int64_t>({{3, 700}, {1, 70000}});
+  check_rankings<double>({{3, 4096}, {1, 70000}});
 }
 
 TEST_CASE("sorting takes any dimension, view or expression", "[order]") {

@@ -111,12 +111,16 @@ struct Combination {
   template <class V>
   __attribute__((host, device)) V operator()(V a, V b) const {
     if (kind == Kind::product) return math::multiply(a, b);
-    if (math::isnan(a) || math::isnan(b)) return math::bit_cast<V>(static_cast<BitsOf<V>>(~BitsOf<V>{0} >> 1U));
-    // Of two zeros, the negative one is less.
-    if (Floating<V> && a == b) return math::signbit(a) == (kind == Kind::maximum) ? b : a;
-    const V greater = a < b ? b : a;
-    const V lesser = b < a ? b : a;
-    return kind == Kind::maximum ? greater : lesser;
+    if constexpr (Floating<V>) {
+      // Of two zeros, the negative one is less. The test is not `a == b`, which compilers would join with the
+      // comparisons below into branches that are often mispredicted.
+      if (math::rarely(!(math::abs(a - b) > 0))) {
+        if (math::isnan(a) || math::isnan(b)) return math::bit_cast<V>(static_cast<BitsOf<V>>(~BitsOf<V>{0} >> 1U));
+        return math::signbit(a) == (kind == Kind::maximum) ? b : a;
+      }
+    }
+    if (kind == Kind::maximum) return b > a ? b : a;
+    return b < a ? b : a;
   }
 };
 

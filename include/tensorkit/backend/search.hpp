@@ -26,6 +26,18 @@ struct Searching {
   bool flag;
   Answer* answers;
 
+  template <int N>
+  __attribute__((host, device)) std::int64_t groups_in_row() const {
+    return (count + N - 1) / N;
+  }
+
+  /// A row's values are taken in groups of N, of which the last may be shorter.
+  template <int N>
+  __attribute__((host, device)) void answer_group(std::int64_t row, std::int64_t group) const {
+    if ((group + 1) * N <= count) return answer<N>(row, row * count + group * N);
+    for (std::int64_t i = group * N; i < count; ++i) answer<1>(row, row * count + i);
+  }
+
   /// Answers N consecutive values of a row. All searches take the same number of steps, and none has a branch.
   template <int N>
   __attribute__((host, device)) void answer(std::int64_t row, std::int64_t first) const {

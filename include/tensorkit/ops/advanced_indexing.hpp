@@ -91,10 +91,10 @@ class IndexedShape {
     return front;
   }
 
-  /// One of the results of `take` as a vector, once all have been taken.
+  /// One of the results of `take`, once all have been taken. Evaluating it reports any that is out of range.
   template <class K>
   auto keys(const K& taken, std::size_t number) const {
-    return checked_once(op_, taken.expand(chosen_), extents_[number], IndexUse::index).view({chosen_.numel()});
+    return checked(op_, taken.expand(chosen_), extents_[number], IndexUse::index);
   }
 
  private:
@@ -111,14 +111,20 @@ class IndexedShape {
   Shape chosen_;
 };
 
-template <std::size_t D, class E, class... Ks>
+/// With `Stages`, each key is computed once for all the elements that it chooses. Otherwise the keys must be vectors.
+template <bool Stages, std::size_t D = 0, class E, class... Ks>
 auto looked_up_from(const E& e, const IndexedShape& shape, const std::tuple<Ks...>& taken) {
   if constexpr (D == sizeof...(Ks)) {
     return e;
   } else {
     const auto keys = shape.keys(std::get<D>(taken), D);
-    const auto column = keys.view(counting(e.dim(), 0, keys.numel(), 0, e.backend()).shape());
-    return looked_up_from<D + 1>(reindexed("index", e, D, column), shape, taken);
+    const Shape column = counting(e.dim(), 0, keys.numel(), 0, e.backend()).shape();
+    if constexpr (Stages) {
+      return looked_up_from<true, D + 1>(reindexed("index", e, D, map_stage<true>("index", keys, column)), shape,
+                                         taken);
+    } else {
+      return looked_up_from<false, D + 1>(reindexed("index", e, D, keys.view(column)), shape, taken);
+    }
   }
 }
 
@@ -135,7 +141,16 @@ auto indexed(const E& e, const Is&... indices) {
       return lazy(op, e);
     }
   }();
-  return looked_up_from<0>(source, shape, taken).view(shape.with_rest(shape.chosen()));
+  const Shape result = shape.with_rest(shape.chosen());
+  if constexpr (sizeof...(Is) == 1) {
+    return looked_up_from<true>(source, shape, taken).view(result);
+  } else {
+    // The stages of all keys but the last would have to be stored.
+    return either(
+               result.size() == 1, [&] { return staged(op, looked_up_from<false>(source, shape, taken)); },
+               [&] { return staged(op, looked_up_from<true>(source, shape, taken)); })
+        .view(result);
+  }
 }
 
 }  // namespace detail

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <tensorkit/ops/resampling.hpp>
+#include <tensorkit/ops/shape.hpp>
 #include <tensorkit/ops/spatial.hpp>
 #include <tensorkit/tensor/dims.hpp>
 
@@ -105,7 +106,7 @@ auto interpolate(const E& e, const InterpolateOptions& options) {
   }
   if (dims.empty()) dims.push_back(2);
 
-  return iterated(e, dims.size(), [&](const auto& x, std::int64_t number) {
+  const auto step = [&](const auto& x, std::int64_t number) {
     const auto d = static_cast<int>(dims[number]);
     const Resampling resampling = resampling_along(options, e.shape(), d);
     const auto picked = [&] { return staged(op, taps_of(op, x, d, resampling).squeeze(-1)); };
@@ -114,7 +115,17 @@ auto interpolate(const E& e, const InterpolateOptions& options) {
     } else {
       return picked();
     }
-  });
+  };
+
+  // Nearest neighbours at a whole factor are copies side by side, which take one pass and no table.
+  Repetition copies;
+  bool are_copies = only_picks;
+  for (int d = 0; d < e.dim() && are_copies; ++d) {
+    const std::int64_t count = d < 2 ? 1 : resampling_along(options, e.shape(), d).copies();
+    are_copies = count > 0;
+    copies.add(op, e.size(d), count, true);
+  }
+  return either(are_copies, [&] { return copies.of(op, e); }, [&] { return iterated(e, dims.size(), step); });
 }
 
 }  // namespace tensorkit

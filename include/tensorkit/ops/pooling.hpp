@@ -152,10 +152,10 @@ auto average_pooled(const char* op, const E& e, const Pooling<N>& pooling, bool 
   return either(divisor.has_value(), [&] { return total; }, divided);
 }
 
-/// Equal windows are a view, which `reduce(size of a window)` takes. Others go through `resample(e, dim, boxes)`, from
-/// the last dimension back, so that the first of equal maxima is the first in row-major order.
+/// Equal windows are a view, which `reduce(size of a window)` takes. Others go through `resample(e, dim, boxes)`. It is
+/// faster to begin with the outer dimensions, but only the order `from_last` finds the first of equal maxima.
 template <std::size_t N, class E, class Reduce, class Resample>
-auto adaptively_pooled(const char* op, const E& e, const PerDim& output_size, const Reduce& reduce,
+auto adaptively_pooled(const char* op, const E& e, const PerDim& output_size, bool from_last, const Reduce& reduce,
                        const Resample& resample) {
   require_images(op, e.shape(), N);
   Shape counts;
@@ -169,8 +169,9 @@ auto adaptively_pooled(const char* op, const E& e, const PerDim& output_size, co
     is_even &= extent % counts[d] == 0;
   }
   const auto step = [&](const auto& x, std::int64_t number) {
-    const int d = e.dim() - 1 - static_cast<int>(number);
-    return resample(x, d, Resampling{Filter::box, e.size(d), counts[int{N} - 1 - number]});
+    const auto spatial = static_cast<int>(from_last ? int{N} - 1 - number : number);
+    const int d = e.dim() - int{N} + spatial;
+    return resample(x, d, Resampling{Filter::box, e.size(d), counts[spatial]});
   };
   return either(
       is_even,
@@ -183,7 +184,7 @@ auto adaptively_pooled(const char* op, const E& e, const PerDim& output_size, co
 template <std::size_t N, class E>
 auto adaptively_max_pooled(const char* op, const E& e, const PerDim& output_size) {
   return adaptively_pooled<N>(
-      op, e, output_size, [&](std::int64_t /*size*/) { return FirstGreatest{op}; },
+      op, e, output_size, Tracked<E>, [&](std::int64_t /*size*/) { return FirstGreatest{op}; },
       [&](const auto& x, int dim, const Resampling& boxes) {
         return FirstGreatest{op}(taps_of(op, x, dim, boxes), {1U << x.dim(), false});
       });
@@ -192,7 +193,7 @@ auto adaptively_max_pooled(const char* op, const E& e, const PerDim& output_size
 template <std::size_t N, class E>
 auto adaptively_average_pooled(const char* op, const E& e, const PerDim& output_size) {
   return adaptively_pooled<N>(
-      op, typed_as<AtLeastFloating<typename E::value_type>>(op, e), output_size,
+      op, typed_as<AtLeastFloating<typename E::value_type>>(op, e), output_size, false,
       [&](std::int64_t size) { return SumDividedBy{op, static_cast<double>(size)}; },
       [&](const auto& x, int dim, const Resampling& boxes) { return filtered(op, x, dim, boxes); });
 }

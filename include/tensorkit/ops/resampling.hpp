@@ -36,6 +36,12 @@ struct Resampling {
     return filter == Filter::cubic ? 4 : filter == Filter::linear ? 2 : 1;
   }
 
+  /// The number of times that the nearest neighbours repeat each element, or 0 if that varies.
+  std::int64_t copies() const {
+    const std::int64_t count = to / from;
+    return to % from == 0 && scale == 1 / static_cast<double>(count) ? count : 0;
+  }
+
   struct Tap {
     std::int64_t place;
     double weight;
@@ -86,19 +92,22 @@ struct WeightOfTap {
   }
 };
 
-/// A table for a tensor of the given rank, with a row for each element along `dim` and a column for each tap along a
+/// A table for `e`, with a row for each element along `dim` and a column for each tap along a
 /// further dimension.
-template <class T, class Functor, class B>
-auto table_of_taps(const char* op, const Resampling& resampling, int rank, int dim, const B& backend) {
-  const auto table = apply<T>(op, Functor{resampling}, counting(rank + 1, dim, resampling.to, 0, backend),
-                              counting(rank + 1, rank, resampling.taps(), 0, backend));
-  return map_stage<true>(op, table, table.shape(), Keep::in_memory);
+template <class T, class Functor, class E>
+auto table_of_taps(const char* op, const Resampling& resampling, const E& e, int dim) {
+  // For a small tensor, computing the table again for each tile takes less than a pass of its own.
+  constexpr std::int64_t min_stored = 1 << 16;
+  const auto table = apply<T>(op, Functor{resampling}, counting(e.dim() + 1, dim, resampling.to, 0, e.backend()),
+                              counting(e.dim() + 1, e.dim(), resampling.taps(), 0, e.backend()));
+  const bool is_small = e.numel() / resampling.from * resampling.to < min_stored;
+  return map_stage<true>(op, table, table.shape(), is_small ? Keep::on_chip : Keep::in_memory);
 }
 
 /// `e` with the new extent along `dim`, and the taps of each element along a new last dimension.
 template <class E>
 auto taps_of(const char* op, const E& e, int dim, const Resampling& resampling) {
-  const auto places = table_of_taps<std::int64_t, PlaceOfTap>(op, resampling, e.dim(), dim, e.backend());
+  const auto places = table_of_taps<std::int64_t, PlaceOfTap>(op, resampling, e, dim);
   return moved(op, [&](const auto& source) { return reindexed(op, source.unsqueeze(-1), dim, places); }, e);
 }
 
@@ -120,7 +129,7 @@ template <class E>
 auto filtered(const char* op, const E& e, int dim, const Resampling& resampling) {
   using T = typename E::value_type;
   using V = typename Plain<Compute<T>>::type;
-  const auto weights = table_of_taps<V, WeightOfTap<V>>(op, resampling, e.dim(), dim, e.backend());
+  const auto weights = table_of_taps<V, WeightOfTap<V>>(op, resampling, e, dim);
   return sum_over(op, pointwise_in<T>(op, Weighted{}, weights, taps_of(op, e, dim, resampling)),
                   {1U << e.dim(), false});
 }

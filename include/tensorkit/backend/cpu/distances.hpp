@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include <tensorkit/backend/cpu/memory.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
@@ -16,10 +17,6 @@
 namespace tensorkit::detail {
 namespace cpu {
 
-#if defined(__NVCC__)
-#pragma nv_diagnostic push
-#pragma nv_diag_suppress 1675  // It passes on the pragmas of GCC that it does not know.
-#endif
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
@@ -39,37 +36,43 @@ struct DistanceBand {
     for (std::int64_t k = 0; k < depth; ++k)
       std::memcpy(band + k * 2 * lanes, job->b + (n * depth + k) * job->columns + column, 2 * sizeof(P));
     for (std::int64_t group = first; group < stop; ++group) {
-      P totals[2 * height] = {0, 0, 0, 0, 0, 0, 0, 0};
-      for (std::int64_t k = 0; k < depth; ++k) {
-#pragma GCC unroll 8
-        for (int t = 0; t < 2 * height; ++t) {
-          const P gap =
-              P(rows[((group - first) * depth + k) * height + t / 2]) - P::load(band + (2 * k + t % 2) * lanes);
-          totals[t] = math::fma(gap, gap, totals[t]);
-        }
-      }
-#pragma GCC unroll 8
+      V totals[2 * height * lanes];
+      sum_squares<P>(rows + (group - first) * depth * height, band, depth, totals,
+                     std::make_integer_sequence<int, 2 * height>{});
       for (int t = 0; t < 2 * height; ++t) {
         const std::int64_t row = min(group * height, job->rows - height) + t / 2;
         const std::int64_t start = column + t % 2 * lanes;
         V* const out = job->result + (n * job->rows + row) * job->columns + start;
-        math::sqrt(totals[t]).store(out);
-        if (!math::rarely(!job->is_safe(totals[t]))) continue;
-        V sums[lanes];
-        totals[t].store(sums);
+        const P total = P::load(totals + t * lanes);
+        math::sqrt(total).store(out);
+        if (!math::rarely(!job->is_safe(total))) continue;
         for (int lane = 0; lane < lanes; ++lane) {
-          if (!job->is_safe(sums[lane])) out[lane] = job->carefully(n, row, start + lane);
+          if (!job->is_safe(totals[t * lanes + lane])) out[lane] = job->carefully(n, row, start + lane);
         }
       }
     }
+  }
+
+ private:
+  template <class P>
+  static void add_square(P& sum, const P& gap) {
+    sum = math::fma(gap, gap, sum);
+  }
+
+  /// Constant indices keep the sums in registers.
+  template <class P, int... T>
+  static void sum_squares(const V* group, const V* band, std::int64_t depth, V* totals,
+                          std::integer_sequence<int, T...> /*tile*/) {
+    P sums[] = {P(0 * T)...};
+    for (std::int64_t k = 0; k < depth; ++k, group += height, band += 2 * P::lanes) {
+      (add_square(sums[T], P(group[T / 2]) - P::load(band + T % 2 * P::lanes)), ...);
+    }
+    (sums[T].store(totals + T * P::lanes), ...);
   }
 };
 
 #if defined(__clang__)
 #pragma clang attribute pop
-#endif
-#if defined(__NVCC__)
-#pragma nv_diagnostic pop
 #endif
 
 }  // namespace cpu

@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <exception>
 #include <new>
+#include <vector>
 
 #if defined(_OPENMP)
 #include <omp.h>
@@ -233,15 +234,23 @@ using WorkerMethod = void (Worker::*)(std::int64_t first, std::int64_t last);
   if (count > 1 && elements >= tuning::min_parallel_elements) {
     std::exception_ptr error;
     std::atomic<bool> failed = false;
-    std::atomic<std::int64_t> taken = 0;
+    // Each thread's share is the same in every call, so it may still be in that thread's cache. In a large pass, a
+    // thread that is done goes on to the parts that others have not begun.
+    const bool is_large = elements >= tuning::large_pass_elements;
+    std::vector<std::atomic<std::int64_t>> begun(is_large ? static_cast<std::size_t>(omp_get_max_threads()) : 0);
 #pragma omp parallel
     {
       const std::int64_t threads = omp_get_num_threads();
-      const std::int64_t parts = threads * (elements < tuning::large_pass_elements ? 1 : tuning::parts_per_thread);
+      const std::int64_t own = omp_get_thread_num();
+      constexpr std::int64_t each = tuning::parts_per_thread;
       try {
         Worker worker(job);
-        for (std::int64_t p = omp_get_thread_num(); p < parts && !failed; p = threads + taken++) {
-          (worker.*method)(count * p / parts, count * (p + 1) / parts);
+        if (!is_large) (worker.*method)(count * own / threads, count * (own + 1) / threads);
+        for (std::int64_t owner = own; is_large && owner < own + threads && !failed;) {
+          const std::int64_t number = begun[static_cast<std::size_t>(owner % threads)]++;
+          const std::int64_t part = owner % threads * each + number;
+          if (number < each) (worker.*method)(count * part / (threads * each), count * (part + 1) / (threads * each));
+          if (number >= each) ++owner;
         }
       } catch (...) {
         if (!failed.exchange(true)) error = std::current_exception();

@@ -151,14 +151,10 @@ void rank_dense(const Cpu& /*cpu*/, const Ranking<Bits>& job) {
 template <class T, class Answer>
 void search_dense(const Cpu& /*cpu*/, const Searching<T, Answer>& job) {
   constexpr int together = cpu::tuning::searches_together;
-  const std::int64_t groups = divide_up(job.count, together);
+  const std::int64_t groups = job.template groups_in_row<together>();
   const std::int64_t steps = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(job.length)));
-  cpu::for_each_task(job.rows * groups, job.rows * job.count * steps, [=](std::int64_t task) {
-    const std::int64_t row = task / groups;
-    const std::int64_t first = row * job.count + task % groups * together;
-    if (first + together <= (row + 1) * job.count) return job.template answer<together>(row, first);
-    for (std::int64_t i = first; i < (row + 1) * job.count; ++i) job.template answer<1>(row, i);
-  });
+  cpu::for_each_task(job.rows * groups, job.rows * job.count * steps,
+                     [=](std::int64_t task) { job.template answer_group<together>(task / groups, task % groups); });
 }
 
 }  // namespace tensorkit::detail

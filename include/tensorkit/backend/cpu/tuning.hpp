@@ -44,9 +44,8 @@ inline constexpr std::int64_t min_serial_tiles = 2;
 inline constexpr std::int64_t wanted_tasks = 128;
 /// Work on fewer elements than this stays on the calling thread.
 inline constexpr std::int64_t min_parallel_elements = 32768;
-/// From this size on, tasks are scheduled dynamically in `parts_per_thread` parts for each thread, so that one slow
-/// thread does not hold up the rest. Smaller passes are scheduled statically, so that each thread gets the same data in
-/// every call and may still have it in its cache.
+/// From this size on, each thread's tasks are cut into `parts_per_thread` parts that others may take over, so that one
+/// slow thread does not hold up the rest.
 inline constexpr std::int64_t large_pass_elements = std::int64_t{1} << 22;
 inline constexpr std::int64_t parts_per_thread = 8;
 

@@ -24,12 +24,11 @@ using AtomicWord = unsigned long long;
 
 enum class ScatterPhase : std::uint8_t { reset, claim, store };
 
-/// Runs one phase, with a thread for each key, or in the last for each element. For each row of the target, `owners`
-/// has 1 plus the index of the last key that names it. A bad index sets one extra entry of `owners`. Nothing is then
-/// written, so that `x.assign(scatter(x, ...))` leaves x intact.
-template <class T>
-__global__ void scatter_kernel(ScatterPhase phase, Scattering<T> job, AtomicWord* owners) {
-  const std::int64_t own = thread_number();
+/// Takes one key through a phase, or in the last one element. For each row of the target, `owners` has 1 plus the index
+/// of the last key that names it. A bad index sets one extra entry of `owners`. Nothing is then written, so that
+/// `x.assign(scatter(x, ...))` leaves x intact.
+template <class T, class Word>
+__device__ void scatter_one(ScatterPhase phase, const Scattering<T>& job, Word* owners, std::int64_t own) {
   const std::int64_t i = phase == ScatterPhase::store && job.width > 1 ? own / job.width : own;
   if (i >= job.count) return;
   const std::int64_t key = job.keys[i];
@@ -37,23 +36,62 @@ __global__ void scatter_kernel(ScatterPhase phase, Scattering<T> job, AtomicWord
     if (i == 0) owners[job.rows] = 0;
     if (key >= 0) owners[key] = 0;
   } else if (phase == ScatterPhase::claim) {
-    atomicMax(owners + (key < 0 ? job.rows : key), static_cast<AtomicWord>(i + 1));
-  } else if (owners[job.rows] == 0 && owners[key] == static_cast<AtomicWord>(i + 1)) {
+    atomicMax(owners + (key < 0 ? job.rows : key), static_cast<Word>(i + 1));
+  } else if (owners[job.rows] == 0 && owners[key] == static_cast<Word>(i + 1)) {
     job.target[own + (key - i) * job.width] = job.values[own];
   }
 }
 
+template <class T, class Word>
+__global__ void scatter_kernel(ScatterPhase phase, Scattering<T> job, Word* owners) {
+  scatter_one(phase, job, owners, thread_number());
+}
+
+/// One block runs all phases of a small scatter.
 template <class T>
-void scatter_dense(const Cuda& gpu, const Scattering<T>& job) {
-  const DeviceScope scope(gpu.device);
-  const DeviceArray<AtomicWord> owners(gpu.device, job.rows + 1);
+__global__ void small_scatter_kernel(Scattering<T> job, unsigned* owners) {
+  for (int number = 0; number < 3; ++number) {
+    const auto phase = static_cast<ScatterPhase>(number);
+    for (std::int64_t own = threadIdx.x; own < job.count * (phase == ScatterPhase::store ? job.width : 1);
+         own += blockDim.x)
+      scatter_one(phase, job, owners, own);
+    __syncthreads();
+  }
+}
+
+template <class Word, class T>
+void scatter_in_phases(int device, const Scattering<T>& job) {
+  const DeviceArray<Word> owners(device, job.rows + 1);
   if (job.rows / tuning::rows_cleared_for_each_key > job.count) {
-    launch_threads(&scatter_kernel<T>, job.count, ScatterPhase::reset, job, owners.data());
+    launch_threads(&scatter_kernel<T, Word>, job.count, ScatterPhase::reset, job, owners.data());
   } else {
     owners.clear();
   }
-  launch_threads(&scatter_kernel<T>, job.count, ScatterPhase::claim, job, owners.data());
-  launch_threads(&scatter_kernel<T>, job.count * job.width, ScatterPhase::store, job, owners.data());
+  launch_threads(&scatter_kernel<T, Word>, job.count, ScatterPhase::claim, job, owners.data());
+  launch_threads(&scatter_kernel<T, Word>, job.count * job.width, ScatterPhase::store, job, owners.data());
+}
+
+/// Elements move as bits, so that all types of one size share their kernels. Wide rows move in wider units.
+template <class T>
+void scatter_dense(const Cuda& gpu, const Scattering<T>& job) {
+  const auto in_units = [&]<class Unit>(Unit /*unit*/) {
+    const Scattering<Unit> moves{
+        reinterpret_cast<Unit*>(job.target),       job.rows,  job.keys,
+        reinterpret_cast<const Unit*>(job.values), job.count, job.width / std::int64_t{sizeof(Unit) / sizeof(T)}};
+    if (moves.count * moves.width <= tuning::max_scattered_by_a_block) {
+      const DeviceArray<unsigned> owners(gpu.device, job.rows + 1);
+      launch_blocks(&small_scatter_kernel<Unit>, 1, tuning::counting_threads, moves, owners.data());
+    } else if (job.count >> 31 == 0) {
+      scatter_in_phases<unsigned>(gpu.device, moves);
+    } else {
+      scatter_in_phases<AtomicWord>(gpu.device, moves);
+    }
+  };
+  const DeviceScope scope(gpu.device);
+  const std::uintptr_t low_bits = reinterpret_cast<std::uintptr_t>(job.target) |
+                                  reinterpret_cast<std::uintptr_t>(job.values) |
+                                  static_cast<std::uintptr_t>(job.width) * sizeof(T);
+  low_bits % sizeof(uint4) == 0 ? in_units(uint4{}) : in_units(BitsOf<T>{});
 }
 
 /// For a combination whose order does not matter. Most values change no maximum, and need no atomic.

@@ -1,16 +1,18 @@
 #pragma once
 
-// Stable sorting, top-k and the k-th value along rows, by one of three algorithms:
+// Stable sorting, top-k and the k-th value along rows, by one of four algorithms:
 //
 //   short rows                   rank by counting, in one launch with no scratch memory
 //   a few elements of long rows  radix select, and then counting to order what it found
+//   rows that fit in a block     CUB's block radix sort, also in one launch
 //   anything else                CUB's radix sort of keys and indices
 //
-// All three compare unsigned keys that are made from the elements' bits, so types of the same size share their kernels.
+// All compare unsigned keys that are made from the elements' bits, so types of the same size share their kernels.
 
 #include <cstddef>
 #include <cstdint>
 
+#include <cub/block/block_radix_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_segmented_radix_sort.cuh>
 
@@ -42,6 +44,28 @@ __global__ void count_rank_kernel(Ranking<Bits> job, const std::int64_t* labels)
   if (rank < 0 || rank >= job.count) return;
   job.values[row * job.count + rank] = job.elements[own];
   job.indices[row * job.count + rank] = index;
+}
+
+/// The padding has the greatest key and comes last, so the stable sort leaves it there.
+template <class Bits, int Items>
+__global__ void __launch_bounds__(tuning::plain_threads) block_sort_kernel(Ranking<Bits> job) {
+  using Sort = cub::BlockRadixSort<Bits, tuning::plain_threads, Items, std::uint16_t>;
+  __shared__ typename Sort::TempStorage storage;
+  const std::int64_t row = blockIdx.x;
+  const Bits* const elements = job.elements + row * job.length;
+  Bits keys[Items];
+  std::uint16_t indices[Items];
+  for (unsigned k = 0; k < Items; ++k) {
+    indices[k] = static_cast<std::uint16_t>(threadIdx.x * Items + k);
+    keys[k] = indices[k] < job.length ? job.order.key_of(elements[indices[k]]) : static_cast<Bits>(~Bits{0});
+  }
+  Sort(storage).SortBlockedToStriped(keys, indices);
+  for (unsigned k = 0; k < Items; ++k) {
+    const std::int64_t rank = k * tuning::plain_threads + threadIdx.x - job.first;
+    if (rank < 0 || rank >= job.count) continue;
+    job.values[row * job.count + rank] = job.order.bits_of(keys[k], elements + indices[k]);
+    job.indices[row * job.count + rank] = indices[k];
+  }
 }
 
 /// Calls `visit(row, index)` for this thread's elements. A block takes a piece of one row, which spares each element a
@@ -150,6 +174,10 @@ void rank_dense(const Cuda& gpu, const Ranking<Bits>& job) {
     ordering.elements = values.data();
     ordering.length = job.count;
     launch_threads(&count_rank_kernel<Bits>, job.rows * job.count, ordering, indices.data());
+  } else if (job.length <= tuning::plain_threads * tuning::block_sort_items / 4) {
+    launch_blocks(&block_sort_kernel<Bits, tuning::block_sort_items / 4>, job.rows, tuning::plain_threads, job);
+  } else if (job.length <= tuning::plain_threads * tuning::block_sort_items) {
+    launch_blocks(&block_sort_kernel<Bits, tuning::block_sort_items>, job.rows, tuning::plain_threads, job);
   } else {
     sort_rows(gpu.device, job);
   }
@@ -157,14 +185,16 @@ void rank_dense(const Cuda& gpu, const Ranking<Bits>& job) {
 
 template <class T, class Answer>
 __global__ void search_kernel(Searching<T, Answer> job) {
-  const std::int64_t i = thread_number();
-  if (i < job.rows * job.count) job.template answer<1>(job.rows == 1 ? 0 : i / job.count, i);
+  const std::int64_t groups = job.template groups_in_row<tuning::searches_together>();
+  const std::int64_t group = thread_number();
+  const std::int64_t row = job.rows == 1 ? 0 : group / groups;
+  if (group < job.rows * groups) job.template answer_group<tuning::searches_together>(row, group - row * groups);
 }
 
 template <class T, class Answer>
 void search_dense(const Cuda& gpu, const Searching<T, Answer>& job) {
   const DeviceScope scope(gpu.device);
-  launch_threads(&search_kernel<T, Answer>, job.rows * job.count, job);
+  launch_threads(&search_kernel<T, Answer>, job.rows * job.template groups_in_row<tuning::searches_together>(), job);
 }
 
 }  // namespace tensorkit::detail::cuda

@@ -285,8 +285,15 @@ inline constexpr std::int64_t sort_length_for_each_row = 16384;
 inline constexpr std::int64_t sort_batch_elements = std::int64_t{1} << 28;
 inline constexpr int sort_piece_elements = 4 * plain_threads;
 
+/// A block sorts a row of up to this many elements for each of its threads, in shared memory.
+inline constexpr int block_sort_items = 16;
+/// The number of binary searches in one row that a thread takes together, so that their loads overlap.
+inline constexpr int searches_together = 4;
+
 /// Clearing a scatter's table of owners takes as long for this many rows as resetting the entry of one key.
 inline constexpr std::int64_t rows_cleared_for_each_key = 16;
+/// A scatter of up to this many elements takes one launch.
+inline constexpr std::int64_t max_scattered_by_a_block = 2048;
 /// The bins that a block of a histogram counts in shared memory. It adds them to the result, so blocks are few and
 /// large.
 inline constexpr int shared_bins = 8192;
