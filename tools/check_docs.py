@@ -21,7 +21,10 @@ PARAMETERS = {
     "cuda": "tk::Tensor<float, tk::Cuda> x, tk::Cuda gpu, cudaStream_t stream",
 }
 # The pages whose tables must have a row for each function of a folder. Other names may stand anywhere.
-REFERENCES = {"ops": ["ops.md", "gradients.md", "sort.md", "matmul.md", "images.md", "training.md"], "torch7": ["torch7.md"]}
+REFERENCES = {
+    "ops": ["ops.md", "gradients.md", "sort.md", "matmul.md", "images.md", "training.md"],
+    "torch7": ["torch7.md"],
+}
 
 
 def joined_samples(language: str) -> str:

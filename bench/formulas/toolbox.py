@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times single ops beside PyTorch eager, each on a large and a small case, after checking the results against it.
 
-Both sides allocate their result. A view is timed together with a copy of it. The ratio is PyTorch's time over tensorkit's,
-and the median of three interleaved rounds. Convolutions are deterministic and without TF32 on both sides.
+Both sides allocate their result. A view is timed together with a copy of it. The ratio is PyTorch's time over
+tensorkit's, and the median of three interleaved rounds. Both convolve deterministically, without TF32.
 """
 
 import argparse
@@ -48,7 +48,9 @@ def operands(name: str, device: str, is_large: bool) -> dict[str, Tensor]:
 def entry_point(name: str) -> str:
     """The result goes to the last argument, as `double`, only in the call that is not timed."""
     given = operands(name, "cpu", is_large=False)
-    captures = "".join(f"{word} = tensor<{CPP_TYPES[x.dtype]}>(*call, {n}), " for n, (word, x) in enumerate(given.items()))
+    captures = "".join(
+        f"{word} = tensor<{CPP_TYPES[x.dtype]}>(*call, {n}), " for n, (word, x) in enumerate(given.items())
+    )
     return f"""extern "C" void run_{name}(formulas::Call* call) {{
   using namespace formulas;
   answer(*call, [&] {{
@@ -117,7 +119,8 @@ def run_all(args: argparse.Namespace, names: list[str]) -> bool:
             args.json.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1))
     for size, label in enumerate(("Large", "Small")):
         ratios = [row[size]["ratio"] for row in rows.values()]
-        print(f"{label}: geometric mean {statistics.geometric_mean(ratios):.2f}, {sum(r < 0.9 for r in ratios)} of {len(ratios)} below 0.9")
+        mean, lost = statistics.geometric_mean(ratios), sum(r < 0.9 for r in ratios)
+        print(f"{label}: geometric mean {mean:.2f}, {lost} of {len(ratios)} below 0.9")
     return all(cell["is_right"] for row in rows.values() for cell in row)
 
 

@@ -90,7 +90,12 @@ def operand_shapes(shape, window, rng):
         "c": shape,
         "channels": [shape[min(len(shape) - 1, 1)] if shape else 1],
         "features": shape[-1:] or [1],
-        "image": [rng.choice([0, 1, 1, 1, 2, 2, 2]), 2 * (inputs := rng.randint(1, 2)), rng.randint(2, 5), rng.randint(3, 6)],
+        "image": [
+            rng.choice([0, 1, 1, 1, 2, 2, 2]),
+            2 * (inputs := rng.randint(1, 2)),
+            rng.randint(2, 5),
+            rng.randint(3, 6),
+        ],
         "kernel": [2 * rng.randint(1, 2), inputs, *window],
     }
 

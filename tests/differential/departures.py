@@ -244,7 +244,11 @@ def is_unspecified(case):
         or (case.formula.startswith("unique(a, ") and case.a.isnan().any())  # NaNs come in any order
         or (case.op == "index_put" and case.a.dim() == 0)  # PyTorch takes no mask of rank 0 here
         # PyTorch skips some checks when there is nothing to do, and refuses to normalise nothing or a single value.
-        or (case.op in ("scatter", "scatter_add", "scatter_reduce") and case.index.numel() == 0 and case.a.shape != case.b.shape)
+        or (
+            case.op in ("scatter", "scatter_add", "scatter_reduce")
+            and case.index.numel() == 0
+            and case.a.shape != case.b.shape
+        )
         or (case.op in ("batch_norm", "roll", "multi_margin_loss") and case.a.numel() == 0)
         or (case.op == "diff" and case.count == 0)
         or (case.op == "max_pool3d" and case.image.numel() == 0)

@@ -47,7 +47,7 @@ TEST_CASE("cummax and logcumsumexp are right for any lengths around their dimens
     const auto inner = static_cast<std::size_t>(shape[2]), length = static_cast<std::size_t>(shape[1]);
     Values values = noise(shape.numel());
     for (std::size_t i = 0; i < values.size(); ++i)
-      values[i] = values[i] * 32 + static_cast<double>(i / inner % length / 512);
+      values[i] = values[i] * 32 + std::floor(static_cast<double>(i / inner % length) / 512);
     Values greatest = values, places(values.size()), totals = values;
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (i / inner % length == 0) continue;

@@ -187,7 +187,7 @@ TEST_CASE("scatter_reduce takes every value, however many go to one place", "[sc
 
   const auto x = make<double>({1, 2});
   const auto fails = [&](const auto& update) {
-    const std::string message = thrown_by([&] { x.assign(update()).to_vector(); });
+    std::string message = thrown_by([&] { x.assign(update()).to_vector(); });
     check_equal(x, {1, 2});
     return message;
   };

@@ -46,7 +46,9 @@ def main(folder):
     torch.manual_seed(0)
     pixels = nn.functional.interpolate(torch.rand(2, 3, 12, 16) * 255, (300, 401), mode="bilinear").byte()
     images = nn.functional.interpolate(pixels.float(), 224, mode="area") / 255
-    images = (images - torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)) / torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+    images = (images - torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)) / torch.tensor([0.229, 0.224, 0.225]).view(
+        3, 1, 1
+    )
     model = resnet18()
     path = sys.argv[2] if len(sys.argv) > 2 else folder / "model.safetensors"
     if len(sys.argv) > 2:

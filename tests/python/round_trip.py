@@ -81,7 +81,7 @@ class RoundTrip(unittest.TestCase):
     @unittest.skipUnless(hasattr(BRIDGE, "copy_npz"), "There is no libzip.")
     def test_npz(self):
         arrays = {f"{name}{shape}": sample(name, shape) for name in TYPES for shape in SHAPES}
-        arrays["β/γ.npy"] = np.asfortranarray(np.arange(300_000, dtype=">f8").reshape(3, -1))
+        arrays["β/δ.npy"] = np.asfortranarray(np.arange(300_000, dtype=">f8").reshape(3, -1))
         for save, compressed, given in itertools.product((np.savez, np.savez_compressed), (False, True), (arrays, {})):
             with self.source.open("wb") as file:
                 save(file, **given)

@@ -58,7 +58,9 @@ class TensorPrinter:
     def __init__(self, tensor: gdb.Value) -> None:
         self.shape, self.strides = numbers_of(tensor["shape_"]), numbers_of(tensor["strides_"])
         self.data, self.backend = tensor["data_"], tensor["backend_"]
-        self.is_defined = int(tensor["storage_"].address.cast(gdb.lookup_type("char").pointer().pointer()).dereference()) != 0
+        self.is_defined = (
+            int(tensor["storage_"].address.cast(gdb.lookup_type("char").pointer().pointer()).dereference()) != 0
+        )
         self.place = plain_type(self.backend).tag
 
     def to_string(self) -> str:
@@ -66,7 +68,9 @@ class TensorPrinter:
         if not self.is_defined:
             return f"{name}, not defined"
         places = {"tensorkit::Cpu": "cpu"}
-        place = f"cuda:{self.backend['device']}" if self.place == "tensorkit::Cuda" else places.get(self.place, self.place)
+        place = (
+            f"cuda:{self.backend['device']}" if self.place == "tensorkit::Cuda" else places.get(self.place, self.place)
+        )
         return f"{name} on {place}, shape {self.shape}, strides {self.strides}"
 
     def children(self) -> Iterator[tuple[str, gdb.Value]]:

@@ -100,9 +100,12 @@ using float8_e5m2 = detail::Float8<2>;
 
 }  // namespace tensorkit
 
-template <unsigned FractionBits>
-class std::numeric_limits<tensorkit::detail::Float8<FractionBits>>
-    : public tensorkit::detail::NarrowLimits<tensorkit::detail::Float8<FractionBits>, FractionBits, FractionBits == 2> {
+template <>
+class std::numeric_limits<tensorkit::float8_e4m3fn>
+    : public tensorkit::detail::NarrowLimits<tensorkit::float8_e4m3fn, 3, false> {};
+
+template <>
+class std::numeric_limits<tensorkit::float8_e5m2> : public tensorkit::detail::NarrowLimits<tensorkit::float8_e5m2, 2> {
 };
 
 #pragma GCC diagnostic pop

@@ -134,8 +134,8 @@ class ZipWriter {
     std::ignore = archive_.release();
     buffer.resize(std::size_t{1} << 20);
     for (zip_int64_t count = zip_source_open(bytes_.get()) == 0 ? 1 : -1; count != 0;) {
-      if (count < 0 || (count = zip_source_read(bytes_.get(), buffer.data(), buffer.size())) < 0)
-        context_.fail(zip_error_strerror(zip_source_error(bytes_.get())));
+      if (count > 0) count = zip_source_read(bytes_.get(), buffer.data(), buffer.size());
+      if (count < 0) context_.fail(zip_error_strerror(zip_source_error(bytes_.get())));
       file.write(buffer.data(), static_cast<std::size_t>(count));
     }
     file.commit();

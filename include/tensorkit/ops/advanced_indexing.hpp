@@ -45,7 +45,7 @@ std::tuple<I> index_tuple(const I& index) {
 }
 
 template <Expression... Is>
-const std::tuple<Is...>& index_tuple(const std::tuple<Is...>& indices) {
+std::tuple<Is...> index_tuple(const std::tuple<Is...>& indices) {
   return indices;
 }
 

@@ -20,7 +20,7 @@ auto multinomial(const E& weights, detail::Extent num_samples, bool replacement 
                  const RandomOptions& options = {}) {
   using namespace detail;
   using V = Compute<typename E::value_type>;
-  constexpr const char* op = "multinomial";
+  const char* const op = "multinomial";
   static_assert(Floating<V>, "the weights of multinomial must be floating");
   if ((weights.dim() != 1 && weights.dim() != 2) || weights.size(-1) == 0)
     fail<ShapeError>(op, "shape ", weights.shape(), " is not a vector or a matrix with at least one category");
@@ -42,7 +42,7 @@ auto multinomial(const E& weights, detail::Extent num_samples, bool replacement 
   const auto draws =
       drawn<float, UniformOfWord>(op, RandomOp::multinomial, weights.shape(), options, weights.backend());
   const auto keys = log(valid) - log(0x1p-25 - log1p(-draws));
-  const auto unless_impossible = [](const auto& best) {
+  const auto unless_impossible = [&](const auto& best) {
     const auto is_possible = checked_values<V, Requirement::total_weight>(op, best.values != worst<V, true>);
     return eval(where(is_possible > 0, best.indices, 0));
   };

@@ -36,7 +36,7 @@ void var() = delete;
 }  // namespace later
 
 template <class Self>
-class MemberOps : public ExpressionBase {
+class MemberOps : public ExpressionBase {  // NOLINT(bugprone-crtp-constructor-accessibility): aggregates construct it.
  public:
   auto sum(const Dims& dims = all_dims, KeepDim keep = dropdim) const {
     using later::sum;

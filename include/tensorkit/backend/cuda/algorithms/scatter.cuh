@@ -104,7 +104,8 @@ __global__ void combine_kernel(Scattering<V> job, Combination combine) {
   for (Word seen = *static_cast<volatile Word*>(word);;) {
     const Word expected = seen;
     const auto wanted = math::bit_cast<Word>(combine(math::bit_cast<V>(seen), job.values[i]));
-    if (wanted == expected || (seen = atomicCAS(word, expected, wanted)) == expected) return;
+    if (wanted != expected) seen = atomicCAS(word, expected, wanted);
+    if (seen == expected) return;
   }
 }
 
