@@ -200,6 +200,7 @@ def is_refused(case):
     """Whether tensorkit throws, whatever PyTorch does."""
     return (
         (case.op in PAIRED_LOSSES.split() and case.a.shape != case.b.shape)
+        or (case.op == "cat" and case.a.dim() != case.b.dim())
         or (case.op == "multi_margin_loss" and case.a.dim() == 0)
         or (case.op in ("group_norm", "cdist") and case.a.dim() == MAX_RANK)
         or (case.is_unsigned and case.formula in ("pow(a, -3)", "masked_fill(a, b < 0, -7)", "threshold(a, 1, -5)"))

@@ -86,6 +86,14 @@ TEST_CASE("a convolution and its gradients are right in each strategy", "[convol
   }
 }
 
+TEST_CASE("braces after a convolution's bias are options if they have names, and otherwise the stride",
+          "[convolution]") {
+  const auto x = make<float>({1, 2, 3, 4}, {1, 2, 2}), weight = make<float>({2}, {1, 1, 1, 1});
+  check_equal(tk::conv2d(x, weight, std::nullopt, {.padding = {0, 1}}), {0, 2, 4, 0, 0, 6, 8, 0});
+  check_equal(tk::conv2d(x, weight, std::nullopt, {2, 1}), {2, 4});
+  check_equal(tk::conv1d(x[0], weight[0].expand({1, 2, 1}), std::nullopt, {.stride = 2}), {8});
+}
+
 TEST_CASE("einsum contracts a chain through BLAS", "[convolution]") {
   constexpr std::size_t n = 12;
   const Values a = noise(2 * n * n, 1), b = noise(n * n * 2, 2), c = noise(n * n, 3);

@@ -4,6 +4,7 @@
 // it, and otherwise to convolution_blocks.hpp.
 
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <type_traits>
@@ -138,8 +139,10 @@ auto conv1d(const X& x, const W& weight, const Bias& bias, const ConvOptions& op
   return detail::convolved("conv1d", 1, x, weight, bias, options);
 }
 
-template <Expression X, Expression W, OptionalExpression Bias = std::nullopt_t>
-auto conv1d(const X& x, const W& weight, const Bias& bias = std::nullopt, const PerDim& stride = 1,
+/// GCC takes `{.padding = 1}` for a `PerDim` too. The stride's type is deduced so that the overload above then wins.
+template <Expression X, Expression W, OptionalExpression Bias = std::nullopt_t,
+          std::convertible_to<PerDim> Stride = PerDim>
+auto conv1d(const X& x, const W& weight, const Bias& bias = std::nullopt, const Stride& stride = Stride(1),
             const PerDim& padding = 0, const PerDim& dilation = 1, detail::Extent groups = 1) {
   return conv1d(x, weight, bias,
                 ConvOptions{.stride = stride, .padding = padding, .dilation = dilation, .groups = groups});
@@ -151,8 +154,9 @@ auto conv2d(const X& x, const W& weight, const Bias& bias, const ConvOptions& op
   return detail::convolved("conv2d", 2, x, weight, bias, options);
 }
 
-template <Expression X, Expression W, OptionalExpression Bias = std::nullopt_t>
-auto conv2d(const X& x, const W& weight, const Bias& bias = std::nullopt, const PerDim& stride = 1,
+template <Expression X, Expression W, OptionalExpression Bias = std::nullopt_t,
+          std::convertible_to<PerDim> Stride = PerDim>
+auto conv2d(const X& x, const W& weight, const Bias& bias = std::nullopt, const Stride& stride = Stride(1),
             const PerDim& padding = 0, const PerDim& dilation = 1, detail::Extent groups = 1) {
   return conv2d(x, weight, bias,
                 ConvOptions{.stride = stride, .padding = padding, .dilation = dilation, .groups = groups});
