@@ -174,6 +174,12 @@ def cdist(a, b, p):
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p if a.size(-1) else 1, -1)
 
 
+def conv2d(dtype, x, weight, bias, *options):
+    """The sums are rounded to the type before the bias is added."""
+    functional.conv2d(x, weight, bias, *options)
+    return functional.conv2d(x, weight, None, *options).to(dtype).to(x.dtype) + bias[:, None, None]
+
+
 def in_own_type(contract):
     """Where PyTorch only sums, it gives int64."""
     return lambda *arguments: contract(*arguments).to(arguments[1].dtype)
@@ -251,6 +257,7 @@ def is_unspecified(case):
             and case.a.shape != case.b.shape
         )
         or (case.op in ("batch_norm", "roll", "multi_margin_loss") and case.a.numel() == 0)
+        or (case.op in ("cummax", "cummin") and case.a.numel() == 0 and not -case.a.dim() <= case.dim < case.a.dim())
         or (case.op == "diff" and case.count == 0)
         or (case.op == "max_pool3d" and case.image.numel() == 0)
         or (case.op == "group_norm" and case.a.numel() <= case.count)

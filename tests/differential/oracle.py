@@ -62,6 +62,8 @@ def gradients(key, formula, variables, operands, shared):
 
 def expected(formula, dtype, operands, shared):
     """The name of the type and the values, or None if the call fails."""
+    if dtype in (torch.float16, torch.bfloat16):
+        shared = shared | {"conv2d": partial(departures.conv2d, dtype)}
     run = partial(evaluate, formula, operands=operands, shared=shared)
     native = run(torch.uint8 if dtype in WIDE_UNSIGNED else dtype)
     if formula.startswith(DEPENDS_ON_TYPE) and native is not None and dtype not in WIDE_UNSIGNED:
