@@ -180,6 +180,14 @@ def conv2d(dtype, x, weight, bias, *options):
     return functional.conv2d(x, weight, None, *options).to(dtype).to(x.dtype) + bias[:, None, None]
 
 
+def interpolate(x, size=None, scale_factor=None, mode="nearest", align_corners=None):
+    """PyTorch has no nearest neighbours of int64, so it picks their places."""
+    if x.dtype != torch.int64 or not mode.startswith("nearest"):
+        return functional.interpolate(x, size, scale_factor, mode, align_corners)
+    places = torch.arange(x.numel(), dtype=torch.float64).view(x.shape)
+    return x.flatten()[functional.interpolate(places, size, scale_factor, mode, align_corners).long()]
+
+
 def in_own_type(contract):
     """Where PyTorch only sums, it gives int64."""
     return lambda *arguments: contract(*arguments).to(arguments[1].dtype)
@@ -194,7 +202,7 @@ FUNCTIONS |= {"dot": dot, "hardsigmoid": hardsigmoid, "pow": power, "var_mean": 
 FUNCTIONS |= {name: flat_at_origin(getattr(torch, name)) for name in ("hypot", "xlogy")}
 FUNCTIONS |= LIMITS | {"kl_div": kl_div, "poisson_nll_loss": poisson_nll_loss}
 FUNCTIONS |= {"scatter": only_to_the_last(torch.scatter), "index_put": index_put, "scatter_reduce": scatter_reduce}
-FUNCTIONS |= {"topk": topk, "quantile": quantile, "cdist": cdist}
+FUNCTIONS |= {"topk": topk, "quantile": quantile, "cdist": cdist, "interpolate": interpolate}
 FUNCTIONS |= {"einsum": in_own_type(torch.einsum), "tensordot": in_own_type(torch.tensordot)}
 FUNCTIONS |= {
     "clamp": with_saturated_bounds(torch.clamp),
