@@ -42,7 +42,7 @@ def evaluate(formula, dtype, operands, shared):
     names["reduction"] = REDUCTIONS[shared["reduction"]]
     try:
         return torch.as_tensor(eval(formula, names))
-    except (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError, NotImplementedError):
+    except (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError):
         return None
 
 

@@ -125,7 +125,7 @@ auto convolved(const char* op, int rank, const X& x, const W& weight, const Bias
   require_same_backend(op, backend_of(x, weight), place_of_results(weight.backend()));
   const ConvolutionProblem problem = convolution_problem(op, rank, x.shape(), weight.shape(), options);
   const DimSet absent = (x.dim() == rank + 1 ? 1U : 0U) | (rank == 1 ? 4U : 0U);
-  const auto y = convolution_of_vars < Tracked<X> || Tracked<W>, T, B > (op, problem, x, weight);
+  const auto y = convolution_of_vars<(Tracked<X> || Tracked<W>), T, B>(op, problem, x, weight);
   const Shape channels = rank == 1 ? Shape{weight.size(0), 1} : Shape{weight.size(0), 1, 1};
   return affine(op, y.view(reduced_shape(y.shape(), absent, false)), std::nullopt, bias, {weight.size(0)}, channels);
 }
