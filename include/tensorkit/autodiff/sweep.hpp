@@ -201,11 +201,7 @@ class ReverseSweep {
   }
 
   [[gnu::cold]] void add_kernel_sets(const KernelSets& sets) {
-    for (const KernelSet* set : sets) {
-      bool is_new = true;
-      for (const KernelSet* known : kernel_sets_) is_new &= known != set;
-      if (is_new) kernel_sets_.push_back(set);
-    }
+    for (const KernelSet* set : sets) add_once(kernel_sets_, set);
   }
 
   Entry& entry_of(const StageNode& stage) { return entries_[static_cast<std::size_t>(find(&stage) - entries_.data())]; }

@@ -35,4 +35,11 @@ struct ConvolutionArrays {
   void* output;
 };
 
+/// A back end overloads this for the types that its library takes. False means that nothing was done.
+template <class T, class B>
+bool convolved_by_library(const B& /*backend*/, const ConvolutionProblem& /*problem*/, ConvolutionPart /*wanted*/,
+                          const ConvolutionArrays& /*arrays*/) {
+  return false;
+}
+
 }  // namespace tensorkit::detail

@@ -200,6 +200,14 @@ struct RequestList;
 struct KernelSet;
 using KernelSets = std::vector<const KernelSet*>;
 
+template <class List>
+[[gnu::noinline]] void add_once(List& sets, const KernelSet* set) {
+  for (const KernelSet* known : sets) {
+    if (known == set) return;
+  }
+  sets.push_back(set);
+}
+
 /// Some of the elements of a stage's result.
 struct Region {
   Shape shape;

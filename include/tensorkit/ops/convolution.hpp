@@ -50,14 +50,7 @@ struct Convolve {
       array_at<T>(result, problem.shape_of(Wanted), backend).assign(0);
       return;
     }
-    if constexpr (std::is_same_v<B, Cpu> && std::is_same_v<T, float>) {
-      if (cpu::convolved_by_onednn(problem, Wanted, arrays)) return;
-    }
-#if defined(__CUDACC__)
-    if constexpr (std::is_same_v<B, Cuda>) {
-      if (cuda::convolved_by_cudnn<T>(backend, problem, Wanted, arrays)) return;
-    }
-#endif
+    if (convolved_by_library<T>(backend, problem, Wanted, arrays)) return;
     const ConvolutionInBlocks<T, B> blocks(problem, arrays, backend);
     if constexpr (Wanted == input) blocks.input_gradient();
     if constexpr (Wanted == weight) blocks.weight_gradient();

@@ -46,7 +46,7 @@ class Signature {
       add(2 * request->part_of + (request->copier ? 1 : 0));
       add_formula(*request->info, *request->shape, request->slots, request->info->outline.slots, request->params);
       add_access(request->target, *request->shape);
-      if (request->kernels) add_kernel_set(request->kernels);
+      if (request->kernels) add_once(kernel_sets_, request->kernels);
     }
     while (!waiting_.empty()) describe(*waiting_.pop_back());
     add_overlaps();
@@ -122,14 +122,7 @@ class Signature {
     }
     if (stage.online_form) add_stage(*stage.online_form);
     if (!stage.kernels) return;
-    for (const KernelSet* set : *stage.kernels) add_kernel_set(set);
-  }
-
-  [[gnu::noinline]] void add_kernel_set(const KernelSet* set) {
-    for (const KernelSet* known : kernel_sets_) {
-      if (known == set) return;
-    }
-    kernel_sets_.push_back(set);
+    for (const KernelSet* set : *stage.kernels) add_once(kernel_sets_, set);
   }
 
   [[gnu::noinline]] void add_formula(const StageInfo& info, const Shape& domain, const Binding* slots, int count,

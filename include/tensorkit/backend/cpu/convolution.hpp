@@ -3,6 +3,7 @@
 // Convolutions of floats through oneDNN 2 or 3, if its header can be found. It keeps the kernels that it has compiled.
 // nvcc 13.0 cannot compile its C++ interface.
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -15,11 +16,8 @@
 #if __has_include(<oneapi/dnnl/dnnl.h>)
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
-#endif
 
 namespace tensorkit::detail::cpu {
-
-#if __has_include(<oneapi/dnnl/dnnl.h>)
 
 /// It owns all that it makes. The arrays are copied to and from the layouts that oneDNN prefers.
 class OneDnnConvolution {
@@ -167,8 +165,9 @@ class OneDnnConvolution {
 };
 
 /// Returns false, having done nothing, if the problem is too small to gain from oneDNN, or too large for it.
-inline bool convolved_by_onednn(const ConvolutionProblem& problem, ConvolutionPart wanted,
-                                const ConvolutionArrays& arrays) {
+template <std::same_as<float> T>
+bool convolved_by_library(const Cpu& /*cpu*/, const ConvolutionProblem& problem, ConvolutionPart wanted,
+                          const ConvolutionArrays& arrays) {
   const std::int64_t outputs = problem.shape_of(ConvolutionPart::output).numel();
   const std::int64_t depth = problem.inputs * problem.rows.size * problem.columns.size;
   const std::int64_t largest = max(outputs, problem.shape_of(ConvolutionPart::input).numel()) / problem.batch;
@@ -176,13 +175,12 @@ inline bool convolved_by_onednn(const ConvolutionProblem& problem, ConvolutionPa
   return OneDnnConvolution(problem).run(wanted, arrays);
 }
 
-#else
+}  // namespace tensorkit::detail::cpu
 
-inline bool convolved_by_onednn(const ConvolutionProblem& /*problem*/, ConvolutionPart /*wanted*/,
-                                const ConvolutionArrays& /*arrays*/) {
-  return false;
-}
+namespace tensorkit::detail {
+
+using cpu::convolved_by_library;
+
+}  // namespace tensorkit::detail
 
 #endif
-
-}  // namespace tensorkit::detail::cpu

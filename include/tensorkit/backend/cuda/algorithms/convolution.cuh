@@ -11,11 +11,8 @@
 #include <tensorkit/core/backend.hpp>
 #if __has_include(<cudnn_graph.h>)
 #include <tensorkit/backend/cuda/algorithms/cudnn_graph.cuh>
-#endif
 
 namespace tensorkit::detail::cuda {
-
-#if __has_include(<cudnn_graph.h>)
 
 /// The arguments are numbered as the parts are.
 class ConvolutionGraph : public CudnnGraph {
@@ -83,8 +80,8 @@ class ConvolutionGraph : public CudnnGraph {
 
 /// Returns false, having done nothing, if cuDNN does not take the problem.
 template <class T>
-bool convolved_by_cudnn(const Cuda& gpu, const ConvolutionProblem& problem, ConvolutionPart wanted,
-                        const ConvolutionArrays& arrays) {
+bool convolved_by_library(const Cuda& gpu, const ConvolutionProblem& problem, ConvolutionPart wanted,
+                          const ConvolutionArrays& arrays) {
   void* const addresses[] = {arrays.input, arrays.weight, arrays.output};
   std::uintptr_t low_bits = 16;
   for (int number = 0; number < 3; ++number) {
@@ -105,14 +102,12 @@ bool convolved_by_cudnn(const Cuda& gpu, const ConvolutionProblem& problem, Conv
   return plan.has_value();
 }
 
-#else
+}  // namespace tensorkit::detail::cuda
 
-template <class T>
-bool convolved_by_cudnn(const Cuda& /*gpu*/, const ConvolutionProblem& /*problem*/, ConvolutionPart /*wanted*/,
-                        const ConvolutionArrays& /*arrays*/) {
-  return false;
-}
+namespace tensorkit::detail {
+
+using cuda::convolved_by_library;
+
+}  // namespace tensorkit::detail
 
 #endif
-
-}  // namespace tensorkit::detail::cuda
