@@ -66,6 +66,16 @@ TEST_CASE("short rows are copied without touching their surroundings", "[cpu]") 
   check_short_rows<int64_t>();
 }
 
+TEST_CASE("every other element of a padded row is fetched without passing its end", "[cpu]") {
+  for (int64_t width = 40; width <= 72; ++width) {
+    CAPTURE(width);
+    const auto x = fenced<std::int8_t>({2 * width - 1}, true);
+    testing::Values expected{0};
+    for (int64_t i = 0; i < width; ++i) expected.push_back(static_cast<double>(2 * i % 101));
+    testing::check_equal(tk::pad(x.slice(0, 0, tk::end, 2), {1, 0}), expected);
+  }
+}
+
 TEST_CASE("large outputs are right at any alignment", "[cpu]") {
   constexpr int64_t rows = 1500, pitch = 3072;
   const auto source = fenced<std::int32_t>({rows, pitch}, true);

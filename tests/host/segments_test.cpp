@@ -90,6 +90,25 @@ TEST_CASE("segments of looked-up rows, written over an input", "[cpu]") {
   });
 }
 
+TEST_CASE("lookups along rows, nested and beside padding", "[cpu]") {
+  check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
+    const auto x = choices.template matrix<tk::half>(rows, 50);
+    const auto inner = choices.indices(90, 50), outer = choices.indices(columns, 90),
+               down = choices.indices(rows, rows);
+    const int64_t before = choices.between(0, 700);
+    const auto picked = tk::index_select(tk::index_select(tk::index_select(x, 1, inner), 0, down), 1, outer);
+    return tk::pad(picked, {before, 3}, tk::PadMode::constant, 7);
+  });
+}
+
+TEST_CASE("long segments that are copies or constants", "[cpu]") {
+  check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
+    const auto x = choices.template matrix<tk::bfloat16>(rows, columns);
+    const int64_t before = choices.between(0, 900), after = choices.between(0, 900), value = choices.between(0, 1);
+    return tk::pad(x, {before, after, 0, 1}, tk::PadMode::constant, value);
+  });
+}
+
 TEST_CASE("segments of masks from positions, within a reduction", "[cpu]") {
   check_against_reference([]<class B>(Choices<B>& choices, int64_t rows, int64_t columns) {
     const auto x = choices.template matrix<float>(rows, columns);
@@ -120,6 +139,21 @@ TEST_CASE("segments of gradients through masks and shifts", "[cpu]") {
     };
     const auto [by_x, by_y] = tk::vjp(f, choices.template matrix<float>(rows, columns), x, y);
     return by_x + 4 * by_y;
+  });
+}
+
+TEST_CASE("gradients that one sweep gives are stored, rounded and reduced apart", "[cpu]") {
+  check_against_reference([]<class B>(Choices<B>& choices, int64_t rows, int64_t columns) {
+    using T = tk::bfloat16;
+    const auto x = choices.template matrix<T>(rows, columns), y = choices.template matrix<T>(rows, columns);
+    const auto w = choices.template matrix<T>(1, columns), grad = choices.template matrix<T>(rows, columns);
+    const int64_t bound = choices.between(0, columns);
+    const auto f = [&](const auto& a, const auto& b, const auto& c) {
+      return tk::where(tk::iota(columns, B{}) < bound, a * b, b + c) - a;
+    };
+    const auto [by_x, by_y, by_w] =
+        std::apply([](const auto&... g) { return tk::eval(g...); }, tk::vjp(f, grad, x, y, w));
+    return tk::cat({by_x, by_y, by_w}, 0);
   });
 }
 

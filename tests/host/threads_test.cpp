@@ -50,6 +50,13 @@ TEST_CASE("any number of OpenMP threads gives the same bits", "[threads]") {
 }
 #endif
 
+TEST_CASE("a pass that has kept its program gives the same bits for new tensors", "[threads]") {
+  const auto x = inexact();
+  const Values first = results_for(x);
+  for (int call = 0; call < 2; ++call) results_for(tk::eval(x * 2));
+  check_values(results_for(x.clone()), first);
+}
+
 TEST_CASE("several threads may evaluate at once", "[threads]") {
   const auto x = inexact();
   const auto shared = formulas::softmax(x);

@@ -25,6 +25,8 @@ struct RoundTo : PointwiseOp {
   __attribute__((host, device)) V operator()(V x) const {
     if constexpr (math::Packed<V> && OneOf<T, float8_e4m3fn, float8_e5m2>) {
       return simd::round_to_float8<T>(x);
+    } else if constexpr (math::Packed<V> && std::is_same_v<T, bfloat16>) {
+      return simd::round_to_bfloat16(x);
     } else if constexpr (math::Packed<V>) {
       T rounded[V::lanes];
       x.store(rounded);

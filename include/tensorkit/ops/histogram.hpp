@@ -19,6 +19,8 @@ namespace tensorkit {
 namespace detail {
 
 struct OwnBin {
+  static constexpr bool is_identity = true;
+
   __attribute__((host, device)) std::int64_t operator()(std::int64_t x) const { return x; }
 };
 

@@ -178,7 +178,8 @@ struct Pass {
     AxisSet reduced = 0;
     for (const Step& step : steps) {
       for (int s = 0; s < step.info->outline.slots; ++s) {
-        if (operand(step, s).place == PassOperand::Place::on_chip && (step.axes & reduced) != 0) return true;
+        const PassOperand& input = operand(step, s);
+        if (input.place == PassOperand::Place::on_chip && (step.axes & reduced & ~input.varies) != 0) return true;
       }
       if (step.reduced_axis != none && step.on_chip != none) reduced |= 1U << step.reduced_axis;
     }

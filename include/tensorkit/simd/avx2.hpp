@@ -190,6 +190,17 @@ struct Instructions<Avx2> {
     }
   }
 
+  /// `resize` of values that fit, which needs no masking.
+  template <class A>
+    requires(A::lanes == 8)
+  [[gnu::target("avx2,fma")]] static Pack<std::uint16_t, A> narrow_exactly(const Pack<std::uint32_t, A>& x) {
+    decltype(Pack<std::uint16_t, A>::data) packed;
+    asm("vextracti128 $1, %1, %0\n\tvpackusdw %0, %x1, %0" : "=&x"(packed) : "x"(x.data));
+    Pack<std::uint16_t, A> result;
+    result.data = packed;
+    return result;
+  }
+
  private:
   template <class U, class T, class A>
   [[gnu::target("avx2,fma")]] static Pack<U, A> extend_sign(const Pack<T, A>& x) {

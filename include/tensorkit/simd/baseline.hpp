@@ -193,6 +193,18 @@ struct Instructions<Baseline> {
     }
   }
 
+  /// The even lanes of `first`, then of `second`.
+  template <class T, class V>
+  static void even_lanes(V& result, const V& first, const V& second) {
+    if constexpr (sizeof(T) == 1) {
+      shuffle<0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30>(result, first, second);
+    } else if constexpr (sizeof(T) == 2) {
+      shuffle<0, 2, 4, 6, 8, 10, 12, 14>(result, first, second);
+    } else {
+      shuffle<0, 2, 4, 6>(result, first, second);
+    }
+  }
+
   /// The lower half of each lane of `first`, then of `second`.
   template <class T, class A, class V>
   static Pack<Unsigned<sizeof(T) / 2>, A> lower_halves(const V& first, const V& second) {
@@ -223,17 +235,6 @@ struct Instructions<Baseline> {
       shuffle<0, 8, 1, 9, 2, 10, 3, 11>(even, even, odd);
     } else {
       shuffle<0, 4, 1, 5>(even, even, odd);
-    }
-  }
-
-  template <class T, class V>
-  static void even_lanes(V& result, const V& first, const V& second) {
-    if constexpr (sizeof(T) == 1) {
-      shuffle<0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30>(result, first, second);
-    } else if constexpr (sizeof(T) == 2) {
-      shuffle<0, 2, 4, 6, 8, 10, 12, 14>(result, first, second);
-    } else {
-      shuffle<0, 2, 4, 6>(result, first, second);
     }
   }
 };

@@ -51,15 +51,30 @@ Pack<float, A> from_bfloat16(const Pack<std::uint16_t, A>& narrow) {
   return reinterpret<float>(Ops::template resize<std::uint32_t>(narrow) << 16);
 }
 
+/// The nearest bfloat16 is in the upper half of each lane.
+template <class A>
+Pack<std::uint32_t, A> with_bfloat16_above(const Pack<float, A>& x) {
+  const auto bits = reinterpret<std::uint32_t>(x);
+  return (x != x).select(bits | 0x400000, bits + 0x7fff + ((bits >> 16) & 1));
+}
+
 template <class A>
 Pack<std::uint16_t, A> to_bfloat16(const Pack<float, A>& x) {
   using Ops = Instructions<typename A::InstructionSetTag>;
   if constexpr (requires(Pack<std::uint16_t, A> result) { Ops::try_to_bfloat16(x, result); }) {
     if (Pack<std::uint16_t, A> result; Ops::try_to_bfloat16(x, result)) return result;
   }
-  const auto bits = reinterpret<std::uint32_t>(x);
-  const auto nan = x != x;
-  return Ops::template resize<std::uint16_t>(nan.select(bits | 0x400000, bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+  const auto halves = with_bfloat16_above(x) >> 16;
+  if constexpr (requires { Ops::narrow_exactly(halves); }) {
+    return Ops::narrow_exactly(halves);
+  } else {
+    return Ops::template resize<std::uint16_t>(halves);
+  }
+}
+
+template <class A>
+Pack<float, A> round_to_bfloat16(const Pack<float, A>& x) {
+  return reinterpret<float>(with_bfloat16_above(x) & 0xffff0000U);
 }
 
 }  // namespace tensorkit::detail::simd

@@ -42,7 +42,18 @@ struct ShuffleTable {
   const ShuffleWindow* last;
 };
 
-/// Copies one element at a time, with any strides.
+#if !defined(__CUDA_ARCH__)  // Device code has no vector types.
+
+using Chunk = simd::Vector<std::uint8_t, chunk_bytes>;
+
+inline Chunk chunk_at(std::int64_t address) { return reinterpret_cast<const simd::Unaligned<Chunk>*>(address)->value; }
+
+inline void set_chunk(std::int64_t address, Chunk chunk) {
+  reinterpret_cast<simd::Unaligned<Chunk>*>(address)->value = chunk;
+}
+
+/// Copies one element at a time, with any strides. Every other element, as pooling reads, takes one shuffle for a
+/// chunk.
 template <std::size_t Size>
 [[gnu::noinline]] void copy_elements(const MicrokernelArgs* args, const std::int64_t* starts, TileState* tile_state) {
   const std::int64_t to_stride = args->inner_stride[0];
@@ -52,6 +63,20 @@ template <std::size_t Size>
     std::byte* to = bytes_at(starts[0] + r * args->outer_stride[0]);
     const std::byte* from = bytes_at(starts[1] + r * args->outer_stride[1]);
     std::int64_t left = args->length;
+    if constexpr (Size < 8) {
+      // The last element is left, since a chunk that ends with it would read beyond it.
+      constexpr std::int64_t count = chunk_bytes / Size;
+      for (; to_stride == Size && from_stride == 2 * Size && left > count;
+           left -= count, to += chunk_bytes, from += 2 * chunk_bytes) {
+        tile_state->tick(countdown);
+        using Lanes = simd::Vector<simd::Unsigned<Size>, chunk_bytes>;
+        Lanes even;
+        simd::Instructions<Baseline>::even_lanes<simd::Unsigned<Size>>(
+            even, reinterpret_cast<Lanes>(chunk_at(address_of(from))),
+            reinterpret_cast<Lanes>(chunk_at(address_of(from) + chunk_bytes)));
+        set_chunk(address_of(to), reinterpret_cast<Chunk>(even));
+      }
+    }
     for (; left >= 4; left -= 4, to += 4 * to_stride, from += 4 * from_stride) {
       tile_state->tick(countdown);
       std::memcpy(to, from, Size);
@@ -62,16 +87,6 @@ template <std::size_t Size>
     for (; left > 0; --left, to += to_stride, from += from_stride) std::memcpy(to, from, Size);
   }
   tile_state->countdown = countdown;
-}
-
-#if !defined(__CUDA_ARCH__)  // Device code has no vector types.
-
-using Chunk = simd::Vector<std::uint8_t, chunk_bytes>;
-
-inline Chunk chunk_at(std::int64_t address) { return reinterpret_cast<const simd::Unaligned<Chunk>*>(address)->value; }
-
-inline void set_chunk(std::int64_t address, Chunk chunk) {
-  reinterpret_cast<simd::Unaligned<Chunk>*>(address)->value = chunk;
 }
 
 /// Copies contiguous rows of `length` bytes, which must be at least one chunk. If the source's inner stride is 0, each
@@ -89,6 +104,10 @@ inline void copy_rows(const MicrokernelArgs* args, const std::int64_t* starts, T
     if (mask == 0) {
       std::uint64_t pattern = 0;
       for (std::int64_t b = 0; b < 8; ++b) pattern |= std::uint64_t(bytes_at(from)[b & (args->size - 1)]) << (8 * b);
+      if (pattern == 0 && length >= tuning::min_memcpy_bytes) {
+        std::memset(bytes_at(to), 0, static_cast<std::size_t>(length));
+        continue;
+      }
       repeated = pattern - decltype(repeated){};
       from = address_of(&repeated);
     }
@@ -106,6 +125,10 @@ inline void copy_rows(const MicrokernelArgs* args, const std::int64_t* starts, T
         }
       }
       if (i < length) std::memcpy(bytes_at(to + i), bytes_at(from + i), static_cast<std::size_t>(length - i));
+      continue;
+    }
+    if (mask != 0 && length >= tuning::min_memcpy_bytes) {
+      std::memcpy(bytes_at(to), bytes_at(from), static_cast<std::size_t>(length));
       continue;
     }
     for (; i + 2 * chunk_bytes <= length; i += 2 * chunk_bytes) {
@@ -249,11 +272,12 @@ struct CopyMicrokernels {
   Microkernel shuffled = nullptr;
 };
 
-inline CopyMicrokernels copy_microkernels(std::int64_t size) {
+inline CopyMicrokernels copy_microkernels([[maybe_unused]] std::int64_t size) {
+  CopyMicrokernels microkernels;
+#if !defined(__CUDA_ARCH__)
   const int log = __builtin_ctzll(static_cast<std::uint64_t>(size));
   constexpr Microkernel elements[] = {&copy_elements<1>, &copy_elements<2>, &copy_elements<4>, &copy_elements<8>};
-  CopyMicrokernels microkernels{.elements = elements[log]};
-#if !defined(__CUDA_ARCH__)
+  microkernels.elements = elements[log];
   constexpr Microkernel transposed[] = {&copy_transposed<1>, &copy_transposed<2>, &copy_transposed<4>,
                                         &copy_transposed<8>};
   microkernels.transposed = transposed[log];

@@ -83,8 +83,11 @@ class CopyPlanner {
     nest.lengthen_outer_loop();
     nest.args.non_temporal = non_temporal && !fills && bytes >= tuning::min_non_temporal_row_bytes;
     const auto chunks = static_cast<double>(divide_up(bytes, chunk_bytes));
+    const bool calls_memcpy = !fills && bytes >= tuning::min_memcpy_bytes;
     return &nest.finish(microkernel, (fills ? 3 : 1) * tuning::cycles::row + chunks * tuning::cycles::copy_of_16_bytes,
-                        nest.args.non_temporal ? chunks / 4 : chunks / 2 + 0.5);
+                        nest.args.non_temporal ? chunks / 4
+                        : calls_memcpy         ? 0
+                                               : chunks / 2 + 0.5);
   }
 
   [[gnu::cold]] LoopNest* transposed(Microkernel microkernel) const {

@@ -8,8 +8,9 @@
 // broadcasting are ordinary code that all expressions share, which keeps compile time low. In the order of use:
 //
 //   schedule.hpp        chooses the tile, and groups tiles into tasks.
-//   run_pass.hpp        chooses the loop order within a tile, and gives the tasks to threads.
-//   tile_compiler.hpp   turns the steps into a list of loop nests, which a thread runs on one tile after another.
+//   pass_program.hpp    chooses the loop order within a tile.
+//   tile_compiler.hpp   turns the steps into a list of loop nests.
+//   run_pass.hpp        gives the tasks to threads, which run that list on one tile after another.
 //   microkernel.hpp     declares the call that is at the bottom of each loop nest.
 
 #include <cstddef>
@@ -50,7 +51,10 @@ template <class Stage>
   if constexpr (!Stage::reduces || !is_slot<F>) code.map = compiled_microkernel<MapMicrokernel<F>>();
   if constexpr (HasPlainForm<F>) code.by_segments = &segments_microkernel<F>;
 #if !defined(__CUDA_ARCH__)
+  using T = typename Stage::value_type;
   code.dot = dot_microkernel(static_cast<const Stage*>(nullptr));
+  if constexpr (NarrowFloat<T> && (Stage::reduces || gradients_of<F> > 1))
+    code.narrow = compiled_microkernel<MapMicrokernel<Slot<float, T>>>();
 #endif
   return code;
 }
@@ -74,13 +78,15 @@ struct StageCode {
   // A pass that runs a second time will probably run again.
   if (pass.runs == 1) pass.prepared = PreparedPass::of(pass, code.begin());
   pass.runs = pass.runs == 0 ? 1 : 2;
-  run_pass(pass, code.begin());
+  if (pass.prepared) return static_cast<PreparedPass*>(pass.prepared.get())->run(pass);
+  Scratch scratch;
+  run_program(PassProgram(pass, code.begin(), scratch), pass);
 }
 
 /// The fast path for a small pointwise map over contiguous tensors: one microkernel call on this thread. Returns false,
 /// having done nothing, if the map is large enough to gain from threads.
 [[gnu::noinline]] inline bool run_flat(const FlatMap& map, const StageInfo& info, Microkernel microkernel) {
-  if (map.count >= tuning::min_parallel_elements) return false;
+  if (work_of(info, map.count) >= tuning::min_parallel_work) return false;
   std::int64_t starts[max_arrays];
   std::int64_t strides[max_arrays];
   for (int s = 0; s <= info.outline.slots; ++s) {
@@ -125,6 +131,11 @@ struct backend_traits<Cpu> {
     // faster to read the input again for each stage.
     const detail::cpu::Schedule smallest(
         pass, broadcasts_back ? detail::cpu::tuning::short_segment_bytes : detail::cpu::tuning::cache_line_bytes);
+    // A large pass must have tiles enough to share among threads.
+    const std::int64_t elements = smallest.tile.numel();
+    if (elements > detail::cpu::tuning::max_lone_tile_elements &&
+        pass.numel() < elements * detail::cpu::tuning::min_large_tiles)
+      return false;
     return smallest.tile_bytes() <= (broadcasts_back ? detail::cpu::tuning::max_broadcast_tile_bytes
                                                      : detail::cpu::tuning::max_fused_tile_bytes);
   }

@@ -4,8 +4,8 @@
 // outer loops as an iteration space of any rank needs. Dimensions are coalesced where every array's strides allow, so a
 // contiguous 8 x 16 x 32 tile becomes one row of 4096 elements and takes one call.
 //
-// A tile's program is a list of loop nests. It is built once and reused for every tile of the same shape, because each
-// array's start is an offset from a base, and only the bases change from tile to tile.
+// A tile's program is a list of loop nests. It is built once and serves every tile of the same shape, on every thread,
+// because each array's start is an offset from a base, and only the bases change.
 //
 // The code that builds loop nests is marked cold, which keeps the compiler from spending time on optimising it.
 
@@ -24,8 +24,10 @@ namespace tensorkit::detail::cpu {
 
 /// Indexes a tile's table of bases. Entry o, below `max_operands`, is where the pass's operand o starts in the tile.
 enum Base : std::uint8_t {
-  /// Always 0, for an array at a fixed address such as a scratch buffer.
+  /// Always 0, for an array of indices.
   zero_base = max_operands,
+  /// The address of the running thread's buffers.
+  buffers_base,
   /// The address of the current task's states, for reductions that span several tiles.
   states_base,
   /// The first of one entry for each axis of the pass, which holds the index at which the tile starts along that axis.
@@ -56,8 +58,8 @@ struct IterationSpace {
 
   /// Lays out a gapless array of `size`-byte elements in loop order. It has stride 0 wherever the extent is 1, and so
   /// broadcasts over a larger space.
-  [[gnu::cold]] StridedArray dense(std::int64_t offset, std::int64_t size) const {
-    StridedArray array{.offset = offset};
+  [[gnu::cold]] StridedArray dense(std::int64_t offset, std::int64_t size, int base = buffers_base) const {
+    StridedArray array{.base = base, .offset = offset};
     for (const std::int64_t d : order) {
       array.stride[d] = extents[d] == 1 ? 0 : size;
       size *= extents[d];

@@ -7,6 +7,7 @@
 // differently. The last pack of a row is instead moved back to end with the row. With 8 lanes, a row of 20 elements is
 // computed as [0, 8), [8, 16) and [12, 20). So an element's position never changes its value.
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -45,6 +46,14 @@ constexpr std::int64_t slot_size(const Outline& outline, int slot) {
 /// The type through which packs load a stored element.
 template <class Stored>
 using InMemory = std::conditional_t<NarrowFloat<Stored>, Stored, Compute<Stored>>;
+
+/// The number of slots that a formula may differentiate.
+template <class F>
+inline constexpr int gradients_of = 0;
+
+template <class F>
+  requires(F::gradient_slots != 0)
+inline constexpr int gradients_of<F> = std::popcount(F::gradient_slots);
 
 /// A functor that accepts packs. Any other is called once for each lane.
 template <class Op, class... Vs>
@@ -155,8 +164,36 @@ struct RowContext : L {
   }
 };
 
+/// Receives the gradients of F's slots for one pack. It sums those that the step has chosen, and stores those that
+/// other steps have, so that one sweep through the formula serves them all.
+template <class F, class L>
+struct GradientRouter {
+  using V = Compute<typename F::value_type>;
+  using Value = typename L::template Value<V>;
+
+  std::uint32_t chosen;
+  const GradientSink* sinks;
+  std::int64_t others;
+  Value total = L::splat(V{0});
+
+  template <int S>
+  void receive(const Value& grad) {
+    if ((chosen >> S & 1) != 0) {
+      total = math::add(total, grad);
+    } else if (const GradientSink& sink = sinks[std::popcount(F::gradient_slots & ((1U << S) - 1))]; sink.is_used) {
+      V* const place = reinterpret_cast<V*>(others + sink.offset);
+      if constexpr (std::is_same_v<L, ScalarLanes>) {
+        *place = math::add(sink.adds ? *place : V{0}, grad);
+      } else {
+        math::add(sink.adds ? Value::load(place) : Value(0), grad).store(place);
+      }
+    }
+  }
+};
+
 /// The microkernel of formula F. Its arrays are the slots, each contiguous or constant along a row, and then the
-/// output. If the formula has position slots, `args.table` has a PositionTable for each slot.
+/// output. With `args.sinks`, a buffer for other gradients follows. If the formula has position slots, `args.table` has
+/// a PositionTable for each slot.
 ///
 /// A row must be at least one pack long. A row with a tail must not be updated in place, since the overlapping pack
 /// would read values that have already been written. With non-temporal stores, the second pack likewise overlaps the
@@ -192,9 +229,17 @@ struct MapMicrokernel {
     }
   }
 
-  template <class V, class S>
-  static void store(const V& value, S* destination, std::int64_t alignment_mask) {
-    value.store(destination, (address_of(destination) & alignment_mask) == 0);
+  template <class L>
+  static auto evaluate(const RowContext<L>& context, [[maybe_unused]] const GradientSink* sinks,
+                       [[maybe_unused]] std::int64_t others) {
+    if constexpr (gradients_of<F> > 1) {
+      GradientRouter<F, L> router{object_at<std::uint32_t>(context.params), sinks,
+                                  others + context.index * std::int64_t{sizeof(Compute<T>)}};
+      F::pull(context, router);
+      return router.total;
+    } else {
+      return F::template evaluate<0, 0>(context);
+    }
   }
 
   template <int N, class Isa, std::size_t... S, std::size_t... W>
@@ -207,26 +252,42 @@ struct MapMicrokernel {
     const std::int64_t last = args.length - N;
     const bool narrow = NarrowFloat<T> && args.narrow;
     const int out_log_size = __builtin_ctz(narrow ? sizeof(T) : sizeof(Compute<T>));
-    // A pack is stored non-temporally if its address has none of these bits. A mask of all ones turns that off.
-    const std::int64_t alignment_mask = args.non_temporal ? (N << out_log_size) - 1 : -1;
+    const std::int64_t alignment_mask = args.non_temporal ? (N << out_log_size) - 1 : 0;
+    static constexpr GradientSink no_sinks[gradients_of<F> + 1] = {};
+    const GradientSink* const sinks = args.sinks ? args.sinks : no_sinks;
     std::int64_t countdown = tile_state.countdown;
     [[maybe_unused]] alignas(Isa::register_bytes) std::byte broadcasts[output + 1][Isa::register_bytes];
     for (std::int64_t r = 0; r < args.rows; ++r) {
-      const RowSlot slots[] = {slot_in_row<S, N, Isa>(args, starts[S] + r * args.outer_stride[S], broadcasts[S])...,
-                               {}};
-      std::byte* const out = bytes_at(starts[output] + r * args.outer_stride[output]);
-      const std::int64_t misalignment = args.non_temporal ? (address_of(out) & alignment_mask) >> out_log_size : 0;
-      for (std::int64_t next = 0, after = N - misalignment; next < last + N; next = after, after += N) {
-        const std::int64_t i = next < last ? next : last;
-        tile_state.tick(countdown);
-        const auto value = F::template evaluate<0, 0>(RowContext<L>{{}, params, &tile_state.fault, slots, i});
-        if constexpr (N == 1) {
-          reinterpret_cast<T*>(out)[i] = value;
-        } else if (narrow) {
-          if constexpr (NarrowFloat<T>) store(value, reinterpret_cast<T*>(out) + i, alignment_mask);
-        } else {
-          store(value, reinterpret_cast<Compute<T>*>(out) + i, alignment_mask);
+      const auto start = [&](int array) { return starts[array] + r * args.outer_stride[array]; };
+      const RowSlot slots[] = {slot_in_row<S, N, Isa>(args, start(S), broadcasts[S])..., {}};
+      const std::int64_t out = start(output);
+      const std::int64_t others = gradients_of<F> > 1 && args.sinks ? start(output + 1) : 0;
+      // The inner loop runs through packs that do not overlap, up to the next prefetch.
+      for (std::int64_t next = 0; next < last + N;) {
+        const std::int64_t first = min(next, last);
+        const std::int64_t misalignment = ((out + (first << out_log_size)) & alignment_mask) >> out_log_size;
+        const bool bypass = alignment_mask != 0 && misalignment == 0;
+        const std::int64_t packs = misalignment != 0 ? 1 : min((last - first) / N + 1, countdown);
+        for (std::int64_t i = first; i < first + packs * N; i += N) {
+          const auto value = evaluate(RowContext<L>{{}, params, &tile_state.fault, slots, i}, sinks, others);
+          if constexpr (N == 1) {
+            reinterpret_cast<T*>(out)[i] = value;
+          } else if (narrow) {
+            if constexpr (NarrowFloat<T> && std::is_same_v<F, Slot<T>>) {
+              // A copy needs no conversions.
+              using Bits = SignedOf<sizeof(T)>;
+              const auto* const from = reinterpret_cast<const Bits*>(slots[0].data) + (i & slots[0].mask);
+              Pack<Bits, Abi<Isa, N>>::load(from).store(reinterpret_cast<Bits*>(out) + i, bypass);
+            } else if constexpr (NarrowFloat<T>) {
+              value.store(reinterpret_cast<T*>(out) + i, bypass);
+            }
+          } else {
+            value.store(reinterpret_cast<Compute<T>*>(out) + i, bypass);
+          }
         }
+        next = first + packs * N - (first < last ? misalignment : 0);
+        countdown -= packs - 1;
+        tile_state.tick(countdown);
       }
     }
     tile_state.countdown = countdown;

@@ -56,15 +56,16 @@ class MapPlanner : public TileBuilder {
   }
 
   /// Whether step `s`, from the given slot and parameter on, has the same inputs and parameters as all of step
-  /// `source`.
-  [[gnu::cold]] bool repeats(int s, int slot, int param, int source) const {
+  /// `source`. The first `skipped` parameters may differ.
+  [[gnu::cold]] bool repeats(int s, int slot, int param, int source, int skipped = 0) const {
     const Step& x = pass_.steps[s];
     const Step& y = pass_.steps[source];
     const Outline& outline = y.info->outline;
     return x.axes == y.axes &&
            std::memcmp(pass_.slots.begin() + x.first_slot + slot, pass_.slots.begin() + y.first_slot,
                        static_cast<std::size_t>(outline.slots)) == 0 &&
-           std::memcmp(x.params + param, y.params, sizeof(Param) * static_cast<std::size_t>(outline.params)) == 0;
+           std::memcmp(x.params + param + skipped, y.params + skipped,
+                       sizeof(Param) * static_cast<std::size_t>(outline.params - skipped)) == 0;
   }
 
   /// If later steps contain the formula of step `source`, allocates a buffer for its values and makes those steps read
@@ -83,6 +84,33 @@ class MapPlanner : public TileBuilder {
     return values;
   }
 
+  /// Makes step `leader` also compute the later steps that differentiate the same formula for other slots. Each of
+  /// those gets a buffer, which is noted in `computed_`.
+  [[gnu::cold]] void join_gradients(int leader) {
+    const Step& step = pass_.steps[leader];
+    const std::uint32_t all = step.info->structure.gradient_slots;
+    const IterationSpace space = space_of(step.axes);
+    // A row that is shorter than a pack goes through a buffer that has room for one output.
+    if (std::popcount(all) < 2 || space.extents.numel() < register_bytes()) return;
+    std::uint32_t taken = object_at<std::uint32_t>(step.params);
+    GradientSink*& sinks = sinks_[leader];
+    for (int s = leader + 1; s < pass_.steps.size(); ++s) {
+      if (pass_.steps[s].info != step.info || computed_[s] != not_computed || !repeats(s, 0, 0, leader, 1)) continue;
+      const std::uint32_t chosen = all & object_at<std::uint32_t>(pass_.steps[s].params);
+      if (chosen == 0 || (chosen & taken) != 0) continue;
+      taken |= chosen;
+      if (!sinks) sinks = new (scratch_.take(sizeof(GradientSink) * max_arrays)) GradientSink[max_arrays];
+      computed_[s] = result_buffer(space, step.info->value_size).offset;
+      for (std::uint32_t left = chosen; left != 0; left &= left - 1) {
+        sinks[std::popcount(all & first_members(std::countr_zero(left)))] = {true, left != chosen, computed_[s]};
+      }
+    }
+  }
+
+  static constexpr std::int64_t not_computed = -1;
+  /// For each step that an earlier one has computed, the offset of its buffer.
+  InlineVector<std::int64_t, 16> computed_{pass_.steps.size(), not_computed};
+
  private:
   /// The buffered values of a common subexpression, and the number of slots that they replace in a step's formula.
   struct ReusedValues {
@@ -99,7 +127,7 @@ class MapPlanner : public TileBuilder {
   [[gnu::cold]] StridedArray slot_array(int s, int slot) const {
     const int within = slot - code_[s].reuse.slot;
     if (within < 0 || within >= reused_[s].slots) return arrays_[pass_.slots[pass_.steps[s].first_slot + slot]];
-    return within == 0 ? *reused_[s].values : StridedArray{.offset = reused_[s].values->offset};
+    return within == 0 ? *reused_[s].values : StridedArray{.base = buffers_base, .offset = reused_[s].values->offset};
   }
 
   /// Returns the estimated cycles of a map whose rows consist of `row_dims`. With `commit`, it also adds the map to the
@@ -114,11 +142,10 @@ class MapPlanner : public TileBuilder {
     const std::int64_t lanes = lanes_of(outline, register_bytes());
     // Copy each input that is neither contiguous nor constant along a row.
     double cycles = 0;
-    auto* const arrays =
-        reinterpret_cast<StridedArray*>(scratch_.take((outline.slots + 1) * std::int64_t{sizeof(StridedArray)}));
+    StridedArray arrays[max_arrays];
     for (int s = 0; s < outline.slots; ++s) {
       const std::uint8_t* operands = &pass_.slots[step.first_slot];
-      StridedArray& array = *new (arrays + s) StridedArray(shifted(slot_array(index, s), origin));
+      StridedArray& array = arrays[s] = shifted(slot_array(index, s), origin);
       const std::int64_t size = slot_size(outline, s);
       if (contains(outline.positions, s) || row.varying_dims(array) == 0 || row.has_constant_stride(array, size))
         continue;
@@ -136,11 +163,10 @@ class MapPlanner : public TileBuilder {
                                          (length % lanes == 0 && rows_start_cache_lines(out, row_dims)));
     const bool is_direct = row.has_constant_stride(out, out_size) && (!non_temporal || can_store_non_temporal) &&
                            (((length % lanes == 0 || length < lanes) && !is_segmented) || !is_updated_in_place(out));
-    new (arrays + outline.slots) StridedArray(is_direct ? out
-                                              : commit  ? transient_buffer(space, out_size)
-                                                        : space.dense(0, out_size));
+    arrays[outline.slots] = is_direct ? out : commit ? transient_buffer(space, out_size) : space.dense(0, out_size);
+    arrays[outline.slots + 1] = space.dense(0, step.info->value_size);
 
-    LoopNest& nest = LoopNest::make(scratch_, arrays, outline.slots + 1);
+    LoopNest& nest = LoopNest::make(scratch_, arrays, outline.slots + (sinks_[index] ? 2 : 1));
     nest.move_level(0, 0);
     nest.extent(0) = length;
     nest.add_levels(space.within(~row_dims), arrays);
@@ -148,9 +174,15 @@ class MapPlanner : public TileBuilder {
     // The plain form of a formula mostly has twice the lanes.
     const auto packs = static_cast<double>(divide_up(length, is_segmented ? 2 * lanes : lanes));
     const int positions = code_[index].by_segments ? std::popcount(outline.positions) : 0;
-    const double pack_cycles = cost::map_pack + (step.info->reads_one_slot ? 0 : cost::map_slot * outline.slots) +
+    const double pack_cycles = cost::map_pack + cost::map_instruction * outline.cost +
+                               (step.info->reads_one_slot ? 0 : cost::map_slot * outline.slots) +
                                (is_segmented ? 0 : cost::position_in_pack * positions);
-    const double row_cycles = cost::row + outline.slots + (is_segmented ? cost::position_in_segments * positions : 0);
+    double row_cycles = cost::row + outline.slots + (is_segmented ? cost::position_in_segments * positions : 0);
+    // Elements that a formula fetches are copied one at a time, unless they are neighbours.
+    for (int s = 0; s < outline.slots; ++s) {
+      if (contains(outline.positions, s) && pass_.operand(step, s).is_address && abs(first_step(row, arrays[s])) > 1)
+        row_cycles += static_cast<double>(length) * cost::strided_fetch;
+    }
     const Microkernel microkernel = is_segmented            ? code_[index].by_segments
                                     : reused_[index].values ? code_[index].reuse.map
                                                             : code_[index].map;
@@ -164,6 +196,8 @@ class MapPlanner : public TileBuilder {
     for (int s = 0; s < outline.slots; ++s)
       nest.stride(0, s) = row.varying_dims(arrays[s]) == 0 ? 0 : slot_size(outline, s);
     if (outline.positions != 0) add_positions(nest, outline, arrays, row, lanes);
+    if (sinks_[index]) nest.stride(0, outline.slots + 1) = step.info->value_size;
+    nest.args.sinks = sinks_[index];
     nest.args.params = step.params;
     nest.args.size = out_size;
     nest.args.narrow = out_size < step.info->value_size;
@@ -226,6 +260,7 @@ class MapPlanner : public TileBuilder {
   }
 
   InlineVector<ReusedValues, 16> reused_{pass_.steps.size(), {}};
+  InlineVector<GradientSink*, 16> sinks_{pass_.steps.size(), nullptr};
 };
 
 }  // namespace tensorkit::detail::cpu

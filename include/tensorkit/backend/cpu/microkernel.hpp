@@ -20,8 +20,17 @@
 
 namespace tensorkit::detail::cpu {
 
-/// The most arrays that one microkernel takes: a formula's 32 input slots and its output.
-inline constexpr int max_arrays = 33;
+/// The most arrays that one microkernel takes: a formula's 32 input slots, its output, and its other gradients.
+inline constexpr int max_arrays = 34;
+
+/// Where a formula puts the gradient of one slot, if its own output does not take that.
+struct GradientSink {
+  bool is_used = false;
+  /// Whether it is added to that of an earlier slot.
+  bool adds = false;
+  /// In bytes, from the array that follows the output.
+  std::int64_t offset = 0;
+};
 
 struct MicrokernelArgs {
   std::int64_t length = 1;
@@ -34,6 +43,8 @@ struct MicrokernelArgs {
   /// Two extra arguments, whose meaning each microkernel documents.
   const void* table = nullptr;
   std::int64_t size = 0;
+  /// Null, or for a map that also stores other gradients of its formula, one for each slot that may have a gradient.
+  const GradientSink* sinks = nullptr;
   /// Whether a map rounds its results to the formula's 16-bit type, rather than storing them as float.
   bool narrow = false;
   /// Whether to write with non-temporal stores.

@@ -41,6 +41,12 @@ struct Segment {
   /// The slots that hold random words. Their starts and strides are those of indices, and not of addresses.
   std::uint32_t drawn = 0;
   Draw draws[max_arrays];
+  /// The slots that a list of indices also moves. Element k is `list[k] * bytes` further on.
+  std::uint32_t listed = 0;
+  struct {
+    const std::int64_t* list;
+    std::int64_t bytes;
+  } lookups[max_arrays];
 };
 
 /// Draws each counter's four words once, where the formula would draw them for each of its four elements.
@@ -75,6 +81,8 @@ struct SegmentContext : ProgressionLanes {
   std::int64_t row;
   std::int64_t index;
   const std::int64_t* strides;
+  /// How many elements of a row of indices may be read as a list.
+  std::int64_t most_listed;
 
   /// For a slot in memory, this is its address in bytes.
   template <int S>
@@ -84,7 +92,11 @@ struct SegmentContext : ProgressionLanes {
 
   template <class Stored, int S>
   Progression<Compute<Stored>> read() const {
-    return {*reinterpret_cast<const Stored*>(position<S>().first), 0, strides[S] == 0 ? end : 1};
+    const auto* const first = reinterpret_cast<const Stored*>(position<S>().first);
+    if constexpr (std::is_same_v<Stored, std::int64_t>) {
+      if (strides[S] == sizeof(Stored) && most_listed > 1) return {*first, 0, 1, first, 1, most_listed};
+    }
+    return {*first, 0, strides[S] == 0 ? end : 1};
   }
 };
 
@@ -133,7 +145,14 @@ struct PlainForm {
     const Indices address = context.template position<S>();
     segment.starts[To] = active.first ? address.first * unit : address_of(zero_element);
     segment.strides[To] = active.first ? address.step * unit : 0;
-    segment.length = min(segment.length, active.first ? min(active.length, address.length) : active.length);
+    const bool is_listed = active.first && address.list && address.scale != 0;
+    if (is_listed) {
+      segment.listed |= 1U << To;
+      segment.lookups[To] = {address.list, address.scale * unit};
+      segment.starts[To] -= address.list[0] * address.scale * unit;
+    }
+    segment.length = min(segment.length, active.length);
+    if (active.first) segment.length = min(segment.length, address.list ? address.listed : address.length);
   }
 };
 

@@ -22,6 +22,11 @@ struct Progression {
   T first;
   std::int64_t step = 0;
   std::int64_t length = end;
+  /// A row of indices in memory, and an address that they move, have a length of 1 as a progression. But value k is
+  /// known too, up to `listed`: it is `first + k * step + (list[k] - list[0]) * scale`.
+  const std::int64_t* list = nullptr;
+  std::int64_t scale = 0;
+  std::int64_t listed = 0;
 };
 
 using Indices = Progression<std::int64_t>;
@@ -71,12 +76,24 @@ struct ProgressionLanes {
   }
 
   static Indices apply(const Advance& op, const Indices& position, const Indices& index, const Indices& stride) {
-    return {op(position.first, index.first, stride.first), op(position.step, index.step, stride.first),
-            min(position.length, index.length)};
+    Indices result{op(position.first, index.first, stride.first), op(position.step, index.step, stride.first),
+                   min(position.length, index.length)};
+    if (index.list && !position.list) {
+      result.list = index.list;
+      result.scale = index.scale * stride.first;
+      result.listed = min(index.listed, position.length);
+    } else if (position.list && !index.list) {
+      result.list = position.list;
+      result.scale = position.scale;
+      result.listed = min(position.listed, index.length);
+    }
+    return result;
   }
 
   static Value<bool> apply(const Within& op, const Indices& index, const Indices& extent, const Value<bool>& active) {
     const bool is_inside = op(index.first, extent.first, active.first);
+    if (is_inside && index.list && index.step == 0 && index.scale == 1 && index.first == index.list[0])
+      return {true, 0, leading_below(index.list, min(index.listed, active.length), extent.first)};
     return {is_inside, 0, active.first ? min(active.length, length_in_one_part(index, extent.first)) : active.length};
   }
 
@@ -94,6 +111,13 @@ struct ProgressionLanes {
   }
 
  private:
+  [[gnu::noinline]] static std::int64_t leading_below(const std::int64_t* list, std::int64_t count,
+                                                      std::int64_t extent) {
+    std::int64_t k = 0;
+    while (k < count && static_cast<std::uint64_t>(list[k]) < static_cast<std::uint64_t>(extent)) ++k;
+    return k;
+  }
+
   /// The number of leading indices that are all before a dimension, all within it, or all after it.
   static std::int64_t length_in_one_part(const Indices& index, std::int64_t extent) {
     if (index.step == 0) return index.length;

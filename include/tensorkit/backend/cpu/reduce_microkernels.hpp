@@ -290,9 +290,31 @@ struct PackReduction : ScalarReduction<Reducer, V> {
         // The last pack overlaps the one before. It starts from the states as they were before either, so that no value
         // is counted twice.
         [[maybe_unused]] const auto before_last = states.template load<StoredState>(first_state + last);
-        for (std::int64_t next = 0; next < last + P::lanes; next += P::lanes) {
-          const std::int64_t column = min(next, last);
+        [[maybe_unused]] const auto store = [&](std::int64_t column, const auto& pack_state) {
           const std::int64_t state = first_state + column;
+          if (finishes) return states.store(state, object_at<PackReducer>(args->params).finish(pack_state));
+          states.store(state, PackReducer{}.combine(
+                                  column == last ? before_last : states.template load<StoredState>(state), pack_state));
+        };
+        std::int64_t next = 0;
+        // Two packs hide each other's latency, and use a whole cache line before rows that alias it can evict it.
+        if constexpr (!takes_index && !ReducesCached<Reducer> && sizeof(State) == sizeof(V)) {
+          for (const PackReducer pack_reducer{}; next + P::lanes < last; next += 2 * P::lanes) {
+            auto left = pack_reducer.identity();
+            auto right = left;
+            for (std::int64_t r = 0; r < rows; ++r) {
+              const auto* const values = reinterpret_cast<const Stored*>(top + r * row_stride) + next;
+              --countdown;
+              tile_state->tick(countdown);
+              left = add(pack_reducer, left, P::load(values), Counter<P>(0));
+              right = add(pack_reducer, right, P::load(values + P::lanes), Counter<P>(0));
+            }
+            store(next, left);
+            store(next + P::lanes, right);
+          }
+        }
+        for (; next < last + P::lanes; next += P::lanes) {
+          const std::int64_t column = min(next, last);
           const auto row_at = [&](std::int64_t r) {
             return P::load(reinterpret_cast<const Stored*>(top + r * row_stride) + column);
           };
@@ -306,15 +328,11 @@ struct PackReduction : ScalarReduction<Reducer, V> {
             return total;
           });
           if constexpr (takes_index) {
-            widen_into<Isa>(states, state, pack_state,
+            widen_into<Isa>(states, first_state + column, pack_state,
                             starts[reduced_index_array] + done * args->outer_stride[reduced_index_array],
                             args->outer_stride[reduced_index_array], finishes);
-          } else if (finishes) {
-            states.store(state, object_at<PackReducer>(args->params).finish(pack_state));
           } else {
-            states.store(state,
-                         PackReducer{}.combine(column == last ? before_last : states.template load<StoredState>(state),
-                                               pack_state));
+            store(column, pack_state);
           }
         }
       }
@@ -385,7 +403,6 @@ ReduceMicrokernels reduce_microkernels() {
     } else {
       microkernels.finish = &Scalars::template finish_all<Compute<T>>;
     }
-    if constexpr (NarrowFloat<T>) microkernels.narrow = compiled_microkernel<MapMicrokernel<Slot<float, T>>>();
   }
 #endif
   return microkernels;

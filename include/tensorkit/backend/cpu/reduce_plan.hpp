@@ -53,15 +53,7 @@ class ReducePlanner : public MapPlanner {
       const StridedArray arrays[] = {results, states_[s], {.offset = pass_.axes[step.reduced_axis].extent}};
       list.append(loop_over_states(s, code_[s].reduce.finish, arrays, 3));
     }
-    if (step.result_size == step.info->result_size) return results;
-    // The results are floats, and their destination has a 16-bit type.
-    const StridedArray rounding[] = {results, buffer(result_space, step.result_size)};
-    LoopNest& nest = LoopNest::make(scratch_, rounding, 2);
-    nest.extent(0) = max(result_space.extents.numel(), register_bytes() / 4);
-    nest.stride(0, 0) = 4;
-    nest.args.narrow = true;
-    list.append(nest.finish(code_[s].reduce.narrow, 0, 0));
-    return rounding[1];
+    return rounded(s, results, list);
   }
 
   /// Whether some reduction reads its values down columns, which the hardware prefetcher follows poorly.
@@ -105,10 +97,9 @@ class ReducePlanner : public MapPlanner {
       siblings.insert(other);
       ++sibling_count;
       accumulated_.insert(other);
-      states_[other] =
-          is_cross_tile
-              ? StridedArray{.base = states_base, .offset = schedule_.state_offset[other]}
-              : StridedArray{.offset = address_of(scratch_.take(capacity * pass_.steps[other].info->state_size))};
+      states_[other] = is_cross_tile ? StridedArray{.base = states_base, .offset = schedule_.state_offset[other]}
+                                     : StridedArray{.base = buffers_base,
+                                                    .offset = reserve(capacity * pass_.steps[other].info->state_size)};
       if (!is_cross_tile && code_[other].reduce.can_finish && space.extents.numel() > 0) finished_.insert(other);
     }
     // Accumulate for those siblings whose states no other holds.
@@ -145,8 +136,8 @@ class ReducePlanner : public MapPlanner {
     if (!code_[s].dot) return false;
     const Step& step = pass_.steps[s];
     const IterationSpace result_space = space_of(step.result_axes());
-    const StridedArray arrays[] = {arrays_[pass_.slots[step.first_slot]], states_[s], result_space.dense(0, 1),
-                                   arrays_[pass_.slots[step.first_slot + 1]]};
+    const StridedArray arrays[] = {arrays_[pass_.slots[step.first_slot]], states_[s],
+                                   result_space.dense(0, 1, zero_base), arrays_[pass_.slots[step.first_slot + 1]]};
     LoopNest& nest = LoopNest::make(scratch_, arrays, 4);
     nest.add_levels(space, arrays);
     const int lanes = code_[s].reduce.lanes;
@@ -224,7 +215,7 @@ class ReducePlanner : public MapPlanner {
     const ReduceMicrokernels& microkernels = code_[s].reduce;
     const IterationSpace result_space = space_of(step.result_axes());
     const StridedArray arrays[] = {
-        values, states_[s], shifted(result_space.dense(0, 1), &origin),
+        values, states_[s], shifted(result_space.dense(0, 1, zero_base), &origin),
         step.info->needs_order ? shifted(index_along_axis(pass_, step.reduced_axis), &origin) : StridedArray{}};
     LoopNest& nest = LoopNest::make(scratch_, arrays, 4);
     nest.add_levels(space, arrays);

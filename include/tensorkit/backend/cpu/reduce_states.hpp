@@ -46,8 +46,6 @@ struct ReduceMicrokernels {
   /// Turns `length` states at array 1 into results at array 0, which must have room for `size` of them. The start of
   /// array 2 is the number of values in each result.
   Microkernel finish;
-  /// The map that rounds results to their 16-bit type, or null if they have another type.
-  Microkernel narrow;
   /// The number of values that are accumulated at once, which is 1 for a reducer without SIMD microkernels.
   int lanes;
   /// The packs that `reduce_rows` reads for each call of `TileState::tick`.

@@ -1,11 +1,8 @@
 #pragma once
 
-// Runs a pass on the CPU's threads. The schedule has fixed the tiles and the tasks, and this file does the rest:
-//
-//   1. It chooses the loop order within a tile, by compiling a few candidates and comparing their estimated times.
-//   2. It gives each thread ranges of tasks. A thread compiles its own program, which points into its own scratch
-//      buffers, and runs it on each tile while prefetching the next.
-//   3. If a reduction was split among tasks, it merges their partial states in a fixed tree.
+// Runs a compiled pass on the CPU's threads. Each thread takes ranges of tasks, and runs the program on one tile after
+// another, with buffers of its own, while it prefetches the next. If a reduction was split among tasks, their partial
+// states are then merged in a fixed tree.
 //
 // The states of a task do not depend on which thread runs it, so neither do the results.
 
@@ -13,7 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <new>
+#include <utility>
 #include <vector>
 
 #if defined(_OPENMP)
@@ -22,71 +19,28 @@
 
 #include <tensorkit/backend/cpu/loop_nest.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
-#include <tensorkit/backend/cpu/schedule.hpp>
+#include <tensorkit/backend/cpu/pass_program.hpp>
 #include <tensorkit/backend/cpu/tasks.hpp>
-#include <tensorkit/backend/cpu/tile_compiler.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cpu {
 
-/// Returns the loop order, innermost first, in which a tile is cheapest to compute. That is the memory order unless
-/// rows are short. The rows of an n x 3 array would fill only three SIMD lanes, so it pays to transpose the tile in
-/// cache and to vectorise along n.
-[[gnu::cold]] inline Shape choose_order(const Schedule& schedule, const StepCode* code) {
-  namespace cost = tuning::cycles;
-  const Pass& pass = schedule.pass;
-  const int rank = schedule.order.size();
-  const auto tiles = static_cast<double>(schedule.output_tiles * schedule.reduction_tiles);
-  const double try_cycles = cost::compile_step * cost::work_per_try * pass.steps.size();
-  if (rank < 2 || static_cast<double>(pass.numel()) * 4 * cost::reduce_scalar < try_cycles) return schedule.order;
-  Shape best;
-  double least = 0;
-  Shape tried[2 * max_rank + 2 * axis_count];
-  int tries = 0;
-  DimSet outer = ~0U;
-  // Each candidate moves one set of dimensions inside the others: all but the innermost few, then each axis and its
-  // complement, and then each single dimension.
-  for (int c = 0; c < 2 * rank + 2 * axis_count && (c == 0 || least * tiles > tries * try_cycles); ++c) {
-    const int a = c - rank;
-    const DimSet inside = c < rank             ? outer
-                          : a < 2 * axis_count ? dims_of(pass, a % 2 == 0 ? 1U << a / 2 : ~(1U << a / 2))
-                                               : 1U << (a - 2 * axis_count);
-    if (c < rank) outer &= ~(1U << schedule.order[c]);
-    Shape order;
-    for (const DimSet dims : {inside, ~inside}) {
-      for (const std::int64_t d : schedule.order) {
-        if (contains(dims, static_cast<int>(d))) order.push_back(d);
-      }
-    }
-    int same = 0;
-    while (same < tries && tried[same] != order) ++same;
-    if (same < tries) continue;
-    tried[tries++] = order;
-    Scratch scratch;
-    const double cycles = TileCompiler(schedule, code, {order, schedule.tile}, scratch).compile().body.cycles;
-    if (c > 0 && cycles >= 0.95 * least) continue;
-    least = cycles;
-    best = order;
-  }
-  return best;
-}
-
 /// What the threads of a pass share.
 struct Job {
-  const Schedule& schedule;
-  const StepCode* code;
-  /// The loop order within a tile.
-  Shape order;
+  const PassProgram& program;
+  /// Gives the addresses. It may differ from the pass that was compiled only as the passes of one plan do.
+  const Pass& pass;
   /// The states of each split of each output tile, or null if the pass is not split.
   std::byte* partials;
 };
 
-/// The state of one thread. It compiles a program for each shape of tile that it meets: the full tile, and the partial
-/// tiles at the edges of the iteration space.
+/// The state of one thread.
 class Worker {
  public:
-  explicit Worker(const Job& job) : job_(job), schedule_(job.schedule), pass_(schedule_.pass) {}
+  explicit Worker(const Job& job)
+      : job_(job), schedule_(job.program.schedule), pass_(job.pass), buffers_(job.program.variants.size(), nullptr) {}
 
   /// Runs the tasks in [first, last). A second cursor stays one tile ahead, to queue that tile's prefetches.
   [[gnu::noinline]] void run_tasks(std::int64_t first, std::int64_t last) {
@@ -102,7 +56,8 @@ class Worker {
       TileState tile_state;
       if (more) {
         seek(*next, now->task + (ends_task ? 1 : 0), ends_task ? 0 : now->tile + 1);
-        tile_state.next = tile_state.last = next->program->groups;
+        tile_state.next = tile_state.last =
+            reinterpret_cast<PrefetchGroup*>(next->bases[buffers_base] + next->program->groups);
         LoopNest::run_all(next->program->prefetch.first, next->bases, tile_state);
       }
       if (now->tile == 0) LoopNest::run_all(now->program->prologue.first, now->bases, tile_state);
@@ -128,7 +83,7 @@ class Worker {
           for (std::int64_t split = 0; split + gap < schedule_.splits; split += 2 * gap) {
             const std::int64_t into = cursor.bases[states_base] + split * schedule_.state_bytes + reset->offset(0);
             const std::int64_t starts[] = {into, into + gap * schedule_.state_bytes};
-            job_.code[s].reduce.merge(&reset->args, starts, &tile_state);
+            job_.program.merges[s](&reset->args, starts, &tile_state);
           }
         }
       }
@@ -137,14 +92,6 @@ class Worker {
   }
 
  private:
-  /// An entry in this thread's list of compiled programs.
-  struct Compiled {
-    /// The dimensions along which the edge of the iteration space cuts the tile short.
-    DimSet partial_dims;
-    TileProgram program;
-    const Compiled* next;
-  };
-
   /// Locates one tile: number `tile` of the `tile_count` in a task.
   struct Cursor {
     std::int64_t task;
@@ -158,7 +105,7 @@ class Worker {
   /// neighbours in memory.
   bool splits_are_inner() const { return contains(schedule_.cross_tile_dims, static_cast<int>(schedule_.order[0])); }
 
-  /// Points a cursor at a tile of a task: computes the tile's bases, and finds or compiles its program.
+  /// Points a cursor at a tile of a task: computes the tile's bases, and finds its program.
   [[gnu::noinline]] void seek(Cursor& cursor, std::int64_t task, std::int64_t tile) {
     std::int64_t output_tile = task;
     std::int64_t split = 0;
@@ -199,21 +146,14 @@ class Worker {
       cursor.bases[index_base + a] = index;
     }
 
-    const Compiled* found = compiled_;
-    while (found && found->partial_dims != partial_dims) found = found->next;
-    cursor.program = found ? &found->program : &compile(partial_dims, cursor.bases);
-  }
-
-  [[gnu::cold, gnu::noinline]] const TileProgram& compile(DimSet partial_dims, const std::int64_t* bases) {
-    IterationSpace tile{job_.order, schedule_.tile};
-    for (int d = 0; d < tile.extents.size(); ++d) {
-      if (contains(partial_dims, d)) tile.extents[d] = pass_.extents[d] % schedule_.tile[d];
-    }
-    compiled_ = new (scratch_.take(sizeof(Compiled)))
-        Compiled{partial_dims, TileCompiler(schedule_, job_.code, tile, scratch_).compile(), compiled_};
+    int v = 0;
+    while (job_.program.variants[v].partial_dims != partial_dims) ++v;
+    cursor.program = &job_.program.variants[v].program;
+    const bool is_new = !buffers_[v];
+    if (is_new) buffers_[v] = scratch_.take(cursor.program->buffer_bytes);
+    cursor.bases[buffers_base] = address_of(buffers_[v]);
     TileState tile_state;
-    LoopNest::run_all(compiled_->program.setup.first, bases, tile_state);
-    return compiled_->program;
+    if (is_new) LoopNest::run_all(cursor.program->setup.first, cursor.bases, tile_state);
   }
 
   const Job& job_;
@@ -221,22 +161,22 @@ class Worker {
   const Pass& pass_;
   Scratch scratch_;
   std::byte* own_states_ = nullptr;
-  const Compiled* compiled_ = nullptr;
+  /// For each variant of the program that this thread has met.
+  InlineVector<std::byte*, 4> buffers_;
 };
 
 using WorkerMethod = void (Worker::*)(std::int64_t first, std::int64_t last);
 
 /// Calls `method` on ranges that together cover [0, count), and rethrows the first exception. It is serial for a small
 /// pass, or without OpenMP. Each thread ends with a store fence, which makes its non-temporal stores visible.
-[[gnu::cold, gnu::noinline]] inline void run_in_parallel(const Job& job, WorkerMethod method, std::int64_t count) {
+[[gnu::noinline]] inline void run_in_parallel(const Job& job, WorkerMethod method, std::int64_t count) {
 #if defined(_OPENMP)
-  const std::int64_t elements = job.schedule.pass.numel();
-  if (count > 1 && elements >= tuning::min_parallel_elements) {
+  if (count > 1 && job.program.is_worth_threads) {
     std::exception_ptr error;
     std::atomic<bool> failed = false;
     // Each thread's share is the same in every call, so it may still be in that thread's cache. In a large pass, a
     // thread that is done goes on to the parts that others have not begun.
-    const bool is_large = elements >= tuning::large_pass_elements;
+    const bool is_large = job.pass.numel() >= tuning::large_pass_elements;
     std::vector<std::atomic<std::int64_t>> begun(is_large ? static_cast<std::size_t>(omp_get_max_threads()) : 0);
 #pragma omp parallel
     {
@@ -266,11 +206,10 @@ using WorkerMethod = void (Worker::*)(std::int64_t first, std::int64_t last);
   simd::Instructions<Baseline>::finish_writes();
 }
 
-[[gnu::cold, gnu::noinline]] inline void run_pass(const Pass& pass, const StepCode* code) {
-  Schedule schedule(pass);
-  schedule.complete();
+[[gnu::noinline]] inline void run_program(const PassProgram& program, const Pass& pass) {
+  const Schedule& schedule = program.schedule;
   if (schedule.output_tiles == 0) return;
-  Job job{schedule, code, choose_order(schedule, code), nullptr};
+  Job job{program, pass, nullptr};
   if (schedule.splits == 1) return run_in_parallel(job, &Worker::run_tasks, schedule.output_tiles);
   const HostStorage partials(schedule.partial_bytes());
   job.partials = static_cast<std::byte*>(partials.data());

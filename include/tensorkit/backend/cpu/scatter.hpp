@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
 #include <tensorkit/backend/cpu/keys.hpp>
@@ -44,7 +45,12 @@ void count_dense(const Cpu& /*cpu*/, const Counting<T, BinOf>& job) {
   const std::int64_t range = max(divide_up(job.count, cpu::tuning::wanted_tasks), least);
   const std::int64_t ranges = max(divide_up(job.count, range), 1);
   std::vector<std::int64_t> more(static_cast<std::size_t>((ranges - 1) * job.bins));
-  std::fill_n(job.counts, job.bins, 0);
+  cpu::for_each_index(job.bins, [counts = job.counts](std::int64_t bin) { counts[bin] = 0; });
+  if constexpr (requires { BinOf::is_identity; } && std::is_same_v<T, std::int64_t>) {
+    if (ranges == 1)
+      return cpu::for_each_key(job.elements, job.count, job.bins, 1,
+                               [job](std::int64_t i) { ++job.counts[job.elements[i]]; });
+  }
   cpu::for_each_task(ranges, job.count, [=, others = more.data()](std::int64_t r) {
     const Counting<T, BinOf> own = job;  // The counts cannot alias a local copy.
     std::int64_t* const counts = r == 0 ? own.counts : others + (r - 1) * own.bins;

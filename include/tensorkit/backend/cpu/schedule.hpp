@@ -108,7 +108,7 @@ class Schedule {
   /// For each cross-tile step, the offset of its states within the `state_bytes` of one task.
   InlineVector<std::int64_t, 16> state_offset;
   std::int64_t state_bytes = 0;
-  /// The size of each operand that is in memory, and their total.
+  /// The size of each operand that is in memory, and their total, in which the views of a stencil count once.
   InlineVector<std::int64_t, 32> bytes;
   std::int64_t total_bytes = 0;
   /// Whether the pass is large and only reduces long contiguous rows into a small state, so that it needs no buffers.
@@ -120,7 +120,7 @@ class Schedule {
       : pass(scheduled), tile(pass.extents), grid(pass.extents) {
     for (const PassOperand& operand : pass.operands) {
       bytes.push_back(operand.place == PassOperand::Place::memory ? bytes_within(pass.extents, operand) : 0);
-      total_bytes += bytes.back();
+      total_bytes += is_shifted_view(bytes.size() - 1, bytes.back() / 2) ? 0 : bytes.back();
       largest_ = max(largest_, bytes.back());
     }
     const DimSet untiled = dims_of(pass, pass.untiled_axes());
@@ -173,6 +173,17 @@ class Schedule {
       lifetimes.for_each_ending_at(s, [&](int o) { live -= bytes_within(tile, pass.operands[o]); });
     }
     return most;
+  }
+
+  /// Whether an earlier operand of the same size starts within `distance` bytes of operand `o`.
+  [[gnu::cold]] bool is_shifted_view(int o, std::int64_t distance) const {
+    const PassOperand& operand = pass.operands[o];
+    bool found = false;
+    for (int other = 0; other < o; ++other) {
+      found |= bytes[other] == bytes[o] && pass.operands[other].size == operand.size &&
+               abs(pass.operands[other].origin - operand.origin) <= distance / operand.size;
+    }
+    return found;
   }
 
   bool is_cross_tile(const Step& step) const { return cross_tile_dims != 0 && pass.reduces_across_tiles(step); }

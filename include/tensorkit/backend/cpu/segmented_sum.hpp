@@ -22,6 +22,7 @@
 #include <tensorkit/core/element.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/math/math.hpp>
+#include <tensorkit/simd/isa.hpp>
 
 namespace tensorkit::detail::cpu {
 
@@ -77,8 +78,7 @@ void for_each_column(T* row, std::int64_t stride, std::int64_t columns, const Vi
 /// Sums some columns of one piece, whose values are of type In. With `Adds`, a segment starts from its row of the table
 /// and not from 0.
 template <class T, class In, bool Adds>
-[[gnu::flatten]] void sum_piece(const SumLevel<T>& level, std::int64_t outer, std::int64_t number,
-                                std::int64_t column) {
+void sum_piece(const SumLevel<T>& level, std::int64_t outer, std::int64_t number, std::int64_t column) {
   using Sum = SumOf<T>;
   const TableLayout layout = level.job.layout;
   const EntryList list = level.list;
@@ -133,12 +133,21 @@ template <class T, class In, bool Adds>
 }
 
 template <class T, class In, bool Adds>
+struct SumPieceEntry {
+  template <class Isa>
+  static void run(const SumLevel<T>& level, std::int64_t outer, std::int64_t number, std::int64_t column) {
+    sum_piece<T, In, Adds>(level, outer, number, column);
+  }
+};
+
+template <class T, class In, bool Adds>
 void sum_level(const SumLevel<T>& level) {
+  const auto sum =
+      compiled_for_this_cpu<SumPieceEntry<T, In, Adds>, const SumLevel<T>&, std::int64_t, std::int64_t, std::int64_t>();
   const TableLayout& layout = level.job.layout;
   const std::int64_t spans = divide_up(layout.inner, SumTuning::task_columns);
   for_each_task(layout.outer * level.pieces * spans, layout.outer * layout.count * layout.inner, [&](std::int64_t t) {
-    sum_piece<T, In, Adds>(level, t / spans / level.pieces, t / spans % level.pieces,
-                           t % spans * SumTuning::task_columns);
+    sum(level, t / spans / level.pieces, t / spans % level.pieces, t % spans * SumTuning::task_columns);
   });
 }
 
@@ -182,8 +191,12 @@ void sum_in_wide_tables(const SegmentedSum<T>& job) {
     for (int64_t r = 1; r < ranges; ++r) sum += sums[r * layout.rows + row];
     const int64_t at = row * layout.table.row;
     if constexpr (Adds) {
-      if (math::bit_cast<int64_t>(sum) == math::bit_cast<int64_t>(nothing)) return;
-      sum = static_cast<Sum>(static_cast<T*>(job.table)[at]) + job.scale * sum;
+      // A branch would often be mispredicted, so a row without keys sends its sum to a spare place.
+      T spare;
+      T* const places[] = {static_cast<T*>(job.table) + at, &spare};
+      const bool is_empty = math::bit_cast<int64_t>(sum) == math::bit_cast<int64_t>(nothing);
+      *places[is_empty ? 1 : 0] = static_cast<T>(static_cast<Sum>(*places[0]) + job.scale * sum);
+      return;
     }
     if (job.table_size == sizeof(T)) {
       static_cast<T*>(job.table)[at] = static_cast<T>(sum);

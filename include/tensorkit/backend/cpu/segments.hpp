@@ -19,6 +19,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include <tensorkit/backend/cpu/copy_microkernels.hpp>
 #include <tensorkit/backend/cpu/map_microkernel.hpp>
 #include <tensorkit/backend/cpu/microkernel.hpp>
 #include <tensorkit/backend/cpu/plain_form.hpp>
@@ -34,6 +35,8 @@ struct SegmentCode {
   Microkernel plain;
   const Outline& general_outline;
   const Outline& plain_outline;
+  /// Whether the plain form only passes one slot on.
+  bool is_copy;
 };
 
 using GatherBuffer = std::byte[tuning::gathered_elements * 8];
@@ -74,7 +77,9 @@ class SegmentedMap {
   /// Describes the plain form from element `i` of a row on, in the direction of `strides`, for at most `most` elements.
   void describe(Segment& segment, std::int64_t row, std::int64_t i, const std::int64_t* strides, std::int64_t most) {
     segment.length = most;
-    code_.describe({{}, args_.params, nullptr, args_, starts_, row, i, strides}, segment);
+    segment.listed = 0;
+    const std::int64_t most_listed = &segment == &along_ ? min(most, tuning::gathered_elements) : 0;
+    code_.describe({{}, args_.params, nullptr, args_, starts_, row, i, strides, most_listed}, segment);
   }
 
   /// The elements from `i` on that the next call takes, once they have been described.
@@ -102,16 +107,19 @@ class SegmentedMap {
   void prefetch(std::int64_t row) {
     describe(along_, row, 0, args_.inner_stride, args_.length);
     for (int s = 0; s < code_.plain_outline.slots; ++s) {
-      if (contains(along_.drawn, s)) continue;
+      if (contains(along_.drawn | along_.listed, s)) continue;
       const std::int64_t bytes = min(along_.length * along_.strides[s], tuning::prefetched_row_bytes);
       for (std::int64_t b = 0; b < bytes; b += tuning::cache_line_bytes)
         __builtin_prefetch(bytes_at(along_.starts[s] + b));
     }
   }
 
+  std::int64_t stride_of(int array) const {
+    return array == code_.general_outline.slots ? args_.size : args_.inner_stride[array];
+  }
+
   std::int64_t start_of(int array, std::int64_t row, std::int64_t i) const {
-    const std::int64_t stride = array == code_.general_outline.slots ? args_.size : args_.inner_stride[array];
-    return starts_[array] + row * args_.outer_stride[array] + i * stride;
+    return starts_[array] + row * args_.outer_stride[array] + i * stride_of(array);
   }
 
   void run_general(std::int64_t row, std::int64_t rows, std::int64_t i, std::int64_t length) const {
@@ -120,7 +128,8 @@ class SegmentedMap {
     args.length = max(length, general_lanes_);
     args.non_temporal = false;
     std::int64_t starts[max_arrays];
-    for (int a = 0; a <= code_.general_outline.slots; ++a) starts[a] = start_of(a, row, i + length - args.length);
+    for (int a = 0; a < code_.general_outline.slots + outputs_; ++a)
+      starts[a] = start_of(a, row, i + length - args.length);
     code_.general(&args, starts, tile_state_);
   }
 
@@ -129,23 +138,34 @@ class SegmentedMap {
     const Outline& outline = code_.plain_outline;
     const int output = outline.slots;
     if (rows > 1) describe(down_, row, i, args_.outer_stride, rows);
-    std::uint32_t strided = along_.drawn;
+    std::uint32_t strided = along_.drawn | along_.listed;
+    bool is_constant = outputs_ == 1 && length * args_.size >= tuning::min_memcpy_bytes;
     for (int s = 0; s < output; ++s) {
       if (rows == 1) down_.strides[s] = 0;
+      is_constant &= along_.strides[s] == 0;
       if (along_.strides[s] != 0 && along_.strides[s] != slot_size(outline, s)) strided |= 1U << s;
     }
-    along_.starts[output] = start_of(code_.general_outline.slots, row, i);
-    along_.strides[output] = args_.size;
-    down_.strides[output] = args_.outer_stride[code_.general_outline.slots];
+    for (int k = 0; k < outputs_; ++k) {
+      along_.starts[output + k] = start_of(code_.general_outline.slots + k, row, i);
+      along_.strides[output + k] = stride_of(code_.general_outline.slots + k);
+      down_.strides[output + k] = args_.outer_stride[code_.general_outline.slots + k];
+    }
     MicrokernelArgs args = args_;
     args.params = along_.params;
     args.non_temporal &= length * args_.size >= tuning::min_non_temporal_row_bytes;
+    if (strided == 0 && code_.is_copy && along_.strides[0] == args_.size && !args.non_temporal &&
+        length * args_.size >= tuning::min_memcpy_bytes) {
+      return copy_to_output(along_.starts[0], args_.size, down_.strides[0], rows, length);
+    }
     if (strided == 0) {
-      args.length = length;
+      is_constant &= !args.non_temporal;
+      args.length = is_constant ? plain_lanes_ : length;
       args.rows = rows;
       args.inner_stride = along_.strides;
       args.outer_stride = down_.strides;
-      return code_.plain(&args, along_.starts, tile_state_);
+      code_.plain(&args, along_.starts, tile_state_);
+      if (is_constant) copy_to_output(along_.starts[output], 0, down_.strides[output], rows, length);
+      return;
     }
     // Equal parts leave no short remainder, and the last may overlap the one before.
     args.length = divide_up(length, divide_up(length, tuning::gathered_elements));
@@ -156,16 +176,28 @@ class SegmentedMap {
     }
   }
 
+  /// Copies rows to the segment's output. With an `inner` stride of 0, each is filled with its first element.
+  void copy_to_output(std::int64_t from, std::int64_t inner, std::int64_t outer, std::int64_t rows,
+                      std::int64_t length) const {
+    const int output = code_.plain_outline.slots;
+    const std::int64_t along[] = {args_.size, inner};
+    const std::int64_t down[] = {down_.strides[output], outer};
+    const std::int64_t ends[] = {along_.starts[output], from};
+    const MicrokernelArgs copy{
+        .length = length * args_.size, .rows = rows, .inner_stride = along, .outer_stride = down, .size = args_.size};
+    copy_microkernels(args_.size).rows(&copy, ends, tile_state_);
+  }
+
   /// Runs the part of a segment that starts `r` rows down and `k` elements along.
   void run_gathered(MicrokernelArgs args, std::uint32_t strided, std::int64_t r, std::int64_t k) const {
     std::int64_t starts[max_arrays];
     std::int64_t inner[max_arrays];
     std::int64_t outer[max_arrays];
-    for (int a = 0; a <= code_.plain_outline.slots; ++a) {
+    for (int a = 0; a < code_.plain_outline.slots + outputs_; ++a) {
       inner[a] = along_.strides[a];
       outer[a] = down_.strides[a];
       starts[a] = along_.starts[a] + r * outer[a] + k * inner[a];
-      if (a == code_.plain_outline.slots || !contains(strided, a)) continue;
+      if (a >= code_.plain_outline.slots || !contains(strided, a)) continue;
       const std::int64_t size = slot_size(code_.plain_outline, a);
       // A formula has a slot for each mention of a tensor, and those share a buffer.
       int same = 0;
@@ -176,11 +208,19 @@ class SegmentedMap {
           draw.write(draw, static_cast<std::uint64_t>(starts[a] + row * outer[a]), args.length,
                      buffers_[a] + size * row * args.length);
         }
+      } else if (same == a && contains(along_.listed, a)) {
+        (size == 1   ? look_up<1>
+         : size == 2 ? look_up<2>
+         : size == 4 ? look_up<4>
+                     : look_up<8>)(buffers_[a], starts[a], inner[a], outer[a], along_.lookups[a].list + k,
+                                   along_.lookups[a].bytes, args);
       } else if (same == a) {
-        (size == 1   ? gather<1>
-         : size == 2 ? gather<2>
-         : size == 4 ? gather<4>
-                     : gather<8>)(buffers_[a], starts[a], inner[a], outer[a], args);
+        const std::int64_t along[] = {size, inner[a]};
+        const std::int64_t down[] = {size * args.length, outer[a]};
+        const std::int64_t ends[] = {address_of(buffers_[a]), starts[a]};
+        const MicrokernelArgs copy{
+            .length = args.length, .rows = args.rows, .inner_stride = along, .outer_stride = down};
+        copy_microkernels(size).elements(&copy, ends, tile_state_);
       }
       starts[a] = address_of(buffers_[same]);
       inner[a] = size;
@@ -192,18 +232,27 @@ class SegmentedMap {
   }
 
   bool is_same_view(int a, int b) const {
-    return a == b ||
-           (along_.starts[a] == along_.starts[b] && along_.strides[a] == along_.strides[b] &&
-            down_.strides[a] == down_.strides[b] && !contains(along_.drawn, a) && !contains(along_.drawn, b) &&
-            slot_size(code_.plain_outline, a) == slot_size(code_.plain_outline, b));
+    return a == b || (along_.starts[a] == along_.starts[b] && along_.strides[a] == along_.strides[b] &&
+                      down_.strides[a] == down_.strides[b] && !contains(along_.drawn | along_.listed, a) &&
+                      !contains(along_.drawn | along_.listed, b) &&
+                      slot_size(code_.plain_outline, a) == slot_size(code_.plain_outline, b));
   }
 
+  /// Two rows at a time share the arithmetic of their addresses.
   template <std::size_t Size>
-  static void gather(std::byte* to, std::int64_t from, std::int64_t inner, std::int64_t outer,
-                     const MicrokernelArgs& args) {
+  static void look_up(std::byte* to, std::int64_t from, std::int64_t inner, std::int64_t outer,
+                      const std::int64_t* list, std::int64_t bytes, const MicrokernelArgs& args) {
     const std::int64_t length = args.length;
-    for (std::int64_t r = args.rows; r > 0; --r, from += outer) {
-      for (std::int64_t i = 0; i < length; ++i, to += Size) std::memcpy(to, bytes_at(from + i * inner), Size);
+    const std::int64_t rows = args.rows;
+    const std::int64_t gap = length * std::int64_t{Size};
+    for (std::int64_t r = 0; r < rows; r += 2) {
+      const std::int64_t below = r + 1 < rows ? 1 : 0;
+      const std::int64_t row = from + r * outer;
+      for (std::int64_t i = 0; i < length; ++i) {
+        const std::int64_t address = row + i * inner + list[i] * bytes;
+        std::memcpy(to + r * gap + i * std::int64_t{Size}, bytes_at(address), Size);
+        std::memcpy(to + (r + below) * gap + i * std::int64_t{Size}, bytes_at(address + below * outer), Size);
+      }
     }
   }
 
@@ -212,6 +261,7 @@ class SegmentedMap {
   const std::int64_t* starts_;
   TileState* tile_state_;
   GatherBuffer* buffers_;
+  int outputs_ = args_.sinks ? 2 : 1;
   std::int64_t general_lanes_ = lanes_of(code_.general_outline, register_bytes());
   std::int64_t plain_lanes_ = lanes_of(code_.plain_outline, register_bytes());
   /// The current segment, along its row and down its band.
@@ -230,8 +280,12 @@ template <class F>
 template <class F>
 void segments_microkernel(const MicrokernelArgs* args, const std::int64_t* starts, TileState* tile_state) {
   using Plain = typename PlainForm<F>::type::Self;
-  const SegmentCode code{&describe_segment<F>, compiled_microkernel<MapMicrokernel<F>>(),
-                         compiled_microkernel<MapMicrokernel<Plain>>(), F::outline, Plain::outline};
+  const SegmentCode code{&describe_segment<F>,
+                         compiled_microkernel<MapMicrokernel<F>>(),
+                         compiled_microkernel<MapMicrokernel<Plain>>(),
+                         F::outline,
+                         Plain::outline,
+                         is_slot<Plain>};
   Param params[Plain::outline.params + 1];
   alignas(max_register_bytes) GatherBuffer buffers[Plain::outline.slots + 1];
   SegmentedMap(code, *args, starts, tile_state, params, buffers).run();

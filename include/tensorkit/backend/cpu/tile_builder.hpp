@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <new>
+#include <utility>
 
 #include <tensorkit/backend/cpu/copy_plan.hpp>
 #include <tensorkit/backend/cpu/loop_nest.hpp>
@@ -31,6 +32,8 @@ struct StepCode {
   Microkernel by_segments = nullptr;
   /// Stands in for both `map` and `reduce.reduce_rows`, if the step sums the product of two slots.
   Microkernel dot = nullptr;
+  /// Rounds floats to the step's narrower type, for the results that `map` does not store itself.
+  Microkernel narrow = nullptr;
 };
 
 struct TileProgram {
@@ -44,7 +47,9 @@ struct TileProgram {
   LoopNestList epilogue;
   /// Lists a tile's cache lines in `groups`, to be prefetched while the tile before it is computed.
   LoopNestList prefetch;
-  PrefetchGroup* groups = nullptr;
+  std::int64_t groups = 0;
+  /// The room that a thread needs to run the program. Buffers, and `groups`, are offsets into it.
+  std::int64_t buffer_bytes = 0;
 };
 
 class TileBuilder {
@@ -67,9 +72,14 @@ class TileBuilder {
   /// Returns the part of the tile that lies along a set of axes.
   [[gnu::cold]] IterationSpace space_of(AxisSet axes) const { return tile_.within(dims_of(pass_, axes)); }
 
+  /// Returns the offset of room among a thread's buffers.
+  [[gnu::cold]] std::int64_t reserve(std::int64_t bytes) {
+    return std::exchange(program_.buffer_bytes, program_.buffer_bytes + round_up(bytes, tuning::cache_line_bytes));
+  }
+
   /// Allocates a dense buffer of `size`-byte elements, with room for one more pack beyond its end.
   [[gnu::cold]] StridedArray buffer(const IterationSpace& space, std::int64_t size) {
-    return space.dense(address_of(scratch_.take(space.extents.numel() * size + max_register_bytes)), size);
+    return space.dense(reserve(space.extents.numel() * size + max_register_bytes), size);
   }
 
   /// Returns a buffer for values that are consumed at once. All such buffers share their memory, which so stays in
@@ -89,7 +99,7 @@ class TileBuilder {
     for (ResultBuffer& result : results_) {
       if (!result.is_free || result.bytes != bytes) continue;
       result.is_free = false;
-      return space.dense(result.address, size);
+      return space.dense(result.offset, size);
     }
     const StridedArray array = buffer(space, size);
     results_.push_back({array.offset, bytes, false});
@@ -99,12 +109,12 @@ class TileBuilder {
   /// Frees a buffer that `result_buffer` gave, and forgets the dense copies of its values.
   [[gnu::cold]] void release(const StridedArray& array) {
     for (ResultBuffer& result : results_) {
-      if (result.address != array.offset) continue;
+      if (result.offset != array.offset) continue;
       result.is_free = true;
       for (DenseCopy** link = &copies_; *link;) {
         const StridedArray& source = (*link)->source;
-        if (source.base == zero_base && source.offset >= result.address &&
-            source.offset < result.address + result.bytes) {
+        if (source.base == buffers_base && source.offset >= result.offset &&
+            source.offset < result.offset + result.bytes) {
           *link = (*link)->next;
         } else {
           link = &(*link)->next;
@@ -135,6 +145,20 @@ class TileBuilder {
     LoopNest& nest = CopyPlanner(scratch_, to, from, space, size).cheapest(allows_non_temporal(to));
     if (nest.args.non_temporal) non_temporal_outputs_.insert(to.base);
     return nest;
+  }
+
+  /// Returns the results of step `s` in the type that it stores, given a buffer of the type that it computes in.
+  [[gnu::cold]] StridedArray rounded(int s, const StridedArray& results, LoopNestList& list) {
+    const Step& step = pass_.steps[s];
+    if (step.result_size == step.info->result_size) return results;
+    const IterationSpace space = space_of(step.result_axes());
+    const StridedArray arrays[] = {results, buffer(space, step.result_size)};
+    LoopNest& nest = LoopNest::make(scratch_, arrays, 2);
+    nest.extent(0) = max(space.extents.numel(), register_bytes() / 4);
+    nest.stride(0, 0) = 4;
+    nest.args.narrow = true;
+    list.append(nest.finish(code_[s].narrow, 0, 0));
+    return arrays[1];
   }
 
   /// Adds the cost of a dense copy of `array` to `cycles`. With `commit`, it also adds the copy to the program, and
@@ -177,7 +201,7 @@ class TileBuilder {
 
  private:
   struct ResultBuffer {
-    std::int64_t address;
+    std::int64_t offset;
     std::int64_t bytes;
     bool is_free;
   };

@@ -55,15 +55,38 @@ class TileCompiler : public ReducePlanner {
   [[gnu::cold]] void add_step(int s, LoopNestList& deferred_writes) {
     const Step& step = pass_.steps[s];
     const IterationSpace space = space_of(step.result_axes());
-    if (step.reduced_axis == none && step.on_chip == none && !step.overwrites_input) {
-      return add_map(s, space, nullptr, arrays_[step.target], step.result_size);
+    StridedArray result;
+    if (step.reduced_axis != none) {
+      result = add_reduction(s);
+    } else if (computed_[s] != not_computed) {
+      result = rounded(s, space.dense(computed_[s], step.info->value_size), program_.body);
+    } else {
+      join_gradients(s);
+      if (step.on_chip == none && !step.overwrites_input) {
+        if (!added_copy(step, space)) add_map(s, space, nullptr, arrays_[step.target], step.result_size);
+        return;
+      }
+      result = result_buffer(space, step.result_size);
+      add_map(s, space, nullptr, result, step.result_size);
     }
-    const StridedArray result = step.reduced_axis == none ? result_buffer(space, step.result_size) : add_reduction(s);
-    if (step.reduced_axis == none) add_map(s, space, nullptr, result, step.result_size);
     if (step.on_chip != none) arrays_[step.on_chip] = result;
     if (step.target == none) return;
     (schedule_.is_cross_tile(step) ? program_.epilogue : deferred_writes)
         .append(write(arrays_[step.target], result, space, step.result_size));
+  }
+
+  /// A step that only copies long rows within the cache is left to `memcpy`, which need not read what it overwrites.
+  [[gnu::cold]] bool added_copy(const Step& step, const IterationSpace& space) {
+    const StridedArray& to = arrays_[step.target];
+    if (!step.info->reads_one_slot || slot_size(step.info->outline, 0) != step.result_size || allows_non_temporal(to) ||
+        is_updated_in_place(to)) {
+      return false;
+    }
+    LoopNest& nest = write(to, arrays_[pass_.slots[step.first_slot]], space, step.result_size);
+    const bool suits = nest.microkernel == copy_microkernels(step.result_size).rows && nest.stride(0, 1) != 0 &&
+                       nest.args.length >= tuning::min_memcpy_bytes;
+    if (suits) program_.body.append(nest);
+    return suits;
   }
 
   /// Plans the prefetches of the large operands, and spreads them over the body's loop nests in proportion to their
@@ -73,14 +96,11 @@ class TileCompiler : public ReducePlanner {
     bool has_long_segments = true;
     for (int o = 0; o < pass_.operands.size(); ++o) {
       const PassOperand& operand = pass_.operands[o];
-      bool is_wanted = schedule_.bytes[o] >= tuning::min_prefetched_bytes && !non_temporal_outputs_.contains(o) &&
-                       !arrays_[o].is_invariant;
       // Shifted views of one tensor share their cache lines, and so does an output that is also an input.
-      for (int other = 0; other < o; ++other) {
-        is_wanted &= schedule_.bytes[other] != schedule_.bytes[o] ||
-                     abs(pass_.operands[other].origin - operand.origin) * operand.size > tuning::cache_line_bytes;
+      if (schedule_.bytes[o] < tuning::min_prefetched_bytes || non_temporal_outputs_.contains(o) ||
+          arrays_[o].is_invariant || schedule_.is_shifted_view(o, tuning::cache_line_bytes)) {
+        continue;
       }
-      if (!is_wanted) continue;
       LoopNest& nest = plan_prefetch(scratch_, arrays_[o], tile_, operand.size);
       program_.prefetch.append(nest);
       groups += nest.ticks;
@@ -93,12 +113,12 @@ class TileCompiler : public ReducePlanner {
       cycles += nest->ticks > 0 ? nest->cycles : 0;
     }
     // One loop over contiguous memory is left to the hardware prefetcher, on CPUs where that is faster.
-    if (groups == 0 || (loops == 1 && has_long_segments && !reduces_columns_ && !tuning::prefetches_plain_loops())) {
+    if (groups == 0 || loops == 0 ||
+        (loops == 1 && has_long_segments && !reduces_columns_ && !tuning::prefetches_plain_loops())) {
       program_.prefetch = {};
       return;
     }
-    program_.groups = reinterpret_cast<PrefetchGroup*>(
-        scratch_.take(static_cast<std::int64_t>(groups + 1) * std::int64_t{sizeof(PrefetchGroup)}));
+    program_.groups = reserve(static_cast<std::int64_t>(groups + 1) * std::int64_t{sizeof(PrefetchGroup)});
     constexpr double rounding = 0.4;  // a prefetch is better early than late
     for (LoopNest* nest = program_.body.first; nest; nest = nest->next) {
       nest->period = max(static_cast<std::int64_t>(nest->ticks * cycles / ((nest->cycles + 1) * groups) + rounding), 1);

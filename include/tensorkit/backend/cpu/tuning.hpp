@@ -34,6 +34,10 @@ inline constexpr std::int64_t min_accumulated_rows = 16;
 inline constexpr std::int64_t max_broadcast_tile_bytes = std::int64_t{4} << 20;
 inline constexpr std::int64_t max_fused_tile_bytes = std::int64_t{128} << 10;
 
+/// A fused tile of more elements than this must be one of at least that many.
+inline constexpr std::int64_t max_lone_tile_elements = 262144;
+inline constexpr std::int64_t min_large_tiles = 8;
+
 /// These limits bound the rounding error of a sum. They are the numbers of packs, rows and tiles that are accumulated
 /// in sequence before the total is combined with others. The totals of tasks are combined in a tree.
 inline constexpr std::int64_t max_serial_packs = 32;
@@ -44,6 +48,9 @@ inline constexpr std::int64_t min_serial_tiles = 2;
 inline constexpr std::int64_t wanted_tasks = 128;
 /// Work on fewer elements than this stays on the calling thread.
 inline constexpr std::int64_t min_parallel_elements = 32768;
+/// The same for a pass, whose elements count for the instructions of each step and for `work_of_moving` more.
+inline constexpr std::int64_t work_of_moving = 8;
+inline constexpr std::int64_t min_parallel_work = min_parallel_elements * (work_of_moving + 1);
 /// From this size on, each thread's tasks are cut into `parts_per_thread` parts that others may take over, so that one
 /// slow thread does not hold up the rest.
 inline constexpr std::int64_t large_pass_elements = std::int64_t{1} << 22;
@@ -98,6 +105,8 @@ inline constexpr std::int64_t min_prefetched_bytes = std::int64_t{2} << 20;
 /// A pass that moves this much would evict its own output from the cache, so it uses non-temporal stores. Those avoid
 /// reading each cache line before overwriting it.
 inline constexpr std::int64_t min_non_temporal_pass_bytes = std::int64_t{32} << 20;
+/// The C library copies a row of this length faster than a loop does.
+inline constexpr std::int64_t min_memcpy_bytes = 1024;
 /// Shorter rows than this are written with ordinary stores.
 inline constexpr std::int64_t min_non_temporal_row_bytes = 512;
 /// A map stores a shorter row than this non-temporally only if it consists of whole cache lines, because a partial
@@ -117,7 +126,7 @@ inline constexpr std::int64_t spare_cached_bytes = std::int64_t{16} << 20;
 /// block is kept for the next evaluation.
 inline constexpr std::int64_t max_stacked_workspace_bytes = std::int64_t{256} << 10;
 inline constexpr std::int64_t max_spare_workspace_bytes = std::int64_t{1} << 30;
-/// The compiled programs of small passes take memory in blocks of the first size, and together at most the second.
+/// The programs that passes keep take memory in blocks of the first size, and together at most the second.
 inline constexpr std::int64_t prepared_block_bytes = std::int64_t{8} << 10;
 inline constexpr std::int64_t max_prepared_bytes = std::int64_t{16} << 20;
 
@@ -141,6 +150,8 @@ inline constexpr double transpose_of_16_bytes = 1.75;
 inline constexpr double shuffle_of_16_bytes = 1;
 inline constexpr double map_pack = 2;
 inline constexpr double map_slot = 1.5;
+inline constexpr double map_instruction = 0.5;
+inline constexpr double strided_fetch = 2;
 /// What each slot with positions adds to a pack of the general microkernel, and to a row that is cut into segments.
 inline constexpr double position_in_pack = 5;
 inline constexpr double position_in_segments = 25;
@@ -149,7 +160,7 @@ inline constexpr double reduce_scalar = 4;
 inline constexpr double horizontal_reduce = 22;
 inline constexpr double update_state = 6;
 /// The cost of compiling one step of a tile's program. Another loop order is tried only while the pass itself takes
-/// `work_per_try` times as long as all the trials.
+/// `work_per_try` times as long as all the trials, or just as long if its rows are short.
 inline constexpr double compile_step = 4000;
 inline constexpr double work_per_try = 30;
 }  // namespace cycles
