@@ -4,9 +4,10 @@
     bench/formulas/run.py            # the jobs of jobs.hpp
     bench/formulas/run.py --seed 7   # 40 random formulas
 
-The ratio is the better time of PyTorch eager and torch.compile, over tensorkit's. A small job on a GPU is also replayed
-in a graph, which takes Python out of the comparison, and then the lower of its two ratios counts. tensorkit writes into
-tensors made beforehand, and PyTorch takes its results from a warm allocator. On the CPU, large sizes are divided by 16.
+Each time is the median of three interleaved rounds. The ratio is the better time of PyTorch eager and torch.compile,
+over tensorkit's. A small job on a GPU is also replayed in a graph, which takes Python out of the comparison, and then
+the lower of its two ratios counts. tensorkit writes into tensors made beforehand, and PyTorch takes its results from a
+warm allocator. On the CPU, large sizes are divided by 16.
 """
 
 import argparse
@@ -25,10 +26,11 @@ from typing import Any
 
 import torch
 from case import Case, blank_outputs, find_error, flat
+from command import build_and_run, make_parser
 from generator import random_formulas
 from jobs import large_jobs, small_jobs
 from library import Library, build, compiler
-from timing import median_microseconds, spare_page_faults
+from timing import Timer, interleaved, machine_name, median_microseconds, spare_page_faults
 from torch._dynamo.exc import TorchDynamoException
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -38,16 +40,11 @@ CASES_IN_A_UNIT = 10
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__, ROOT / "build/formulas")
     parser.add_argument("--seed", type=int, help="of the random formulas, to run those in place of the jobs")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--only", type=lambda names: names.split(","), metavar="NAME,NAME")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--include", type=Path, default=ROOT / "include", help="the headers to build against")
-    parser.add_argument("--arch", default="native", help="for nvcc")
-    parser.add_argument("--folder", type=Path, default=ROOT / "build/formulas", help="for sources and libraries")
-    parser.add_argument("--step", choices=["build", "run"], help="only one, as when another machine has the GPU")
-    parser.add_argument("--json", type=Path)
     return parser.parse_args()
 
 
@@ -127,19 +124,20 @@ def measure(args: argparse.Namespace, case: Case) -> dict[str, Any]:
     calls = 200 if case.is_small else 5 if args.device == "cuda" else 1
     is_replayed = case.is_small and args.device == "cuda"
     moved = case.count_bytes(*inputs, *outputs) if case.count_bytes else sum(t.nbytes for t in flat(inputs + outputs))
-    direct, replayed = {"tensorkit": ours.run(calls)}, {}
-    if is_replayed:
-        replayed["tensorkit"] = ours.run(CALLS_IN_A_GRAPH, in_a_graph=True)
+    timers: dict[str, Timer] = {"tensorkit": partial(ours.run, calls)}
+    replayed = {"tensorkit": ours.run(CALLS_IN_A_GRAPH, in_a_graph=True)} if is_replayed else {}
     for peer in args.peers[:1] if case.make_peer else args.peers:
         function = compiled(case) if peer == "compile" else case.function
         work = case.make_peer(*inputs) if case.make_peer else partial(function, *inputs)
         try:
-            direct[peer] = median_microseconds(calls, work)
+            work()
         except TorchDynamoException as failure:
             print(f"torch.compile fails on {case.name}: {str(failure).splitlines()[0]}")
             continue
+        timers[peer] = partial(median_microseconds, calls, work)
         if is_replayed:
             replayed[peer] = replayed_microseconds(work)
+    direct = interleaved(timers)
     ratios = [times[peer] / times["tensorkit"] for times in (direct, replayed) for peer in PEERS if peer in times]
     return {"bytes": moved, "direct": direct, "replayed": replayed, "ratio": min(ratios, default=None)}
 
@@ -159,7 +157,7 @@ def run_all(args: argparse.Namespace, cases: list[Case]) -> bool:
     if "compile" in args.peers:
         fill_compile_cache(args, cases)
     bandwidth = copy_bytes_per_microsecond(args.device)
-    machine = torch.cuda.get_device_name() if args.device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    machine = machine_name(args.device)
     print(f"{machine}, copy {bandwidth / 1e3:.0f} GB/s, PyTorch {torch.__version__}; times in microseconds")
     print(f"{'case':26}{'share':>6}" + "".join(f"{who:>11}" for who in ("tensorkit", *PEERS)) + "  ratio  in a graph")
     rows = {}
@@ -178,15 +176,5 @@ def run_all(args: argparse.Namespace, cases: list[Case]) -> bool:
     return all("error" not in row for row in rows.values())
 
 
-def main() -> None:
-    args = parse_arguments()
-    args.folder.mkdir(parents=True, exist_ok=True)
-    cases = select_cases(args)
-    if args.step != "run":
-        build_all(args, cases)
-    if args.step != "build" and not run_all(args, cases):
-        sys.exit("Some of tensorkit's results were wrong.")
-
-
 if __name__ == "__main__":
-    main()
+    build_and_run(parse_arguments(), select_cases, build_all, run_all)

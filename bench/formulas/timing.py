@@ -7,6 +7,18 @@ from collections.abc import Callable
 
 import torch
 
+Timer = Callable[[], float]
+
+
+def machine_name(device: str) -> str:
+    return str(torch.cuda.get_device_name()) if device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+
+
+def interleaved(timers: dict[str, Timer]) -> dict[str, float]:
+    """The median of three rounds in which the timers take turns, so that a change of load falls on all of them."""
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(3)]
+    return {name: statistics.median(times[name] for times in rounds) for name in timers}
+
 
 def median_microseconds(calls: int, work: Callable[[], object]) -> float:
     """As in harness.hpp."""

@@ -2,25 +2,24 @@
 """Times single ops beside PyTorch eager, each on a large and a small case, after checking the results against it.
 
 Both sides allocate their result. A view is timed together with a copy of it. The ratio is PyTorch's time over
-tensorkit's, and the median of three interleaved rounds. Both convolve deterministically, without TF32.
+tensorkit's, each the median of three interleaved rounds. Both convolve deterministically, without TF32.
 """
 
 import argparse
 import json
 import re
 import statistics
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
 from functools import partial
 from os import cpu_count
-from pathlib import Path
 from typing import Any
 
 import torch
+from command import build_and_run, make_parser
 from library import CPP_TYPES, HERE, Library, build_source, compiler
-from timing import median_microseconds, spare_page_faults
+from timing import interleaved, machine_name, median_microseconds, spare_page_faults
 from toolbox_ops import IS_RANDOM, OPS, inputs_of
 from torch import Tensor
 from torch.nn import functional
@@ -30,14 +29,13 @@ OPS_IN_A_UNIT = 6
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser = make_parser(__doc__, ROOT / "build/toolbox")
     parser.add_argument("--only", default="", metavar="REGEX")
-    parser.add_argument("--arch", default="native", help="for nvcc")
-    parser.add_argument("--folder", type=Path, default=ROOT / "build/toolbox", help="for sources and libraries")
-    parser.add_argument("--step", choices=["build", "run"])
-    parser.add_argument("--json", type=Path)
     return parser.parse_args()
+
+
+def select_names(args: argparse.Namespace) -> list[str]:
+    return [name for name in OPS if re.search(args.only, name)]
 
 
 def operands(name: str, device: str, is_large: bool) -> dict[str, Tensor]:
@@ -96,19 +94,15 @@ def measure(args: argparse.Namespace, name: str, is_large: bool) -> dict[str, An
         tolerance = 2e-2 if theirs().dtype == torch.bfloat16 else 1e-3
         is_right = torch.allclose(found, expected, rtol=tolerance, atol=tolerance * scale)
     calls = (5 if args.device == "cuda" else 1) if is_large else 200
-    rounds = [(ours.run(calls), median_microseconds(calls, theirs)) for _ in range(3)]
-    return {
-        "tensorkit": statistics.median(own for own, _ in rounds),
-        "ratio": statistics.median(peer / own for own, peer in rounds),
-        "is_right": is_right,
-    }
+    times = interleaved({"tensorkit": partial(ours.run, calls), "eager": partial(median_microseconds, calls, theirs)})
+    return {"tensorkit": times["tensorkit"], "ratio": times["eager"] / times["tensorkit"], "is_right": is_right}
 
 
 def run_all(args: argparse.Namespace, names: list[str]) -> bool:
     spare_page_faults()
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
-    machine = torch.cuda.get_device_name() if args.device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    machine = machine_name(args.device)
     print(f"{machine}, PyTorch {torch.__version__}; tensorkit's microseconds and the ratio, large and then small")
     rows = {}
     for name in names:
@@ -124,15 +118,5 @@ def run_all(args: argparse.Namespace, names: list[str]) -> bool:
     return all(cell["is_right"] for row in rows.values() for cell in row)
 
 
-def main() -> None:
-    args = parse_arguments()
-    args.folder.mkdir(parents=True, exist_ok=True)
-    names = [name for name in OPS if re.search(args.only, name)]
-    if args.step != "run":
-        build_all(args, names)
-    if args.step != "build" and not run_all(args, names):
-        sys.exit("Some of tensorkit's results were wrong.")
-
-
 if __name__ == "__main__":
-    main()
+    build_and_run(parse_arguments(), select_names, build_all, run_all)
