@@ -22,6 +22,7 @@ from typing import Any
 
 import chart
 import torch
+from formulas.timing import require_vectorised_peer, spare_page_faults
 from torch_workloads import Workload, engines, workloads
 
 PEERS = ("eager", "compile", "jax", "cub")
@@ -118,6 +119,9 @@ def main() -> None:
     is_engines = args.suite == "engines"
     peers = args.peers or list(PEERS[:1] if is_engines else PEERS if device == "cuda" else PEERS[:2])
     cub = run_benchmark(program, "--suite", "cub")["rows"] if "cub" in peers and program else {}
+    if "compile" in peers:
+        require_vectorised_peer(device)
+    spare_page_faults()
     torch.set_num_threads(results["threads"])
     if device == "cuda":
         torch.set_default_device(device)

@@ -30,7 +30,7 @@ from command import build_and_run, make_parser
 from generator import random_formulas
 from jobs import large_jobs, small_jobs
 from library import Library, build, compiler
-from timing import Timer, interleaved, machine_name, median_microseconds, spare_page_faults
+from timing import Timer, interleaved, machine_name, median_microseconds, require_vectorised_peer, spare_page_faults
 from torch._dynamo.exc import TorchDynamoException
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -155,6 +155,7 @@ def describe(row: dict[str, Any], bandwidth: float) -> str:
 def run_all(args: argparse.Namespace, cases: list[Case]) -> bool:
     spare_page_faults()
     if "compile" in args.peers:
+        require_vectorised_peer(args.device)
         fill_compile_cache(args, cases)
     bandwidth = copy_bytes_per_microsecond(args.device)
     machine = machine_name(args.device)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 Timer = Callable[[], float]
 
@@ -40,3 +41,9 @@ def spare_page_faults() -> None:
     trim_threshold, mmap_max = -1, -4
     ctypes.CDLL(None).mallopt(trim_threshold, -1)
     ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+def require_vectorised_peer(device: str) -> None:
+    """torch.compile silently makes scalar loops if its test for SIMD fails, which would flatter every ratio."""
+    if device == "cpu" and not pick_vec_isa():
+        raise SystemExit("torch.compile cannot use SIMD. For conda-forge's PyTorch, put its libsleef.so in LD_PRELOAD.")
