@@ -108,7 +108,8 @@ class Schedule {
   /// For each cross-tile step, the offset of its states within the `state_bytes` of one task.
   InlineVector<std::int64_t, 16> state_offset;
   std::int64_t state_bytes = 0;
-  /// The size of each operand that is in memory, and their total, in which the views of a stencil count once.
+  /// The size of each operand that is in memory. In their total, the views of a stencil count once, and so do all that
+  /// formulas fetch from.
   InlineVector<std::int64_t, 32> bytes;
   std::int64_t total_bytes = 0;
   /// Whether the pass is large and only reduces long contiguous rows into a small state, so that it needs no buffers.
@@ -122,7 +123,10 @@ class Schedule {
       bytes.push_back(operand.place == PassOperand::Place::memory ? bytes_within(pass.extents, operand) : 0);
       total_bytes += is_shifted_view(bytes.size() - 1, bytes.back() / 2) ? 0 : bytes.back();
       largest_ = max(largest_, bytes.back());
+      if (operand.place == PassOperand::Place::position && operand.is_address)
+        fetched_bytes_ = max(fetched_bytes_, pass.numel() * operand.size);
     }
+    total_bytes += fetched_bytes_;
     const DimSet untiled = dims_of(pass, pass.untiled_axes());
     for (int d = 0; d < tile.size(); ++d) {
       tile[d] = contains(untiled, d) ? tile[d] : min(tile[d], 1);
@@ -233,7 +237,12 @@ class Schedule {
   }
 
   std::int64_t usual_tile_elements() const {
-    return reduces_from_memory ? tuning::direct_tile_elements : tuning::tile_elements;
+    if (reduces_from_memory) return tuning::direct_tile_elements;
+    // A map finds its segments anew in each tile, and they then serve all its rows.
+    const bool has_segments = fetched_bytes_ > 0 && pass.numel() >= tuning::large_pass_elements &&
+                              pass.untiled_axes() == 0 && cross_tile_dims == 0 &&
+                              pass.extents[order[0]] >= tuning::min_segmented_row;
+    return has_segments ? tuning::direct_tile_elements : tuning::tile_elements;
   }
 
   bool spans(std::int64_t d) const { return tile[d] >= pass.extents[d]; }
@@ -293,6 +302,7 @@ class Schedule {
   }
 
   std::int64_t largest_ = 0;
+  std::int64_t fetched_bytes_ = 0;
 };
 
 }  // namespace tensorkit::detail::cpu

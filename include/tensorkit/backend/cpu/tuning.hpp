@@ -16,8 +16,8 @@ inline constexpr std::int64_t tile_elements = 4096;
 inline constexpr std::int64_t large_tile_elements = 16384;
 /// A tile may grow to this size to get short segments from every operand, or to get `min_accumulated_rows`.
 inline constexpr std::int64_t max_tile_elements = 131072;
-/// The size of a tile in a large pass that only reduces long rows straight from memory. Such a pass keeps nothing in
-/// cache, and each change of tile interrupts its reads.
+/// The size of a tile in a large pass that only reduces long rows straight from memory, or maps them by segments. Such
+/// a pass keeps little in cache, and each change of tile interrupts its reads.
 inline constexpr std::int64_t direct_tile_elements = 32768;
 /// A reduction cuts a larger tile into subtiles of at most this size, and computes and accumulates one at a time.
 inline constexpr std::int64_t subtile_elements = 8192;
@@ -112,6 +112,8 @@ inline constexpr std::int64_t min_non_temporal_row_bytes = 512;
 /// A map stores a shorter row than this non-temporally only if it consists of whole cache lines, because a partial
 /// cache line at either end costs a stall.
 inline constexpr std::int64_t min_unaligned_non_temporal_row_bytes = 2048;
+/// The same for a segment of a row, whose neighbours write the rest of those lines at another time.
+inline constexpr std::int64_t min_unaligned_non_temporal_segment_bytes = 16384;
 
 /// Allocations of at least twice this size ask for huge pages, which avoids most page faults.
 inline constexpr std::int64_t huge_page_bytes = std::int64_t{2} << 20;
