@@ -70,11 +70,11 @@ template <std::size_t Size>
            left -= count, to += chunk_bytes, from += 2 * chunk_bytes) {
         tile_state->tick(countdown);
         using Lanes = simd::Vector<simd::Unsigned<Size>, chunk_bytes>;
+        const auto* const pair = reinterpret_cast<const simd::Unaligned<Lanes>*>(from);
+        const Lanes first = pair[0].value, second = pair[1].value;
         Lanes even;
-        simd::Instructions<Baseline>::even_lanes<simd::Unsigned<Size>>(
-            even, reinterpret_cast<Lanes>(chunk_at(address_of(from))),
-            reinterpret_cast<Lanes>(chunk_at(address_of(from) + chunk_bytes)));
-        set_chunk(address_of(to), reinterpret_cast<Chunk>(even));
+        simd::Instructions<Baseline>::even_lanes<simd::Unsigned<Size>>(even, first, second);
+        std::memcpy(to, &even, chunk_bytes);
       }
     }
     for (; left >= 4; left -= 4, to += 4 * to_stride, from += 4 * from_stride) {

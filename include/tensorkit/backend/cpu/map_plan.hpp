@@ -140,16 +140,19 @@ class MapPlanner : public TileBuilder {
     const IterationSpace row = space.within(row_dims);
     const std::int64_t length = row.extents.numel();
     const std::int64_t lanes = lanes_of(outline, register_bytes());
+    const auto is_repeated = [&](int slot) {
+      const std::uint8_t* operands = &pass_.slots[step.first_slot];
+      return std::memchr(operands, operands[slot], static_cast<std::size_t>(slot)) != nullptr;
+    };
     // Copy each input that is neither contiguous nor constant along a row.
     double cycles = 0;
     StridedArray arrays[max_arrays];
     for (int s = 0; s < outline.slots; ++s) {
-      const std::uint8_t* operands = &pass_.slots[step.first_slot];
       StridedArray& array = arrays[s] = shifted(slot_array(index, s), origin);
       const std::int64_t size = slot_size(outline, s);
       if (contains(outline.positions, s) || row.varying_dims(array) == 0 || row.has_constant_stride(array, size))
         continue;
-      if (!commit && std::memchr(operands, operands[s], static_cast<std::size_t>(s))) continue;
+      if (!commit && is_repeated(s)) continue;
       make_dense(array, space.within(space.varying_dims(array) | row_dims), size, cycles, commit);
     }
     bool is_segmented = code_[index].by_segments && !reused_[index].values && length >= tuning::min_segmented_row;
@@ -178,9 +181,13 @@ class MapPlanner : public TileBuilder {
                                (step.info->reads_one_slot ? 0 : cost::map_slot * outline.slots) +
                                (is_segmented ? 0 : cost::position_in_pack * positions);
     double row_cycles = cost::row + outline.slots + (is_segmented ? cost::position_in_segments * positions : 0);
-    // Elements that a formula fetches are copied one at a time, unless they are neighbours.
+    // Elements that a formula fetches are copied one at a time, unless they are neighbours over whole packs. Segments
+    // copy each view only once.
+    const bool has_broken_packs = !is_segmented && innermost_extent(row) < tuning::min_segmented_row;
     for (int s = 0; s < outline.slots; ++s) {
-      if (contains(outline.positions, s) && pass_.operand(step, s).is_address && abs(first_step(row, arrays[s])) > 1)
+      if (!contains(outline.positions, s) || !pass_.operand(step, s).is_address || (is_segmented && is_repeated(s)))
+        continue;
+      if (has_broken_packs || abs(first_step(row, arrays[s])) > 1)
         row_cycles += static_cast<double>(length) * cost::strided_fetch;
     }
     const Microkernel microkernel = is_segmented            ? code_[index].by_segments
@@ -226,6 +233,13 @@ class MapPlanner : public TileBuilder {
       if (row.extents[d] > 1) return array.stride[d];
     }
     return 0;
+  }
+
+  [[gnu::cold]] static std::int64_t innermost_extent(const IterationSpace& row) {
+    for (const std::int64_t d : row.order) {
+      if (row.extents[d] > 1) return row.extents[d];
+    }
+    return 1;
   }
 
   static bool is_linear(const IterationSpace& row, const StridedArray& array) {

@@ -242,7 +242,7 @@ class Schedule {
     const bool has_segments = fetched_bytes_ > 0 && pass.numel() >= tuning::large_pass_elements &&
                               pass.untiled_axes() == 0 && cross_tile_dims == 0 &&
                               pass.extents[order[0]] >= tuning::min_segmented_row;
-    return has_segments ? tuning::direct_tile_elements : tuning::tile_elements;
+    return max(has_segments ? tuning::direct_tile_elements / pass.steps.size() : 0, tuning::tile_elements);
   }
 
   bool spans(std::int64_t d) const { return tile[d] >= pass.extents[d]; }
