@@ -16,6 +16,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -114,6 +115,8 @@ class Schedule {
   std::int64_t total_bytes = 0;
   /// Whether the pass is large and only reduces long contiguous rows into a small state, so that it needs no buffers.
   bool reduces_from_memory = false;
+  /// Whether a large input is read at several shifts.
+  bool is_stencil = false;
 
   /// Finds the smallest tile that spans the untiled axes and has segments of `segment_bytes`. That is enough to decide
   /// on fusion. Call `complete` before running the pass.
@@ -121,12 +124,10 @@ class Schedule {
       : pass(scheduled), tile(pass.extents), grid(pass.extents) {
     for (const PassOperand& operand : pass.operands) {
       bytes.push_back(operand.place == PassOperand::Place::memory ? bytes_within(pass.extents, operand) : 0);
-      total_bytes += is_shifted_view(bytes.size() - 1, bytes.back() / 2) ? 0 : bytes.back();
       largest_ = max(largest_, bytes.back());
       if (operand.place == PassOperand::Place::position && operand.is_address)
         fetched_bytes_ = max(fetched_bytes_, pass.numel() * operand.size);
     }
-    total_bytes += fetched_bytes_;
     const DimSet untiled = dims_of(pass, pass.untiled_axes());
     for (int d = 0; d < tile.size(); ++d) {
       tile[d] = contains(untiled, d) ? tile[d] : min(tile[d], 1);
@@ -139,6 +140,12 @@ class Schedule {
 
   /// Grows the tile to its full size, and counts the tasks.
   [[gnu::cold]] void complete() {
+    total_bytes = fetched_bytes_;
+    for (int o = 0; o < bytes.size(); ++o) {
+      const bool trails = bytes[o] >= tuning::min_prefetched_bytes && trails_another(o);
+      total_bytes += trails ? 0 : bytes[o];
+      is_stencil |= trails && pass.operands[o].is_read;
+    }
     if (pass.extents.numel() > 0) grow_tile();
     // A reduction over no elements still has results, which come from one empty tile.
     const DimSet empty_dims = numel_within(pass.extents, cross_tile_dims) == 0 ? cross_tile_dims : 0;
@@ -179,15 +186,25 @@ class Schedule {
     return most;
   }
 
-  /// Whether an earlier operand of the same size starts within `distance` bytes of operand `o`.
-  [[gnu::cold]] bool is_shifted_view(int o, std::int64_t distance) const {
+  /// Whether operand `o` is another shifted back by a few elements along each dimension, as in a stencil, so that its
+  /// cache lines are those that the other has read. Of equal views, the first leads.
+  [[gnu::cold]] bool trails_another(int o) const {
     const PassOperand& operand = pass.operands[o];
-    bool found = false;
-    for (int other = 0; other < o; ++other) {
-      found |= bytes[other] == bytes[o] && pass.operands[other].size == operand.size &&
-               abs(pass.operands[other].origin - operand.origin) <= distance / operand.size;
+    for (int other = 0; other < pass.operands.size() && bytes[o] > 0; ++other) {
+      const PassOperand& leader = pass.operands[other];
+      std::int64_t rest = leader.origin - operand.origin;
+      if (bytes[other] != bytes[o] || leader.size != operand.size || rest < (other < o ? 0 : 1) ||
+          std::memcmp(leader.strides, operand.strides, sizeof(operand.strides)) != 0) {
+        continue;
+      }
+      for (int k = order.size() - 1; k >= 0; --k) {
+        const std::int64_t stride = abs(operand.strides[order[k]]);
+        const std::int64_t steps = stride == 0 ? 0 : (abs(rest) + stride / 2) / stride;
+        if (steps <= min(tuning::max_stencil_shift, pass.extents[order[k]] / 2)) rest = abs(rest) - steps * stride;
+      }
+      if (rest == 0) return true;
     }
-    return found;
+    return false;
   }
 
   bool is_cross_tile(const Step& step) const { return cross_tile_dims != 0 && pass.reduces_across_tiles(step); }
@@ -238,11 +255,11 @@ class Schedule {
 
   std::int64_t usual_tile_elements() const {
     if (reduces_from_memory) return tuning::direct_tile_elements;
-    // A map finds its segments anew in each tile, and they then serve all its rows.
-    const bool has_segments = fetched_bytes_ > 0 && pass.numel() >= tuning::large_pass_elements &&
-                              pass.untiled_axes() == 0 && cross_tile_dims == 0 &&
-                              pass.extents[order[0]] >= tuning::min_segmented_row;
-    return max(has_segments ? tuning::direct_tile_elements / pass.steps.size() : 0, tuning::tile_elements);
+    // A map finds its segments anew in each tile, and a stencil reads the rows around it again.
+    const bool shares_among_rows = (fetched_bytes_ > 0 || is_stencil) && pass.numel() >= tuning::large_pass_elements &&
+                                   pass.untiled_axes() == 0 && cross_tile_dims == 0 &&
+                                   pass.extents[order[0]] >= tuning::min_segmented_row;
+    return max(shares_among_rows ? tuning::direct_tile_elements / pass.steps.size() : 0, tuning::tile_elements);
   }
 
   bool spans(std::int64_t d) const { return tile[d] >= pass.extents[d]; }

@@ -154,8 +154,8 @@ class SegmentedMap {
     args.params = along_.params;
     const std::int64_t bytes = length * args_.size;
     const bool is_whole_lines = (along_.starts[output] | down_.strides[output] | bytes) % tuning::cache_line_bytes == 0;
-    args.non_temporal &=
-        bytes >= (is_whole_lines ? tuning::min_non_temporal_row_bytes : tuning::min_unaligned_non_temporal_segment_bytes);
+    args.non_temporal &= bytes >= (is_whole_lines ? tuning::min_non_temporal_row_bytes
+                                                  : tuning::min_unaligned_non_temporal_segment_bytes);
     if (strided == 0 && code_.is_copy && along_.strides[0] == args_.size && !args.non_temporal &&
         bytes >= tuning::min_memcpy_bytes) {
       return copy_to_output(along_.starts[0], args_.size, down_.strides[0], rows, length);

@@ -96,9 +96,8 @@ class TileCompiler : public ReducePlanner {
     bool has_long_segments = true;
     for (int o = 0; o < pass_.operands.size(); ++o) {
       const PassOperand& operand = pass_.operands[o];
-      // Shifted views of one tensor share their cache lines, and so does an output that is also an input.
       if (schedule_.bytes[o] < tuning::min_prefetched_bytes || non_temporal_outputs_.contains(o) ||
-          arrays_[o].is_invariant || schedule_.is_shifted_view(o, tuning::cache_line_bytes)) {
+          arrays_[o].is_invariant || schedule_.trails_another(o)) {
         continue;
       }
       LoopNest& nest = plan_prefetch(scratch_, arrays_[o], tile_, operand.size);
@@ -114,7 +113,8 @@ class TileCompiler : public ReducePlanner {
     }
     // One loop over contiguous memory is left to the hardware prefetcher, on CPUs where that is faster.
     if (groups == 0 || loops == 0 ||
-        (loops == 1 && has_long_segments && !reduces_columns_ && !tuning::prefetches_plain_loops())) {
+        (loops == 1 && has_long_segments && !schedule_.is_stencil && !reduces_columns_ &&
+         !tuning::prefetches_plain_loops())) {
       program_.prefetch = {};
       return;
     }

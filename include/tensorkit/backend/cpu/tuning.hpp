@@ -16,8 +16,8 @@ inline constexpr std::int64_t tile_elements = 4096;
 inline constexpr std::int64_t large_tile_elements = 16384;
 /// A tile may grow to this size to get short segments from every operand, or to get `min_accumulated_rows`.
 inline constexpr std::int64_t max_tile_elements = 131072;
-/// The size of a tile in a large pass that only reduces long rows straight from memory, or maps them by segments. Such
-/// a pass keeps little in cache, and each change of tile interrupts its reads.
+/// The size of a tile in a large pass that only reduces long rows straight from memory, or maps them by segments or
+/// stencils. Such a pass keeps little in cache, and each change of tile interrupts its reads.
 inline constexpr std::int64_t direct_tile_elements = 32768;
 /// A reduction cuts a larger tile into subtiles of at most this size, and computes and accumulates one at a time.
 inline constexpr std::int64_t subtile_elements = 8192;
@@ -102,6 +102,8 @@ inline constexpr std::int64_t distance_groups_in_a_task = 16;
 
 /// An operand of this size is probably not in the L2 cache, so it is prefetched one tile ahead.
 inline constexpr std::int64_t min_prefetched_bytes = std::int64_t{2} << 20;
+/// Views that are this many elements apart along each dimension, or fewer, are taken to share their cache lines.
+inline constexpr std::int64_t max_stencil_shift = 8;
 /// A pass that moves this much would evict its own output from the cache, so it uses non-temporal stores. Those avoid
 /// reading each cache line before overwriting it.
 inline constexpr std::int64_t min_non_temporal_pass_bytes = std::int64_t{32} << 20;
