@@ -46,7 +46,7 @@ tensorkit_add_differential(full_differential_cpu cpp "${all_types}" 2 ${tensorki
 set(programs $<TARGET_FILE:full_differential_cpu>)
 
 if(tensorkit_has_cuda)
-  tensorkit_add_differential(differential_cuda cu ${one_type_each} ${unit_count} ${tensorkit_has_cublas})
+  tensorkit_add_differential(differential_cuda cu ${one_type_each} ${cuda_unit_count} ${tensorkit_has_cublas})
   add_test(NAME differential.cuda COMMAND differential_cuda ${recorded})
   set_tests_properties(differential.cuda PROPERTIES SKIP_RETURN_CODE 77)
   tensorkit_add_differential(full_differential_cuda cu "${all_types}" 2 ${tensorkit_has_cublas} EXCLUDE_FROM_ALL)
