@@ -11,7 +11,7 @@
 
 int main(int argc, char** argv) {
   using tensorkit::detail::InstructionSet;
-  constexpr int skipped = 77;
+  constexpr int skip_status = 77;
   const char* const variable = std::getenv("TENSORKIT_ISA");
   const std::string_view name = variable ? variable : "";
   const InstructionSet wanted = name == "avx512" ? InstructionSet::avx512
@@ -19,8 +19,8 @@ int main(int argc, char** argv) {
                                                  : InstructionSet::baseline;
   if (tensorkit::detail::supported_instruction_set() < wanted) {
     std::printf("This CPU lacks %s, so no test was run.\n", variable);
-    return skipped;
+    return skip_status;
   }
-  // Catch2 returns the number of failures, which could be mistaken for `skipped`.
+  // Catch2 returns the number of failures, which could be mistaken for `skip_status`.
   return Catch::Session().run(argc, argv) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

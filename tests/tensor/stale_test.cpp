@@ -29,7 +29,7 @@ TEST_CASE("updating one variable after another is refused, and the ways out are 
 
   SECTION("one after another") {
     a -= 0.5 * da;
-    check_thrown([&, &db = db] { b -= 0.5 * db; },
+    check_thrown([&, &stale = db] { b -= 0.5 * stale; },
                  "ValueError: assign: the expression reads a tensor that has been written since the expression was "
                  "built: evaluate it before the write, write in one tied assign, or say tk::live(e) to read the new "
                  "values");

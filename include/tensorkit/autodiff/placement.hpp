@@ -89,11 +89,13 @@ struct Slice {
     if (domain[d] > 1) by_stride.emplace(-abs(view.strides[d]), d);
   }
   ViewMap map;
-  for (const auto& [key, d] : by_stride) {
+  for (const auto& entry : by_stride) {
+    const std::int64_t key = entry.first;
+    const int d = entry.second;
     const std::int64_t sign = view.strides[d] < 0 ? -1 : 1;
     if (sign < 0) map.start[d] = domain[d] - 1;
     const int last = map.shape.size() - 1;
-    const auto continues = [&, d = d](const Access& access) {
+    const auto continues = [&](const Access& access) {
       return access.strides[map.source[last]] * map.step[last] == access.strides[d] * sign * domain[d];
     };
     bool merges = last >= 0 && continues(view) && continues(gradient);

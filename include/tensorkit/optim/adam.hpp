@@ -51,13 +51,12 @@ class AdamOptimizer : public Optimizer<T, B> {
   void step(const List& gradients) {
     using V = Compute<T>;
     check_options();
-    const auto [beta1, beta2] = options.betas;
+    const double beta1 = std::get<0>(options.betas), beta2 = std::get<1>(options.betas);
     const auto count = cast<double>(this->steps()) + 1;
     const auto corrections = eval(cast<V>(options.lr / (1 - pow(beta1, count))), cast<V>(rsqrt(1 - pow(beta2, count))));
     const double coupled = is_decoupled ? 0 : options.weight_decay;
     const double kept = is_decoupled ? 1 - options.lr * options.weight_decay : 1;
-    const auto rule = [&, beta1 = beta1, beta2 = beta2](const auto& weight, const auto& gradient, const auto& mean,
-                                                        const auto& squares) {
+    const auto rule = [&](const auto& weight, const auto& gradient, const auto& mean, const auto& squares) {
       const auto& [rate, inverse_root] = corrections;
       const auto slope = [&] {
         if constexpr (is_decoupled) {

@@ -28,8 +28,9 @@ class UpdatingEvaluation {
     std::vector<Chain> chains;
     IndexTable by_address;
     Fingerprints known;
-    for (const auto& [order, update] : in_order) {
-      const auto has_its_target = [&, update = update](int c) {
+    for (const auto& entry : in_order) {
+      const Update* const update = entry.second;
+      const auto has_its_target = [&](int c) {
         const Update& first = *chains[static_cast<std::size_t>(c)].first;
         return first.shape == update->shape && static_cast<const Access&>(first.target) == update->target;
       };
