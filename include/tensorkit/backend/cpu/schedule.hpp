@@ -128,6 +128,7 @@ class Schedule {
       if (operand.place == PassOperand::Place::position && operand.is_address)
         fetched_bytes_ = max(fetched_bytes_, pass.numel() * operand.size);
     }
+    largest_ = max(largest_, fetched_bytes_);
     const DimSet untiled = dims_of(pass, pass.untiled_axes());
     for (int d = 0; d < tile.size(); ++d) {
       tile[d] = contains(untiled, d) ? tile[d] : min(tile[d], 1);
@@ -159,8 +160,12 @@ class Schedule {
     const std::int64_t for_threads = divide_up(reduction_tiles, divide_up(tuning::wanted_tasks, output_tiles));
     const std::int64_t most_tiles = tuning::max_serial_tiles * tuning::tile_elements / usual_tile_elements();
     tiles_per_split = max(min(for_threads, most_tiles), tuning::min_serial_tiles);
-    // Each split reduces at least 512 values into a state, so that the partial states stay small beside the input.
-    tiles_per_split = max(tiles_per_split, divide_up(512, numel_within(tile, cross_tile_dims)));
+    // Long splits keep the partial states small beside the input, but they must leave tasks enough for the threads.
+    const std::int64_t values = numel_within(tile, cross_tile_dims);
+    const std::int64_t tasks = pass.steps.size() > 1 ? tuning::min_tasks : tuning::min_tasks / 2;
+    const std::int64_t for_few_tasks = divide_up(reduction_tiles, divide_up(tasks, output_tiles));
+    tiles_per_split = max(max(tiles_per_split, divide_up(tuning::min_accumulated_rows, values)),
+                          min(divide_up(tuning::values_in_a_split, values), for_few_tasks));
     splits = divide_up(reduction_tiles, tiles_per_split);
     for (const Step& step : pass.steps) {
       state_offset.push_back(state_bytes);

@@ -46,6 +46,10 @@ inline constexpr std::int64_t max_serial_tiles = 64;
 inline constexpr std::int64_t min_serial_tiles = 2;
 /// A reduction is split until there are about this many tasks.
 inline constexpr std::int64_t wanted_tasks = 128;
+/// Each split reduces this many values into a state, unless that leaves fewer than `min_tasks`. A lone step takes
+/// half as many, since merging is a larger part of its work.
+inline constexpr std::int64_t values_in_a_split = 512;
+inline constexpr std::int64_t min_tasks = 32;
 /// Work on fewer elements than this stays on the calling thread.
 inline constexpr std::int64_t min_parallel_elements = 32768;
 /// The same for a pass, whose elements count for the instructions of each step and for `work_of_moving` more.
@@ -130,6 +134,8 @@ inline constexpr std::int64_t spare_cached_bytes = std::int64_t{16} << 20;
 /// block is kept for the next evaluation.
 inline constexpr std::int64_t max_stacked_workspace_bytes = std::int64_t{256} << 10;
 inline constexpr std::int64_t max_spare_workspace_bytes = std::int64_t{1} << 30;
+/// The system may take back the rest of a kept block, but not this much at its start.
+inline constexpr std::int64_t unmarked_workspace_bytes = std::int64_t{128} << 20;
 /// The programs that passes keep take memory in blocks of the first size, and together at most the second.
 inline constexpr std::int64_t prepared_block_bytes = std::int64_t{8} << 10;
 inline constexpr std::int64_t max_prepared_bytes = std::int64_t{16} << 20;

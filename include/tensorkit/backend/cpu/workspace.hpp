@@ -20,7 +20,7 @@ namespace tensorkit::detail::cpu {
 
 class Workspace {
  public:
-  [[gnu::noinline]] Workspace(const Cpu& /*cpu*/, std::size_t bytes) {
+  [[gnu::noinline]] Workspace(const Cpu& /*cpu*/, std::size_t bytes) : used_(static_cast<std::int64_t>(bytes)) {
     if (bytes <= tuning::max_stacked_workspace_bytes) {
       if (bytes > 0) data_ = scratch_.take(static_cast<std::int64_t>(bytes));
       return;
@@ -37,9 +37,13 @@ class Workspace {
   [[gnu::noinline]] ~Workspace() {
     if (!block_ || block_->bytes > tuning::max_spare_workspace_bytes) return;
 #if defined(MADV_FREE)
-    // The system takes these pages back if it runs short of memory, and otherwise leaves them mapped.
-    const std::size_t whole_pages = block_->bytes / tuning::huge_page_bytes * tuning::huge_page_bytes;
-    if (block_->bytes > tuning::max_cached_block_bytes) madvise(data_, whole_pages, MADV_FREE);
+    // The system takes these pages back if it runs short of memory, and otherwise leaves them mapped. That takes time
+    // for each page, so it covers only what this evaluation has used.
+    const std::int64_t marked = (used_ - tuning::unmarked_workspace_bytes) / tuning::huge_page_bytes;
+    if (marked > 0) {
+      madvise(static_cast<std::byte*>(data_) + tuning::unmarked_workspace_bytes,
+              static_cast<std::size_t>(marked * tuning::huge_page_bytes), MADV_FREE);
+    }
 #endif
     delete spare().exchange(block_.release());
   }
@@ -59,6 +63,7 @@ class Workspace {
     return block;
   }
 
+  std::int64_t used_;
   Scratch scratch_;
   std::unique_ptr<Block> block_;
   void* data_ = nullptr;
