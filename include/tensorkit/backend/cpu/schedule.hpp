@@ -162,7 +162,7 @@ class Schedule {
     tiles_per_split = max(min(for_threads, most_tiles), tuning::min_serial_tiles);
     // Long splits keep the partial states small beside the input, but they must leave tasks enough for the threads.
     const std::int64_t values = numel_within(tile, cross_tile_dims);
-    const std::int64_t tasks = pass.steps.size() > 1 ? tuning::min_tasks : tuning::min_tasks / 2;
+    const std::int64_t tasks = pass.steps.size() > 2 ? tuning::min_tasks : tuning::min_tasks / 2;
     const std::int64_t for_few_tasks = divide_up(reduction_tiles, divide_up(tasks, output_tiles));
     tiles_per_split = max(max(tiles_per_split, divide_up(tuning::min_accumulated_rows, values)),
                           min(divide_up(tuning::values_in_a_split, values), for_few_tasks));

@@ -46,8 +46,8 @@ inline constexpr std::int64_t max_serial_tiles = 64;
 inline constexpr std::int64_t min_serial_tiles = 2;
 /// A reduction is split until there are about this many tasks.
 inline constexpr std::int64_t wanted_tasks = 128;
-/// Each split reduces this many values into a state, unless that leaves fewer than `min_tasks`. A lone step takes
-/// half as many, since merging is a larger part of its work.
+/// Each split reduces this many values into a state, unless that leaves fewer than `min_tasks`. One or two steps
+/// take half as many, since merging is a larger part of its work.
 inline constexpr std::int64_t values_in_a_split = 512;
 inline constexpr std::int64_t min_tasks = 32;
 /// Work on fewer elements than this stays on the calling thread.
