@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include <tensorkit/backend/cpu/loop_nest.hpp>
@@ -38,7 +37,7 @@ class PreparedPass {
       step.params = std::exchange(param, param + room_for(step));
     }
     Scratch scratch(memory_.stack);
-    program_.emplace(pass_, code, scratch);
+    program_ = std::make_unique<const PassProgram>(pass_, code, scratch);
     total_bytes() += bytes();
   }
 
@@ -82,7 +81,7 @@ class PreparedPass {
     ~Memory() { Scratch::release(stack, stack.first); }
   };
 
-  std::int64_t bytes() const { return std::int64_t{sizeof(PreparedPass)} + memory_.stack.bytes; }
+  std::int64_t bytes() const { return std::int64_t{sizeof(PreparedPass) + sizeof(PassProgram)} + memory_.stack.bytes; }
 
   static std::atomic<std::int64_t>& total_bytes() {
     static std::atomic<std::int64_t> bytes{0};
@@ -95,7 +94,7 @@ class PreparedPass {
   Pass pass_;
   InlineVector<Param, 16> params_;
   Memory memory_;
-  std::optional<PassProgram> program_;
+  std::unique_ptr<const PassProgram> program_;
 };
 
 }  // namespace tensorkit::detail::cpu
