@@ -85,6 +85,8 @@ std::vector<Function> functions() {
       UNARY(asinh, 4), UNARY(acosh, 4), UNARY(atanh, 4),
       BINARY(pow, 4), BINARY(hypot, 4), UNARY(erf, 4), UNARY(erfc, 4),
       UNARY(lgamma, 10), BINARY(fmod, 0),
+      Function("odds", 2, [](const auto& x, const auto&) { return math::odds(x); },
+               [](long double x, long double) { return std::exp(-std::abs(x)); }),
   };
   // clang-format on
 }

@@ -57,6 +57,16 @@ V polynomial(const V& x, const Scalar<V> (&c)[N]) {
   }
 }
 
+/// Coefficients that have all been multiplied by one factor.
+template <class T, std::size_t N>
+struct Scaled {
+  T values[N]{};
+
+  constexpr Scaled(const T (&c)[N], T factor) {
+    for (std::size_t i = 0; i < N; ++i) values[i] = c[i] * factor;
+  }
+};
+
 /// A number with twice the precision, as an unevaluated sum.
 template <class V>
 struct Wide {

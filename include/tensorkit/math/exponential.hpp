@@ -72,6 +72,23 @@ V bounded_exp(const V& x) {
   }
 }
 
+/// The same for an x that is not positive. The polynomial is scaled down and the power of two up, so that the power is
+/// normal even where the result is not.
+template <class V>
+V exp_of_negative(const V& x) {
+  if constexpr (requires { V::Instructions::scale(x, x); }) {
+    return bounded_exp(at_least(x, -exp_limit<V>()));
+  } else {
+    constexpr int shift = 64;
+    constexpr Scalar<V> unit = 0x1p-64;
+    constexpr Scaled scaled(Table<V>::exp, unit);
+    const V bounded = at_least(x, by_precision<V>(-110, -750));
+    const auto n = NormalExponent<V, shift>::nearest_product(bounded, log2_e);
+    const V r = exp_remainder(bounded, n.value);
+    return fma(fma(polynomial(r, scaled.values), r, unit), r, unit) * power_of_two(n);
+  }
+}
+
 /// expm1(x) * 2^Shift, where 2^(n + Shift) is normal. A negative shift puts off overflow.
 template <int Shift, class V>
 V scaled_expm1(const V& x) {

@@ -21,7 +21,7 @@ namespace tensorkit::math {
 template <class V>
 __attribute__((host, device)) V odds(V x) {
   if constexpr (Packed<V>) {
-    return detail::bounded_exp(detail::at_least(detail::negative_abs(x), -detail::exp_limit<V>()));
+    return detail::exp_of_negative(detail::negative_abs(x));
   } else {
     return exp(-abs(x));
   }

@@ -41,11 +41,20 @@ struct Instructions<Avx2> {
   [[gnu::target("avx2,fma")]] static Pack<T, A> fma(const Pack<T, A>& a, const Pack<T, A>& b, const Pack<T, A>& c) {
     // GCC keeps an asm that writes into a struct even if nothing reads it, as of the value that a gradient ignores.
     auto sum = a.data;
+#if !defined(__clang__)  // which would put every addend in memory
+    // There are too few registers for the coefficients of long formulas.
+    if constexpr (sizeof(T) == 4) {
+      asm("vfmadd213ps %2, %1, %0" : "+x"(sum) : "x"(b.data), "xm"(c.data));
+    } else {
+      asm("vfmadd213pd %2, %1, %0" : "+x"(sum) : "x"(b.data), "xm"(c.data));
+    }
+#else
     if constexpr (sizeof(T) == 4) {
       asm("vfmadd213ps %2, %1, %0" : "+x"(sum) : "x"(b.data), "x"(c.data));
     } else {
       asm("vfmadd213pd %2, %1, %0" : "+x"(sum) : "x"(b.data), "x"(c.data));
     }
+#endif
     Pack<T, A> result;
     result.data = sum;
     return result;
