@@ -130,6 +130,8 @@ template <class Reducer, class V>
 struct ScalarReduction {
   using State = StateOf<Reducer>;
   using States = StateBuffer<HasPackForm<Reducer>>;
+  /// Whole groups let the compiler vectorise. A user's reducer is never given the unused states.
+  static constexpr int together = HasPackForm<Reducer> ? state_group : 1;
 
   /// Accumulates `length` values into each of `count` states. The arrays' strides are `along` between the values of one
   /// state, and `across` between states. Values are accumulated in short blocks, which limits the rounding error.
@@ -176,23 +178,27 @@ struct ScalarReduction {
   static void merge(const MicrokernelArgs* args, const std::int64_t* starts, TileState* /*tile_state*/) {
     const States into{bytes_at(starts[0]), args->size};
     const States from{bytes_at(starts[1]), args->size};
-    const Reducer& reducer = object_at<Reducer>(args->params);
-    for (std::int64_t i = 0, count = args->length; i < count; ++i) {
-      into.store(i, reducer.combine(into.template load<State>(i), from.template load<State>(i)));
+    const Reducer reducer = object_at<Reducer>(args->params);
+    for (std::int64_t group = 0, count = args->length; group < count; group += together) {
+      State merged[together];
+#pragma GCC unroll 8
+      for (int i = 0; i < together; ++i)
+        merged[i] = reducer.combine(into.template load<State>(group + i), from.template load<State>(group + i));
+#pragma GCC unroll 8
+      for (int i = 0; i < together; ++i) into.store(group + i, merged[i]);
     }
   }
 
   template <class R>
   static void finish_all(const MicrokernelArgs* args, const std::int64_t* starts, TileState* /*tile_state*/) {
-    // Finishing whole groups lets the compiler vectorise. A user's reducer is never asked to finish the unused states.
-    constexpr int n = HasPackForm<Reducer> ? state_group : 1;
     const States states{bytes_at(starts[1]), args->size};
     const Reducer reducer = object_at<Reducer>(args->params);
     R* const out = reinterpret_cast<R*>(starts[0]);
-    for (std::int64_t group = 0, count = args->length; group < count; group += n) {
-      R results[n];
+    for (std::int64_t group = 0, count = args->length; group < count; group += together) {
+      R results[together];
 #pragma GCC unroll 8
-      for (int i = 0; i < n; ++i) results[i] = finish(reducer, states.template load<State>(group + i), starts[2]);
+      for (int i = 0; i < together; ++i)
+        results[i] = finish(reducer, states.template load<State>(group + i), starts[2]);
       __builtin_memcpy(out + group, results, sizeof(results));
     }
   }
