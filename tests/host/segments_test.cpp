@@ -27,16 +27,18 @@ class Choices {
 
   int64_t between(int64_t low, int64_t high) { return std::uniform_int_distribution<int64_t>(low, high)(random_); }
 
-  /// Rows that are contiguous, reversed, strided or broadcast.
+  /// Rows that follow each other in memory, or are apart, reversed, strided or broadcast.
   template <class T>
   tk::Tensor<T, B> matrix(int64_t rows, int64_t columns) {
     std::vector<T> elements;
     for (const double value : testing::noise(2 * rows * columns, random_())) elements.push_back(static_cast<T>(value));
     const auto all = tk::from_vector(elements, {rows, 2 * columns}, B{});
-    switch (between(0, 5)) {
+    switch (between(0, 7)) {
       case 0: return all.narrow(1, 0, columns).flip(1);
       case 1: return all.slice(1, 0, 2 * columns, 2);
       case 2: return all.narrow(1, 0, 1).expand({rows, columns});
+      case 3:
+      case 4: return all.view({2 * rows, columns}).narrow(0, 0, rows);
       default: return all.narrow(1, between(0, columns), columns);
     }
   }
@@ -51,14 +53,17 @@ class Choices {
   std::mt19937 random_;
 };
 
-/// `formula(choices, rows, columns)` must be exact.
+/// `formula(choices, rows, columns)` must be exact. It gets a few long rows, and many short ones.
 template <class Formula>
-void check_against_reference(const Formula& formula) {
-  for (unsigned seed = 0; seed < 150; ++seed) {
+void check_against_reference(const Formula& formula, int64_t least_columns = 1) {
+  for (unsigned seed = 0; seed < 250; ++seed) {
     CAPTURE(seed);
     const auto values_on = [&]<class B>(B /*backend*/) {
       Choices<B> choices(seed);
-      const int64_t rows = choices.between(2, 9), columns = choices.between(20, seed % 3 == 0 ? 1200 : 150);
+      const bool is_tall = seed >= 150, is_large = seed % 3 == 0;
+      const int64_t rows = is_tall ? choices.between(10, is_large ? 700 : 60) : choices.between(2, 9);
+      const int64_t columns = is_tall ? choices.between(least_columns, seed % 2 == 0 ? 70 : 17)
+                                      : choices.between(20, is_large ? 1200 : 150);
       const auto elements = formula(choices, rows, columns).to_vector();
       return Values(elements.begin(), elements.end());
     };
@@ -67,13 +72,32 @@ void check_against_reference(const Formula& formula) {
 }
 
 TEST_CASE("segments of padded, rolled and joined rows", "[cpu]") {
-  check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
+  const auto formula = [](auto& choices, int64_t rows, int64_t columns) {
     const auto x = choices.template matrix<tk::bfloat16>(rows, columns);
     const auto y = choices.template matrix<float>(rows, choices.between(1, 70));
     const int64_t shift = choices.between(-columns, columns), before = choices.between(-5, columns - 7);
     const int64_t after = choices.between(0, columns - 7);
     const auto mode = static_cast<tk::PadMode>(choices.between(0, 3));
     return tk::pad(tk::cat(std::tuple{tk::roll(x, shift, 1), 2 * y}, 1), {before, after, 1, 0}, mode, 7);
+  };
+  check_against_reference(formula, 7);
+}
+
+TEST_CASE("the narrow edges of many rows, and of many small images", "[cpu]") {
+  check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
+    const int64_t images = choices.between(0, 3) == 0 ? (rows + 9) / 10 : 1, height = rows / images;
+    const auto x = choices.template matrix<tk::half>(images * height, columns + 6).unflatten(0, {images, height});
+    const int64_t shift = choices.between(-5, 5), before = choices.between(0, 5), after = choices.between(0, 5);
+    const auto mode = static_cast<tk::PadMode>(choices.between(0, 3));
+    return tk::pad(tk::maximum(tk::roll(x, shift, 2), x), {before, after, 1, 1}, mode, 7);
+  });
+}
+
+TEST_CASE("short rows that are joined and rolled along the outer dimension", "[cpu]") {
+  check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
+    const auto x = choices.template matrix<float>(rows, columns);
+    const auto y = choices.template matrix<tk::bfloat16>(choices.between(1, 40), columns);
+    return tk::roll(tk::cat(std::tuple{x, -y}, 0), choices.between(-3, 3), 0);
   });
 }
 
@@ -123,7 +147,7 @@ TEST_CASE("segments of masks from positions, within a reduction", "[cpu]") {
 
 TEST_CASE("segments of dropout draw the same numbers from any place in a row", "[cpu]") {
   check_against_reference([](auto& choices, int64_t rows, int64_t columns) {
-    const auto x = choices.template matrix<float>(rows, columns);
+    const auto x = choices.template matrix<float>(rows, columns + 7);
     const int64_t seed = choices.between(0, 9), skipped = choices.between(0, 7), shift = choices.between(0, 50);
     const auto dropped = tk::dropout(x, 0.5, {.seed = seed, .offset = shift}).slice(1, skipped);
     return dropped + tk::roll(dropped, shift, 1);

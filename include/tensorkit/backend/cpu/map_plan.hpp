@@ -43,7 +43,8 @@ class MapPlanner : public TileBuilder {
       const bool is_long = length >= longest_copied_row;
       row_dims |= 1U << d;
       length *= space.extents[d];
-      if (length < lanes || (length == count && least < 0)) continue;
+      if (length == count && least < 0) continue;
+      if (length < lanes && !has_whole_rows(index, space, row_dims)) continue;
       const double cycles = map_rows(index, space, row_dims, origin, out, out_size, false);
       if (least >= 0 && cycles >= least) {
         if (is_long) break;
@@ -155,7 +156,9 @@ class MapPlanner : public TileBuilder {
       if (!commit && is_repeated(s)) continue;
       make_dense(array, space.within(space.varying_dims(array) | row_dims), size, cycles, commit);
     }
-    bool is_segmented = code_[index].by_segments && !reused_[index].values && length >= tuning::min_segmented_row;
+    const bool has_bands = has_whole_rows(index, space, row_dims);
+    bool is_segmented =
+        has_bands || (code_[index].by_segments && !reused_[index].values && suits_segments(outline, length));
     for (int s = 0; s < outline.slots; ++s)
       is_segmented &= !contains(outline.positions, s) || is_linear(row, arrays[s]);
     // Decide whether the microkernel writes the output itself, or a buffer that is then copied. It cannot update a row
@@ -183,7 +186,8 @@ class MapPlanner : public TileBuilder {
     double row_cycles = cost::row + outline.slots + (is_segmented ? cost::position_in_segments * positions : 0);
     // Elements that a formula fetches are copied one at a time, unless they are neighbours over whole packs. Segments
     // copy each view only once.
-    const bool has_broken_packs = !is_segmented && innermost_extent(row) < tuning::min_segmented_row;
+    const bool has_broken_packs =
+        !is_segmented && (length <= 1 || row.extents[innermost_dim(row)] < tuning::min_segmented_row);
     for (int s = 0; s < outline.slots; ++s) {
       if (!contains(outline.positions, s) || !pass_.operand(step, s).is_address || (is_segmented && is_repeated(s)))
         continue;
@@ -193,7 +197,9 @@ class MapPlanner : public TileBuilder {
     const Microkernel microkernel = is_segmented            ? code_[index].by_segments
                                     : reused_[index].values ? code_[index].reuse.map
                                                             : code_[index].map;
-    cycles += nest.finish(microkernel, row_cycles + packs * pack_cycles, packs).cycles;
+    const bool joins_rows = has_bands && nest.stride(1, outline.slots) == length * out_size;
+    const double whole_packs = joins_rows ? static_cast<double>(length) / static_cast<double>(2 * lanes) : packs;
+    cycles += nest.finish(microkernel, (joins_rows ? 0 : row_cycles) + whole_packs * pack_cycles, whole_packs).cycles;
     if (!commit) {
       return cycles + (is_direct
                            ? 0
@@ -210,10 +216,33 @@ class MapPlanner : public TileBuilder {
     nest.args.narrow = out_size < step.info->value_size;
     nest.args.non_temporal = is_direct && non_temporal;
     if (nest.args.non_temporal) non_temporal_outputs_.insert(out.base);
-    if (length < lanes) nest.buffered_tail = &outline;
+    if (length < lanes && !is_segmented) nest.buffered_tail = &outline;
     program_.body.append(nest);
     if (!is_direct) program_.body.append(write(out, arrays[outline.slots], space, out_size));
     return cycles;
+  }
+
+  static bool suits_segments(const Outline& outline, std::int64_t length) {
+    return length >= tuning::min_segmented_row &&
+           (outline.fetches || length * (outline.cost + tuning::work_of_moving) >= tuning::min_masked_row_work);
+  }
+
+  /// Whether step `index` fetches whole contiguous rows, at places that follow from their positions alone, as `cat`
+  /// along an outer dimension does. Many rows then form one segment, however short each is.
+  [[gnu::cold]] bool has_whole_rows(int index, const IterationSpace& space, DimSet row_dims) const {
+    const Step& step = pass_.steps[index];
+    const Outline& outline = step.info->outline;
+    const IterationSpace row = space.within(row_dims);
+    if (!code_[index].by_segments || !outline.fetches || reused_[index].values || sinks_[index]) return false;
+    for (int s = 0; s < outline.slots; ++s) {
+      const StridedArray array = slot_array(index, s);
+      // An input in memory may hold indices.
+      const bool suits = !contains(outline.positions, s)     ? space.varying_dims(array) == 0
+                         : pass_.operand(step, s).is_address ? row.has_constant_stride(array, 1)
+                                                             : row.varying_dims(array) == 0;
+      if (!suits) return false;
+    }
+    return space.extents.numel() >= row.extents.numel() * tuning::min_segmented_row;
   }
 
   /// Whether each row of an output starts a cache line, in every tile.
@@ -227,19 +256,17 @@ class MapPlanner : public TileBuilder {
     return starts % tuning::cache_line_bytes == 0;
   }
 
-  /// The distance between the first two elements of a row.
-  [[gnu::cold]] static std::int64_t first_step(const IterationSpace& row, const StridedArray& array) {
+  /// The dimension along which a row's first two elements lie, or `none` if it has only one.
+  [[gnu::cold]] static std::int64_t innermost_dim(const IterationSpace& row) {
     for (const std::int64_t d : row.order) {
-      if (row.extents[d] > 1) return array.stride[d];
+      if (row.extents[d] > 1) return d;
     }
-    return 0;
+    return none;
   }
 
-  [[gnu::cold]] static std::int64_t innermost_extent(const IterationSpace& row) {
-    for (const std::int64_t d : row.order) {
-      if (row.extents[d] > 1) return row.extents[d];
-    }
-    return 1;
+  static std::int64_t first_step(const IterationSpace& row, const StridedArray& array) {
+    const std::int64_t d = innermost_dim(row);
+    return d == none ? 0 : array.stride[d];
   }
 
   static bool is_linear(const IterationSpace& row, const StridedArray& array) {

@@ -23,6 +23,7 @@
 #include <tensorkit/backend/cpu/loop_nest.hpp>
 #include <tensorkit/backend/cpu/reduce_states.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/bit_set.hpp>
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/plan/pass.hpp>
@@ -115,7 +116,9 @@ class Schedule {
   std::int64_t total_bytes = 0;
   /// Whether the pass is large and only reduces long contiguous rows into a small state, so that it needs no buffers.
   bool reduces_from_memory = false;
-  /// Whether a large input is read at several shifts.
+  /// The large operands that only touch cache lines which another has just touched.
+  BitSet<max_operands> trailing;
+  /// Whether a large input is read at shifts of whole rows.
   bool is_stencil = false;
 
   /// Finds the smallest tile that spans the untiled axes and has segments of `segment_bytes`. That is enough to decide
@@ -143,9 +146,10 @@ class Schedule {
   [[gnu::cold]] void complete() {
     total_bytes = fetched_bytes_;
     for (int o = 0; o < bytes.size(); ++o) {
-      const bool trails = bytes[o] >= tuning::min_prefetched_bytes && trails_another(o);
-      total_bytes += trails ? 0 : bytes[o];
-      is_stencil |= trails && pass.operands[o].is_read;
+      const std::int64_t lag = bytes[o] >= tuning::min_prefetched_bytes ? lag_of(o) : none;
+      if (lag != none) trailing.insert(o);
+      total_bytes += lag == none ? bytes[o] : 0;
+      is_stencil |= lag > tuning::max_stencil_shift && pass.operands[o].is_read;
     }
     if (pass.extents.numel() > 0) grow_tile();
     // A reduction over no elements still has results, which come from one empty tile.
@@ -191,27 +195,6 @@ class Schedule {
     return most;
   }
 
-  /// Whether operand `o` is another shifted back by a few elements along each dimension, as in a stencil, so that its
-  /// cache lines are those that the other has read. Of equal views, the first leads.
-  [[gnu::cold]] bool trails_another(int o) const {
-    const PassOperand& operand = pass.operands[o];
-    for (int other = 0; other < pass.operands.size() && bytes[o] > 0; ++other) {
-      const PassOperand& leader = pass.operands[other];
-      std::int64_t rest = leader.origin - operand.origin;
-      if (bytes[other] != bytes[o] || leader.size != operand.size || rest < (other < o ? 0 : 1) ||
-          std::memcmp(leader.strides, operand.strides, sizeof(operand.strides)) != 0) {
-        continue;
-      }
-      for (int k = order.size() - 1; k >= 0; --k) {
-        const std::int64_t stride = abs(operand.strides[order[k]]);
-        const std::int64_t steps = stride == 0 ? 0 : (abs(rest) + stride / 2) / stride;
-        if (steps <= min(tuning::max_stencil_shift, pass.extents[order[k]] / 2)) rest = abs(rest) - steps * stride;
-      }
-      if (rest == 0) return true;
-    }
-    return false;
-  }
-
   bool is_cross_tile(const Step& step) const { return cross_tile_dims != 0 && pass.reduces_across_tiles(step); }
 
   /// The size of the temporary that holds the partial states of a split reduction.
@@ -229,6 +212,27 @@ class Schedule {
   }
 
  private:
+  /// If operand `o` is another shifted back by a few elements along each dimension, as in a stencil, this is their
+  /// distance in elements, and otherwise `none`. Of equal views, the first leads.
+  [[gnu::cold]] std::int64_t lag_of(int o) const {
+    const PassOperand& operand = pass.operands[o];
+    for (int other = 0; other < pass.operands.size(); ++other) {
+      const PassOperand& leader = pass.operands[other];
+      std::int64_t rest = leader.origin - operand.origin;
+      if (bytes[other] != bytes[o] || leader.size != operand.size || rest < (other < o ? 0 : 1) ||
+          std::memcmp(leader.strides, operand.strides, sizeof(operand.strides)) != 0) {
+        continue;
+      }
+      for (int k = order.size() - 1; k >= 0; --k) {
+        const std::int64_t stride = abs(operand.strides[order[k]]);
+        const std::int64_t steps = stride == 0 ? 0 : (abs(rest) + stride / 2) / stride;
+        if (steps <= min(tuning::max_stencil_shift, pass.extents[order[k]] / 2)) rest = abs(rest) - steps * stride;
+      }
+      if (rest == 0) return leader.origin - operand.origin;
+    }
+    return none;
+  }
+
   /// Whether dimension `a` has a shorter stride than `b` in the largest operand that varies along both. Among operands
   /// of equal size, an output decides.
   [[gnu::cold]] bool is_inner(std::int64_t a, std::int64_t b) const {
@@ -260,11 +264,18 @@ class Schedule {
 
   std::int64_t usual_tile_elements() const {
     if (reduces_from_memory) return tuning::direct_tile_elements;
-    // A map finds its segments anew in each tile, and a stencil reads the rows around it again.
-    const bool shares_among_rows = (fetched_bytes_ > 0 || is_stencil) && pass.numel() >= tuning::large_pass_elements &&
-                                   pass.untiled_axes() == 0 && cross_tile_dims == 0 &&
-                                   pass.extents[order[0]] >= tuning::min_segmented_row;
-    return max(shares_among_rows ? tuning::direct_tile_elements / pass.steps.size() : 0, tuning::tile_elements);
+    if (pass.untiled_axes() != 0 || cross_tile_dims != 0) return tuning::tile_elements;
+    std::int64_t wanted = 0;
+    if (pass.extents[order[0]] >= tuning::min_segmented_row) {
+      // A map finds its segments anew in each tile, and a stencil reads the rows around it again.
+      if ((fetched_bytes_ > 0 || is_stencil) && pass.numel() >= tuning::large_pass_elements)
+        wanted = tuning::direct_tile_elements;
+    } else if (fetched_bytes_ > 0 && order.size() > 2 && pass.extents[order[1]] < tuning::min_segmented_row) {
+      // Small images have no long segments, except across many of them.
+      const std::int64_t images = tuning::images_in_a_tile * pass.extents[order[0]] * pass.extents[order[1]];
+      wanted = min(min(images, tuning::direct_tile_elements), pass.numel() / tuning::min_large_tiles);
+    }
+    return max(wanted / pass.steps.size(), tuning::tile_elements);
   }
 
   bool spans(std::int64_t d) const { return tile[d] >= pass.extents[d]; }

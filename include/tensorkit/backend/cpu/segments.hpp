@@ -11,7 +11,9 @@
 //   [1, n)   x[0] ... x[n - 2]     a plain copy
 //
 // Rows that are cut alike form a band, whose segments take one call each. The places where a formula has one plain form
-// are convex, so it is enough to follow the two ends of each segment down the rows.
+// are convex, so it is enough to follow the two ends of each segment down the rows. A segment of a few
+// elements, such as the first above, is then a column of the band, and runs down that instead. Rows that are one
+// segment each, as in a `cat` along the first dimension, are joined into one if they follow each other in memory.
 
 #include <cstddef>
 #include <cstdint>
@@ -59,6 +61,10 @@ class SegmentedMap {
     std::int64_t single_rows = 0;
     std::int64_t patience = 1;
     for (std::int64_t row = 0; row < args_.rows;) {
+      if (const std::int64_t joined = single_rows > 0 ? 0 : run_joined(row); joined > 0) {
+        row += joined;
+        continue;
+      }
       const std::int64_t rows = single_rows-- > 0 ? 1 : rows_of_band(row);
       if (single_rows < 0) single_rows = (patience = rows == 1 ? 4 * patience : 1) / 8;
       if (rows == 1 && row + tuning::rows_ahead < args_.rows) prefetch(row + tuning::rows_ahead);
@@ -66,7 +72,11 @@ class SegmentedMap {
       for (std::int64_t i = 0; i < args_.length;) {
         describe(along_, row, i, args_.inner_stride, args_.length - i);
         const std::int64_t length = next_length(i, window);
-        along_.length >= plain_lanes_ ? run_plain(row, rows, i, length) : run_general(row, rows, i, length);
+        if (along_.length >= plain_lanes_) {
+          run_plain(row, rows, i, length);
+        } else if (!is_narrow(length) || !ran_columns(row, rows, i, length)) {
+          run_general(row, rows, i, length);
+        }
         i += length;
       }
       row += rows;
@@ -85,22 +95,50 @@ class SegmentedMap {
   /// The elements from `i` on that the next call takes, once they have been described.
   std::int64_t next_length(std::int64_t i, std::int64_t& window) const {
     if (along_.length >= plain_lanes_) return window = general_lanes_, along_.length;
-    return min(max(std::exchange(window, min(2 * window, args_.length)), along_.length), args_.length - i);
+    // Short segments in a row, which double the window, are rarely an edge after the second.
+    const bool is_edge = window <= 2 * general_lanes_ && along_.length <= tuning::max_edge_columns;
+    const std::int64_t least = std::exchange(window, min(2 * window, args_.length));
+    return is_edge ? along_.length : min(max(least, along_.length), args_.length - i);
   }
 
   /// The number of rows from `row` on over which each long segment keeps its plain form.
   std::int64_t rows_of_band(std::int64_t row) {
-    std::int64_t rows = args_.rows - row;
+    std::int64_t rows = min(args_.rows - row, tuning::gathered_elements);  // so that a column fits in a buffer
     std::int64_t window = general_lanes_;
     for (std::int64_t i = 0; i < args_.length && rows > 1; i += next_length(i, window)) {
       describe(along_, row, i, args_.inner_stride, args_.length - i);
-      if (along_.length < plain_lanes_) continue;
-      for (const std::int64_t at : {i, i + along_.length - 1}) {
-        describe(down_, row, at, args_.outer_stride, rows);
-        rows = down_.length;
-      }
+      if (along_.length >= min(plain_lanes_, args_.length)) rows = rows_alike(row, rows, i);
     }
     return rows;
+  }
+
+  /// How many of `most` rows have the segment that has been described from element `i` on.
+  std::int64_t rows_alike(std::int64_t row, std::int64_t most, std::int64_t i) {
+    for (const std::int64_t at : {i + along_.length - 1, i}) {
+      describe(down_, row, at, args_.outer_stride, most);
+      most = down_.length;
+    }
+    return most;
+  }
+
+  /// Runs as one row all those from `row` on that are one segment each, and that follow each other in every array.
+  /// Returns their number.
+  std::int64_t run_joined(std::int64_t row) {
+    const std::int64_t length = args_.length;
+    if (outputs_ > 1 || args_.outer_stride[code_.general_outline.slots] != length * args_.size) return 0;
+    describe(along_, row, 0, args_.inner_stride, length);
+    if (along_.length < length || strided_slots() != 0) return 0;
+    const std::int64_t rows = rows_alike(row, args_.rows - row, 0);
+    if (rows == 1 || rows * length < plain_lanes_) return 0;
+    for (int s = 0; s < code_.plain_outline.slots; ++s) {
+      if (down_.strides[s] != length * along_.strides[s]) return 0;
+    }
+    run_plain(row, 1, 0, rows * length);
+    return rows;
+  }
+
+  bool is_narrow(std::int64_t length) const {
+    return length <= tuning::max_edge_columns || args_.length < plain_lanes_;
   }
 
   /// Looked-up rows lie anywhere, so neither the hardware nor the tile's program prefetches them.
@@ -123,27 +161,59 @@ class SegmentedMap {
   }
 
   void run_general(std::int64_t row, std::int64_t rows, std::int64_t i, std::int64_t length) const {
+    const bool is_short = args_.length < general_lanes_;
     MicrokernelArgs args = args_;
-    args.rows = rows;
-    args.length = max(length, general_lanes_);
+    args.rows = is_short ? 1 : rows;
+    args.length = is_short ? args_.length : max(length, general_lanes_);
     args.non_temporal = false;
-    std::int64_t starts[max_arrays];
-    for (int a = 0; a < code_.general_outline.slots + outputs_; ++a)
-      starts[a] = start_of(a, row, i + length - args.length);
-    code_.general(&args, starts, tile_state_);
+    for (std::int64_t r = row; r < row + rows; r += args.rows) {
+      std::int64_t starts[max_arrays];
+      for (int a = 0; a < code_.general_outline.slots + outputs_; ++a)
+        starts[a] = start_of(a, r, max(i + length - args.length, 0));
+      is_short ? map_with_buffered_tail(code_.general, args, starts, tile_state_, code_.general_outline, args_.size)
+               : code_.general(&args, starts, tile_state_);
+    }
   }
 
-  /// Inputs that are neither contiguous nor constant along the segment go through buffers, a part at a time.
-  void run_plain(std::int64_t row, std::int64_t rows, std::int64_t i, std::int64_t length) {
-    const Outline& outline = code_.plain_outline;
-    const int output = outline.slots;
-    if (rows > 1) describe(down_, row, i, args_.outer_stride, rows);
+  /// Runs `count` columns of a band into a buffer, and copies each to the output. False if one has no plain form.
+  bool ran_columns(std::int64_t row, std::int64_t rows, std::int64_t i, std::int64_t count) {
+    if (rows < plain_lanes_ || outputs_ > 1) return false;
+    const int output = code_.plain_outline.slots;
+    const int target = code_.general_outline.slots;
+    for (int a = 0; a <= output; ++a) down_.strides[a] = 0;
+    for (std::int64_t column = i; column < i + count; ++column) {
+      describe(along_, row, column, args_.outer_stride, rows);
+      if (along_.length < rows) return false;
+      along_.starts[output] = address_of(buffers_[output]);
+      along_.strides[output] = args_.size;
+      run_gathered({.length = rows, .params = along_.params, .narrow = args_.narrow}, strided_slots(), 0, 0);
+      const std::int64_t strides[] = {args_.outer_stride[target], args_.size};
+      const std::int64_t ends[] = {start_of(target, row, column), along_.starts[output]};
+      const MicrokernelArgs copy{.length = rows, .inner_stride = strides, .outer_stride = strides};
+      copy_microkernels(args_.size).elements(&copy, ends, tile_state_);
+    }
+    return true;
+  }
+
+  /// The inputs that are neither contiguous nor constant along the segment.
+  std::uint32_t strided_slots() const {
     std::uint32_t strided = along_.drawn | along_.listed;
-    bool is_constant = outputs_ == 1 && length * args_.size >= tuning::min_memcpy_bytes;
+    for (int s = 0; s < code_.plain_outline.slots; ++s) {
+      if (along_.strides[s] != 0 && along_.strides[s] != slot_size(code_.plain_outline, s)) strided |= 1U << s;
+    }
+    return strided;
+  }
+
+  /// Strided inputs go through buffers, a part at a time.
+  void run_plain(std::int64_t row, std::int64_t rows, std::int64_t i, std::int64_t length) {
+    const int output = code_.plain_outline.slots;
+    if (rows > 1) describe(down_, row, i, args_.outer_stride, rows);
+    const std::uint32_t strided = strided_slots();
+    const std::int64_t bytes = length * args_.size;
+    bool is_constant = outputs_ == 1 && bytes >= tuning::min_memcpy_bytes;
     for (int s = 0; s < output; ++s) {
       if (rows == 1) down_.strides[s] = 0;
       is_constant &= along_.strides[s] == 0;
-      if (along_.strides[s] != 0 && along_.strides[s] != slot_size(outline, s)) strided |= 1U << s;
     }
     for (int k = 0; k < outputs_; ++k) {
       along_.starts[output + k] = start_of(code_.general_outline.slots + k, row, i);
@@ -152,7 +222,6 @@ class SegmentedMap {
     }
     MicrokernelArgs args = args_;
     args.params = along_.params;
-    const std::int64_t bytes = length * args_.size;
     const bool is_whole_lines = (along_.starts[output] | down_.strides[output] | bytes) % tuning::cache_line_bytes == 0;
     args.non_temporal &= bytes >= (is_whole_lines ? tuning::min_non_temporal_row_bytes
                                                   : tuning::min_unaligned_non_temporal_segment_bytes);

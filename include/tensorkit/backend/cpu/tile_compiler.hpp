@@ -97,7 +97,7 @@ class TileCompiler : public ReducePlanner {
     for (int o = 0; o < pass_.operands.size(); ++o) {
       const PassOperand& operand = pass_.operands[o];
       if (schedule_.bytes[o] < tuning::min_prefetched_bytes || non_temporal_outputs_.contains(o) ||
-          arrays_[o].is_invariant || schedule_.trails_another(o)) {
+          arrays_[o].is_invariant || schedule_.trailing.contains(o)) {
         continue;
       }
       LoopNest& nest = plan_prefetch(scratch_, arrays_[o], tile_, operand.size);

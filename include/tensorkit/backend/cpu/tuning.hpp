@@ -76,6 +76,8 @@ inline constexpr int min_digit_bits = 4;
 inline constexpr int max_digit_bits = 11;
 /// Rows of at least this length are sorted by radix, if that many of their elements are wanted.
 inline constexpr std::int64_t min_radix_sorted = 256;
+/// A heap selects the best elements if at most one in this many is wanted.
+inline constexpr std::int64_t min_heap_selectivity = 32;
 
 /// A thread of a scatter skips the blocks of this many keys that name none of its rows. Reading a key that is not its
 /// own takes as long as moving the second number of elements.
@@ -90,6 +92,13 @@ inline constexpr std::int64_t searches_together = 16;
 /// buffers of the second size.
 inline constexpr std::int64_t min_segmented_row = 32;
 inline constexpr std::int64_t gathered_elements = 512;
+/// A tile of images with shorter rows and columns grows to hold this many, so that rows can run across them.
+inline constexpr std::int64_t images_in_a_tile = 128;
+/// A formula that only has masks loses less without segments, and its masks often move with each row. So its rows must
+/// also take this much work, which is counted as for `min_parallel_work`.
+inline constexpr std::int64_t min_masked_row_work = 2560;
+/// A segment of at most this many elements is computed down the rows, a column at a time.
+inline constexpr std::int64_t max_edge_columns = 4;
 /// Of a looked-up row, this many bytes are prefetched, this many rows before it is read.
 inline constexpr std::int64_t prefetched_row_bytes = 2048;
 inline constexpr std::int64_t rows_ahead = 1;
@@ -164,7 +173,7 @@ inline constexpr double map_instruction = 0.5;
 inline constexpr double strided_fetch = 2;
 /// What each slot with positions adds to a pack of the general microkernel, and to a row that is cut into segments.
 inline constexpr double position_in_pack = 5;
-inline constexpr double position_in_segments = 25;
+inline constexpr double position_in_segments = 10;
 inline constexpr double reduce_pack = 2;
 inline constexpr double reduce_scalar = 4;
 inline constexpr double horizontal_reduce = 22;
