@@ -26,9 +26,9 @@ Values running_sums(Values values, const tk::Shape& shape) {
 }
 
 TEST_CASE("cumsum is right for any lengths around its dimension", "[scan]") {
-  const std::vector<tk::Shape> shapes = {{700, 5, 1},    {9, 33, 1},      {5, 769, 1}, {3, 6144, 1},
-                                         {2, 200003, 1}, {1, 3300000, 1}, {3, 7, 11},  {2, 70001, 3},
-                                         {2, 40, 9000},  {1, 600, 300},   {2, 0, 3},   {0, 4, 1}};
+  const std::vector<tk::Shape> shapes = {{7000, 5, 1},   {900, 7, 3},     {9, 33, 1}, {5, 769, 1},   {3, 6144, 1},
+                                         {2, 200003, 1}, {1, 3300000, 1}, {3, 7, 11}, {2, 70001, 3}, {2, 40, 9000},
+                                         {1, 600, 300},  {2, 0, 3},       {0, 4, 1}};
   for (const tk::Shape& shape : shapes) {
     CAPTURE(shape);
     Values values = noise(shape.numel());  // small multiples of 1/16, so that all sums are exact

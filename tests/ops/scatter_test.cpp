@@ -70,7 +70,8 @@ Values with_slices_added(Values base, const tk::Shape& shape, const Values& inde
 }
 
 TEST_CASE("index_add gives the same in place, in a view and as a copy", "[scatter]") {
-  for (const tk::Shape& shape : {tk::Shape{1, 50, 1}, tk::Shape{1, 9, 24}, tk::Shape{3, 700, 5}}) {
+  for (const tk::Shape& shape :
+       {tk::Shape{1, 50, 1}, tk::Shape{1, 9, 24}, tk::Shape{3, 700, 5}, tk::Shape{70, 50, 1}, tk::Shape{19, 256, 2}}) {
     for (const int64_t count : {0, 1, 40, 5000}) {
       CAPTURE(shape, count);
       Values index;

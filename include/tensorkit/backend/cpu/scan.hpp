@@ -35,32 +35,41 @@ void scan_dense(const Cpu& /*cpu*/, const In* in, Out* out, std::int64_t* indice
   std::vector<State> starts(static_cast<std::size_t>(pieces > 1 ? shape.outer * pieces * shape.inner : 0),
                             reducer.identity());
 
+  // Scans `width` columns over `rows` rows. They begin at row `first`, and at element `origin` of the arrays.
+  const auto scan = [&](auto writes, State* start, int64_t origin, int64_t first, int64_t rows, int64_t width) {
+    const auto step = [&](State& total, int64_t r, int64_t c) {
+      const int64_t at = origin + r * shape.inner + c;
+      const auto x = static_cast<V>(static_cast<Compute<In>>(in[at]));
+      total = reducer.accumulate(total, scanned_element<Reducer<V>>(x, first + r));
+      if constexpr (decltype(writes)::value) store_scanned(reducer.finish(total), out, indices, at);
+    };
+    if (width == 1) {
+      State total = start ? *start : reducer.identity();  // in a register
+      for (int64_t r = 0; r < rows; ++r) step(total, r, 0);
+      if (start) *start = total;
+      return;
+    }
+    State totals[band];
+    for (int64_t c = 0; c < width; ++c) totals[c] = start ? start[c] : reducer.identity();
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t c = 0; c < width; ++c) step(totals[c], r, c);
+    }
+    if (start) std::copy_n(totals, width, start);
+  };
+
+  // Short scans share a task, or finding its place would take longer than they do.
+  const int64_t slice = shape.length * shape.inner;
+  const int64_t slices = pieces > 1 ? 1 : max(cpu::tuning::tile_elements / max(slice, 1), 1);
   const auto traverse = [&](auto writes) {
-    cpu::for_each_task(shape.outer * pieces * bands, elements, [&](int64_t task) {
+    cpu::for_each_task(divide_up(shape.outer, slices) * pieces * bands, elements, [&](int64_t task) {
       const int64_t column = task % bands * band;
-      const int64_t width = min(band, shape.inner - column);
       const int64_t first = task / bands % pieces * piece;
-      const int64_t rows = min(piece, shape.length - first);
+      const int64_t outer = task / bands / pieces * slices;
       State* const start = pieces > 1 ? starts.data() + task / bands * shape.inner + column : nullptr;
-      const int64_t origin = (task / bands / pieces * shape.length + first) * shape.inner + column;
-      const auto step = [&](State& total, int64_t r, int64_t c) {
-        const int64_t at = origin + r * shape.inner + c;
-        const auto x = static_cast<V>(static_cast<Compute<In>>(in[at]));
-        total = reducer.accumulate(total, scanned_element<Reducer<V>>(x, first + r));
-        if constexpr (decltype(writes)::value) store_scanned(reducer.finish(total), out, indices, at);
-      };
-      State totals[band];
-      for (int64_t c = 0; c < width; ++c) totals[c] = start ? start[c] : reducer.identity();
-      if (width == 1) {
-        State total = totals[0];  // in a register
-        for (int64_t r = 0; r < rows; ++r) step(total, r, 0);
-        totals[0] = total;
-      } else {
-        for (int64_t r = 0; r < rows; ++r) {
-          for (int64_t c = 0; c < width; ++c) step(totals[c], r, c);
-        }
+      for (int64_t o = outer; o < min(outer + slices, shape.outer); ++o) {
+        scan(writes, start, o * slice + first * shape.inner + column, first, min(piece, shape.length - first),
+             min(band, shape.inner - column));
       }
-      if (start) std::copy_n(totals, width, start);
     });
   };
 

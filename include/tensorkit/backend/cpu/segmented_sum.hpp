@@ -30,6 +30,11 @@ struct SumTuning {
   static constexpr std::int64_t piece_length = 256;
   /// A task's sums stay in the first-level cache.
   static constexpr std::int64_t task_columns = 1024;
+  /// Columns that are not contiguous each take a cache line, which later rows use again.
+  static constexpr std::int64_t strided_task_columns = 64;
+  /// At a multiple of this stride those lines compete for one set of the cache, which has room for few.
+  static constexpr std::int64_t aliasing_stride = 256;
+  static constexpr std::int64_t aliased_task_columns = 8;
   /// Compilers vectorise a loop of a constant length even at -O2.
   static constexpr std::int64_t unrolled_columns = 16;
   /// Rows of values are read in random order, so they are prefetched this many entries ahead.
@@ -75,6 +80,22 @@ void for_each_column(T* row, std::int64_t stride, std::int64_t columns, const Vi
   for (; c < columns; ++c) visit(c, row[c * stride]);
 }
 
+inline std::int64_t columns_in_a_task(const TableLayout& layout) {
+  const std::int64_t stride = max(abs(layout.table.inner), abs(layout.values.inner));
+  if (stride <= 1) return SumTuning::task_columns;
+  return stride % SumTuning::aliasing_stride == 0 ? SumTuning::aliased_task_columns : SumTuning::strided_task_columns;
+}
+
+/// A task pays for each key once for all its columns. So if those are few, as along the last dimension, the outer
+/// dimension takes their place.
+inline TableLayout with_many_columns(TableLayout layout) {
+  if (layout.inner >= min(layout.outer, SumTuning::unrolled_columns / 2)) return layout;
+  std::swap(layout.outer, layout.inner);
+  std::swap(layout.values.outer, layout.values.inner);
+  std::swap(layout.table.outer, layout.table.inner);
+  return layout;
+}
+
 /// Sums some columns of one piece, whose values are of type In. With `Adds`, a segment starts from its row of the table
 /// and not from 0.
 template <class T, class In, bool Adds>
@@ -82,7 +103,7 @@ void sum_piece(const SumLevel<T>& level, std::int64_t outer, std::int64_t number
   using Sum = SumOf<T>;
   const TableLayout layout = level.job.layout;
   const EntryList list = level.list;
-  const std::int64_t columns = min(layout.inner - column, SumTuning::task_columns);
+  const std::int64_t columns = min(layout.inner - column, columns_in_a_task(layout));
   const Sum scale = Adds ? level.job.scale : 1;
   const SumPiece piece = level.piece(number);
   if (outer == 0 && column == 0) level.list_partials(number, piece);
@@ -145,9 +166,10 @@ void sum_level(const SumLevel<T>& level) {
   const auto sum =
       compiled_for_this_cpu<SumPieceEntry<T, In, Adds>, const SumLevel<T>&, std::int64_t, std::int64_t, std::int64_t>();
   const TableLayout& layout = level.job.layout;
-  const std::int64_t spans = divide_up(layout.inner, SumTuning::task_columns);
+  const std::int64_t columns = columns_in_a_task(layout);
+  const std::int64_t spans = divide_up(layout.inner, columns);
   for_each_task(layout.outer * level.pieces * spans, layout.outer * layout.count * layout.inner, [&](std::int64_t t) {
-    sum(level, t / spans / level.pieces, t / spans % level.pieces, t % spans * SumTuning::task_columns);
+    sum(level, t / spans / level.pieces, t / spans % level.pieces, t % spans * columns);
   });
 }
 
@@ -227,6 +249,7 @@ void segmented_sum(const Cpu& /*cpu*/, const SegmentedSum<T>& job) {
   if (!adds) cpu::clear_rows(list, layout, job.table, job.table_size);
   const std::int64_t pieces = divide_up(layout.count, piece_length);
   SumLevel<T> level{job, list, piece_length, pieces, entries, static_cast<SumOf<T>*>(partials.data())};
+  level.job.layout = cpu::with_many_columns(layout);
   if (job.value_size == sizeof(T)) {
     cpu::sum_level<T, T, adds>(level);
   } else {

@@ -88,6 +88,7 @@ class Ranker {
     // of it.
     int64_t piece = job_.first > 0 ? job_.length : tuning::sort_piece_elements;
     for_each_piece(piece, [&](int64_t row, int64_t begin, int64_t size) {
+      if (job_.first == 0 && wanted <= size / tuning::min_heap_selectivity) return select_by_heap(row, begin, size);
       Entry* const entries = entries_of(row) + begin;
       for (int64_t i = 0; i < size; ++i) entries[i] = {job_.order.key_of(element(row, begin + i)), begin + i};
       if (wanted < size || job_.first > 0) std::nth_element(entries, entries + wanted - 1, entries + size);
@@ -109,6 +110,23 @@ class Ranker {
         store(row, i, key, index);
       }
     });
+  }
+
+  /// Leaves the best entries of a piece in order at its start. Most elements take only a comparison with the worst.
+  void select_by_heap(int64_t row, int64_t begin, int64_t size) const {
+    const Ordering<Bits> order = job_.order;
+    Entry* const heap = entries_of(row) + begin;
+    Entry* const stop = heap + job_.count;
+    for (int64_t i = 0; i < job_.count; ++i) heap[i] = {order.key_of(element(row, begin + i)), begin + i};
+    std::make_heap(heap, stop);
+    for (int64_t i = begin + job_.count; i < begin + size; ++i) {
+      const Bits key = order.key_of(element(row, i));
+      if (key >= heap->first) continue;
+      std::pop_heap(heap, stop);
+      stop[-1] = {key, i};
+      std::push_heap(heap, stop);
+    }
+    std::sort_heap(heap, stop);
   }
 
   std::shared_ptr<Storage> allocate() const {
