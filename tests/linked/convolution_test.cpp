@@ -80,9 +80,7 @@ TEST_CASE("a convolution and its gradients are right in each strategy", "[convol
                              Layer{{30, 6, 39, 41}, 6, 3, 1, 1, 1, 6}, Layer{{3, 16, 9, 7}, 24, 1, 1, 0, 1, 2},
                              Layer{{2, 8, 14, 15}, 8, 1, 2, 0, 1, 1}, Layer{{2, 4, 7, 23}, 8, 2, 3, 3, 1, 4}}) {
     check_layer<float>(layer);
-#if defined(__CUDACC__)
     check_layer<tk::bfloat16>(layer);
-#endif
   }
 }
 

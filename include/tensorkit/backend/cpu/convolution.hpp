@@ -4,6 +4,7 @@
 // nvcc 13.0 cannot compile its C++ interface.
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -11,7 +12,9 @@
 
 #include <tensorkit/backend/convolution.hpp>
 #include <tensorkit/backend/cpu/memory.hpp>
+#include <tensorkit/backend/cpu/tasks.hpp>
 #include <tensorkit/backend/cpu/tuning.hpp>
+#include <tensorkit/core/element.hpp>
 #include <tensorkit/core/error.hpp>
 #if __has_include(<oneapi/dnnl/dnnl.h>)
 #include <oneapi/dnnl/dnnl.h>
@@ -164,15 +167,39 @@ class OneDnnConvolution {
   dnnl_stream_t stream_;
 };
 
+/// oneDNN has fast 16-bit kernels for few CPUs, so the arrays are widened to float.
+template <NarrowFloat T>
+bool convolved_in_float(const ConvolutionProblem& problem, ConvolutionPart wanted, const ConvolutionArrays& arrays) {
+  const auto count_of = [&](int part) { return problem.shape_of(static_cast<ConvolutionPart>(part)).numel(); };
+  const auto bytes_of = [&](int part) { return static_cast<std::size_t>(count_of(part)) * sizeof(float); };
+  const HostStorage wide[] = {HostStorage(bytes_of(0)), HostStorage(bytes_of(1)), HostStorage(bytes_of(2))};
+  void* const narrow[] = {arrays.input, arrays.weight, arrays.output};
+  const auto convert = [&]<class To, class From>(int part, To* to, const From* from) {
+    for_each_index(count_of(part), [to, from](std::int64_t i) { to[i] = static_cast<To>(from[i]); });
+  };
+  const int result = static_cast<int>(wanted);
+  for (int part = 0; part < 3; ++part) {
+    if (part != result) convert(part, static_cast<float*>(wide[part].data()), static_cast<T*>(narrow[part]));
+  }
+  if (!OneDnnConvolution(problem).run(wanted, {wide[0].data(), wide[1].data(), wide[2].data()})) return false;
+  convert(result, static_cast<T*>(narrow[result]), static_cast<float*>(wide[result].data()));
+  return true;
+}
+
 /// Returns false, having done nothing, if the problem is too small to gain from oneDNN, or too large for it.
-template <std::same_as<float> T>
+template <class T>
+  requires std::same_as<Compute<T>, float>
 bool convolved_by_library(const Cpu& /*cpu*/, const ConvolutionProblem& problem, ConvolutionPart wanted,
                           const ConvolutionArrays& arrays) {
   const std::int64_t outputs = problem.shape_of(ConvolutionPart::output).numel();
   const std::int64_t depth = problem.inputs * problem.rows.size * problem.columns.size;
   const std::int64_t largest = max(outputs, problem.shape_of(ConvolutionPart::input).numel()) / problem.batch;
   if (outputs < tuning::min_onednn_products / depth || largest >> 28 != 0) return false;
-  return OneDnnConvolution(problem).run(wanted, arrays);
+  if constexpr (NarrowFloat<T>) {
+    return convolved_in_float<T>(problem, wanted, arrays);
+  } else {
+    return OneDnnConvolution(problem).run(wanted, arrays);
+  }
 }
 
 }  // namespace tensorkit::detail::cpu
