@@ -66,7 +66,8 @@ auto diag(const E& e, detail::Extent diagonal = 0) {
     const std::int64_t offset = min(max(diagonal.value, -end / 2), end / 2);
     const std::int64_t size = e.numel() + abs(offset);
     check_shape(op, {size, size});
-    const auto of_row = reindexed(op, e.unsqueeze(1), 0, counting(2, 0, size, min(offset, 0), e.backend()));
+    // As a stage, each row's element is fetched once.
+    const auto of_row = staged(op, reindexed(op, e.unsqueeze(1), 0, counting(2, 0, size, min(offset, 0), e.backend())));
     return staged(op, where(diagonal_numbers(size, size, e.backend()) == offset, of_row, false));
   };
   return either(e.dim() == 1, embedded, [&] { return staged(op, e.diagonal(diagonal)); });
