@@ -61,12 +61,12 @@ class SegmentedMap {
     std::int64_t single_rows = 0;
     std::int64_t patience = 1;
     for (std::int64_t row = 0; row < args_.rows;) {
-      if (const std::int64_t joined = single_rows > 0 ? 0 : run_joined(row); joined > 0) {
+      const std::int64_t rows = single_rows-- > 0 ? 1 : rows_of_band(row);
+      if (single_rows < 0) single_rows = (patience = rows == 1 ? 4 * patience : 1) / 8;
+      if (const std::int64_t joined = rows == 1 ? 0 : run_joined(row); joined > 0) {
         row += joined;
         continue;
       }
-      const std::int64_t rows = single_rows-- > 0 ? 1 : rows_of_band(row);
-      if (single_rows < 0) single_rows = (patience = rows == 1 ? 4 * patience : 1) / 8;
       if (rows == 1 && row + tuning::rows_ahead < args_.rows) prefetch(row + tuning::rows_ahead);
       std::int64_t window = general_lanes_;
       for (std::int64_t i = 0; i < args_.length;) {
