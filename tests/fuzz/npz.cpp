@@ -1,4 +1,4 @@
-// Any bytes must give a FileError or an archive, whose arrays then load or are refused one by one.
+// Any bytes must give a FileError, or an archive whose arrays load with the shapes that it lists.
 
 #include <tensorkit/npz.hpp>
 
