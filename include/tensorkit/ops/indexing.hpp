@@ -72,9 +72,14 @@ auto padded_from(const E& e, const Inside& inside, const Extent (&pads)[N], PadM
       fail<ShapeError>("pad", "dimension ", d, " of extent ", extent, " cannot be padded by ", before, " and ", after,
                        " in this mode");
     }
+    const std::int64_t total = extent + before + after;
     const auto index = pointwise("pad", PadIndex{{}, kept, static_cast<std::int64_t>(mode)},
-                                 counting(e.dim(), d, extent + before + after, -before - cut(before), e.backend()));
-    const auto still_inside = apply<bool>("pad", Within{}, index, constant<std::int64_t>(kept, e.backend()), inside);
+                                 counting(e.dim(), d, total, -before - cut(before), e.backend()));
+    // Only the constant mode has an outside. The test does not use the index, so that kernels can drop its branches.
+    const bool has_outside = mode == PadMode::constant;
+    const auto still_inside =
+        apply<bool>("pad", Within{}, counting(e.dim(), d, total, has_outside ? -before : 0, e.backend()),
+                    constant<std::int64_t>(has_outside ? kept : total, e.backend()), inside);
     return padded_from<I + 2>(reindexed("pad", e.narrow(d, cut(before), kept), d, index), still_inside, pads, mode,
                               value);
   }

@@ -141,9 +141,8 @@ __device__ __forceinline__ void run_combine(const RowThread& thread, RowRecord r
       if (!thread.is_first_round) state = reducer.combine(state, StateWords<State>::read(to.of(k)));
       StateWords<State>::write(to.of(k), state);
     } else if ((lane & combine.joined) == 0 && k < count) {
-      RowRecord partials = record;
-      partials.skip(sizeof(RowCombine) + (params_of<Reducer> + 1) / 2 * chunk_bytes);
-      store_partial(thread, partials, k, state);
+      constexpr int bytes = int{sizeof(RowCombine)} + (params_of<Reducer> + 1) / 2 * chunk_bytes;
+      store_partial(thread, {record.program, record.offset + bytes, record.address + bytes}, k, state);
     }
   } while (++k < combine.command.number);
 }

@@ -41,7 +41,7 @@ class RowContext : public FragmentValues<M> {
   using T = typename Stage::Formula::value_type;
   using V = Compute<T>;
   /// A formula with more of them than this looks them up again for each fragment, which saves registers.
-  static constexpr int held_slots = Facts::slots <= 8 ? Facts::slots : 0;
+  static constexpr int held_slots = Facts::slots - std::popcount(Facts::positions) <= 8 ? Facts::slots : 0;
   static constexpr int held_sinks = Facts::sinks <= 3 && !Stage::reduces ? Facts::sinks : 0;
   static constexpr bool may_be_global = M > 1 && !Stage::reduces;
 

@@ -27,10 +27,14 @@ __device__ __forceinline__ int first_tile(const RowGrid& grid, int d) {
   return static_cast<int>(above - quotient(above, grid.dims[d].by_tiles) * grid.dims[d].tiles);
 }
 
-/// `sum + a * b`. Given in C++, the compiler would widen the factors once and then multiply in 64 bits.
+/// `sum + a * b`, in one instruction. Given in C++, the compiler would widen the factors once and then multiply in 64
+/// bits. Given `mad.wide`, ptxas 13.0 would split off the addition, which takes two more.
 __device__ __forceinline__ std::int64_t add_product(std::int64_t sum, int a, int b) {
 #if defined(__CUDA_ARCH__)
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(sum) : "r"(a), "r"(b));
+  asm("{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low; madc.hi.s32 high, %1, %2, high;"
+      "mov.b64 %0, {low, high};}"
+      : "+l"(sum)
+      : "r"(a), "r"(b));
   return sum;
 #else
   return sum + std::int64_t{a} * b;
@@ -177,11 +181,6 @@ struct RowRecord {
   template <class T>
   __device__ __forceinline__ T read(std::size_t further = 0) const {
     return record_at<T>(address + static_cast<int>(further));
-  }
-
-  __device__ __forceinline__ void skip(std::size_t bytes) {
-    offset += static_cast<int>(bytes);
-    address += static_cast<int>(bytes);
   }
 };
 

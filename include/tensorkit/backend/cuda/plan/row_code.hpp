@@ -160,7 +160,39 @@ class RowCode {
     return is_aligned(operand, pass_.extents, axes.row, lanes) && pass_.extents[axes.row] % lanes == 0;
   }
 
+  /// The shifts of a fetch that may differ among the lanes of a fragment.
+  unsigned shifts_by_lane(const RowFetch& fetch, bool is_striped) const {
+    unsigned set = 0;
+    bool are_nested = false;
+    for (int j = 0; j < fetch.count; ++j) {
+      const RowFetch::Shift& shift = fetch.shifts[j];
+      are_nested |= shift.position.is_corrected();
+      if (contains(graph.dims_of(shift), axes.row) && (is_striped || !has_aligned_edges(shift))) set |= 1U << j;
+    }
+    return are_nested && set != 0 ? first_members(static_cast<int>(fetch.count)) : set;
+  }
+
+  /// Whether each whole fragment of a fetch is an aligned vector or nothing, unless lanes are striped.
+  bool fetches_vectors(const RowFetch& fetch) const {
+    const PassOperand view = fetch.view(pass_);
+    bool aligned = shifts_by_lane(fetch, false) == 0 && is_aligned(view, pass_.extents, axes.row, lanes);
+    for (int j = 0; j < fetch.count; ++j) {
+      aligned &= contains(graph.dims_of(fetch.shifts[j]), axes.row) ||
+                 fetch.offset.by_correction[j] % min(lanes, chunk_bytes / view.size) == 0;
+    }
+    return aligned;
+  }
+
  private:
+  /// Whether a shift along the row treats the adjacent lanes of each fragment alike.
+  bool has_aligned_edges(const RowFetch::Shift& shift) const {
+    const auto [slope, offset] = shift.correction;
+    std::int64_t bits = shift.position.origin | shift.extent | offset[0] | offset[1];
+    for (int d = 0; d < row_rank; ++d) bits |= d == axes.row ? 0 : shift.position.strides[d];
+    return shift.position.strides[axes.row] == 1 && !shift.position.is_corrected() && (slope[0] | slope[1]) == 0 &&
+           bits % lanes == 0;
+  }
+
   int moving_dim() const {
     const Pass& pass = graph.pass;
     DimSet dims = first_members(pass.extents.size()) & ~axes.spanned;
@@ -214,7 +246,7 @@ class RowCode {
     for (int f = 0; f < graph.fetches.size(); ++f) fetched.push_back(none);
     for (int f = 0; f < graph.fetches.size(); ++f) {
       bool looks_up = false;
-      for (const RowFetch::Shift& shift : graph.fetches[f].shifts) looks_up |= shift.is_lookup != 0;
+      for (const RowFetch::Shift& shift : graph.fetches[f].shifts) looks_up |= shift.is_lookup();
       if (!looks_up) emit_fetch(f);
     }
     instructions.push_back({Kind::wait});
@@ -225,7 +257,7 @@ class RowCode {
     int indices[Reindexings::max_depth] = {none, none, none, none};
     for (int j = 0; j < fetch.count; ++j) {
       const RowFetch::Shift& shift = fetch.shifts[j];
-      if (shift.is_lookup != 0) indices[j] = value_of(static_cast<int>(shift.operand), static_cast<int>(shift.fetch));
+      if (shift.is_lookup()) indices[j] = value_of(static_cast<int>(shift.operand), static_cast<int>(shift.fetch));
     }
     const int first_slot = slots.size();
     for (const int index : indices) slots.push_back(use(index));

@@ -74,22 +74,10 @@ class RowWork {
 
   /// A fetch costs about as much as the view that it is away from the edges.
   void add_fetch(const RowFetch& fetch) {
-    PassOperand view = pass_.operands[static_cast<int>(fetch.operand)];
-    DimSet shifting = 0;
-    for (int j = 0; j < fetch.count; ++j) {
-      const RowFetch::Shift& shift = fetch.shifts[j];
-      const PassOperand& position = pass_.operands[static_cast<int>(shift.operand)];
-      const DimSet dims = code_.graph.dims_of(shift);
-      shifting |= dims;
-      if (shift.is_lookup == 0) view.origin += position.origin * shift.stride;
-      for (int d = 0; d < pass_.extents.size(); ++d) {
-        const std::int64_t slope = shift.is_lookup == 0 ? position.strides[d] : contains(dims, d) ? code_.lanes + 1 : 0;
-        view.strides[d] += slope * shift.stride;
-      }
-    }
-    (code_.has_fragments(shifting) ? per_fragment : per_tile) +=
+    (code_.has_fragments(code_.graph.shifting_dims(fetch)) ? per_fragment : per_tile) +=
         tuning::row_shift_cost * static_cast<double>(fetch.count);
-    add_traffic(view, code_.graph.dims_of(fetch), false);
+    add_traffic(fetch.view(pass_), code_.graph.dims_of(fetch), false);
+    traffic.back().is_aligned = code_.fetches_vectors(fetch);
   }
 
   void add_traffic(const PassOperand& operand, DimSet dims, bool is_store) {
@@ -196,12 +184,12 @@ struct RowEstimate {
     carriers = divide_up(carried, rounds);
     teams = fixed * carriers;
     blocks = divide_up(teams, teams_in_block);
-    if (teams + teams_in_block >= RowGraph::limit) return false;
+    if (teams + teams_in_block >= row_limit) return false;
     for (const int s : work.reductions) {
       const Step& step = pass.steps[s];
       if (code.axes.finishes(step)) continue;
       partial_bytes += round_up(layout.splits(step, carriers) * layout.split_bytes(step), chunk_bytes);
-      if (layout.split_bytes(step) >= RowGraph::limit / tuning::max_row_threads) return false;
+      if (layout.split_bytes(step) >= row_limit / tuning::max_row_threads) return false;
     }
     return partial_bytes <= pass.extents.numel() + tuning::free_partial_bytes;
   }

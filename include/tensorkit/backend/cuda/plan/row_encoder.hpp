@@ -48,10 +48,11 @@ struct RowProgram {
                     static_cast<std::size_t>(step.info->params - first) * sizeof(Param));
         continue;
       }
-      const std::int64_t origin = blank.kind == Blank::Kind::partials ? partials + blank.subject
-                                  : blank.kind == Blank::Kind::address
-                                      ? pass.operands[index].origin * pass.operands[index].size
-                                      : pass.operands[index].origin;
+      std::int64_t origin = 0;
+      std::memcpy(&origin, program + blank.at, sizeof(origin));
+      origin += blank.kind == Blank::Kind::partials  ? partials + blank.subject
+                : blank.kind == Blank::Kind::address ? pass.operands[index].origin * pass.operands[index].size
+                                                     : pass.operands[index].origin;
       std::memcpy(program + blank.at, &origin, sizeof(origin));
     }
   }
@@ -218,7 +219,7 @@ class RowEncoder {
     record.operand = operand_at(out_.bytes.size() + offsetof(RowTransfer, operand), o, Blank::address);
     record.shape = code_.shape_of(dims);
     record.size = pass_.operands[o].size;
-    record.is_vectorized = is_vectorized(pass_.operands[o]) ? 1 : 0;
+    record.is_vectorized = is_vectorized(pass_.operands[o]);
     return record;
   }
 
@@ -227,22 +228,32 @@ class RowEncoder {
     if (!launch_.prefetches) return 0;
     const std::int64_t step = launch_.carriers * layout_.tile_length(code_.moving);
     const std::int64_t stride = operand.strides[code_.moving] * operand.size;
-    return abs(stride) < RowGraph::limit / step ? static_cast<int>(step * stride) : 0;
+    return abs(stride) < row_limit / step ? static_cast<int>(step * stride) : 0;
   }
 
-  bool loads_vectors(const RowInstruction& load) const {
-    return load.kind == RowCode::Kind::load && !layout_.is_striped && !code_.values[load.value].is_kept &&
-           code_.moves_whole_vectors(pass_.operands[load.subject]);
+  enum class Method : std::uint8_t { vectors, other, waiting };
+
+  Method method_of(const RowInstruction& load) const {
+    const bool is_plain = load.kind == RowCode::Kind::load;
+    const RowFetch* const fetch = is_plain ? nullptr : &graph_.fetches[load.subject];
+    const PassOperand view = is_plain ? pass_.operands[load.subject] : fetch->view(pass_);
+    if (layout_.is_striped || !(is_plain ? is_vectorized(view) : code_.fetches_vectors(*fetch)))
+      return view.size < 4 ? Method::waiting : Method::other;
+    const bool is_simple = is_plain ? !code_.values[load.value].is_kept : fetch->count == 0;
+    return is_simple && code_.moves_whole_vectors(view) ? Method::vectors : Method::other;
   }
 
-  /// Writes the waiting loads as one command.
+  /// Writes the loads that have been collected as one command.
   void write_loads() {
-    RowCommand list = command(RowOpcode::load);
-    for (const RowInstruction& load : loads_) ++(loads_vectors(load) ? list.shape : list.number);
+    const std::size_t at = out_.bytes.size();
+    RowLoads list{command(RowOpcode::load), 0, 0};
     append(list);
-    for (const bool are_vectors : {true, false}) {
+    for (const Method method : {Method::vectors, Method::other, Method::waiting}) {
+      list.first_waiting = end();
       for (const RowInstruction& load : loads_) {
-        if (loads_vectors(load) != are_vectors) continue;
+        if (method_of(load) != method) continue;
+        ++(method == Method::vectors ? list.command.shape : list.command.number);
+        list.waiting += method == Method::waiting ? 1 : 0;
         if (load.kind == RowCode::Kind::fetch) {
           write_fetch(load);
         } else {
@@ -252,6 +263,7 @@ class RowEncoder {
         }
       }
     }
+    overwrite(at, list);
     loads_.truncate(0);
   }
 
@@ -289,30 +301,43 @@ class RowEncoder {
 
   void write_fetch(const RowInstruction& instruction) {
     const RowFetch& fetch = graph_.fetches[instruction.subject];
-    const auto source = static_cast<int>(fetch.operand);
-    RowTransfer load = transfer(source, graph_.dims_of(fetch), instruction.value);
-    DimSet shifting = 0;
-    for (int j = 0; j < fetch.count; ++j) shifting |= graph_.dims_of(fetch.shifts[j]);
-    load.ahead = (shifting & code_.moving_dims()) == 0 ? ahead_of(pass_.operands[source]) : 0;
-    load.shifts = static_cast<int>(fetch.count);
-    load.shifts_with_fragment = code_.has_fragments(shifting) ? 1 : 0;
-
+    const PassOperand view = fetch.view(pass_);
+    RowTransfer load = transfer(static_cast<int>(fetch.operand), graph_.dims_of(fetch), instruction.value);
+    load.operand = strided(view.strides, view.size);
+    load.operand.origin = fetch.offset.origin * view.size;
+    load.is_vectorized = !layout_.is_striped && code_.fetches_vectors(fetch);
+    load.shifts_with_fragment = code_.has_fragments(graph_.shifting_dims(fetch));
+    load.ahead = ahead_of(view);
+    for (const RowFetch::Shift& shift : fetch.shifts) load.ahead = shift.is_lookup() ? 0 : load.ahead;
+    const unsigned by_lane = code_.shifts_by_lane(fetch, layout_.is_striped);
+    load.lane_shifts = static_cast<std::uint8_t>(std::popcount(by_lane));
+    load.whole_shifts = static_cast<std::uint8_t>(fetch.count - load.lane_shifts);
     append(load);
-    for (int j = 0; j < fetch.count; ++j) {
-      const RowFetch::Shift& given = fetch.shifts[j];
-      RowShift shift{};
-      if (given.is_lookup == 0)
-        shift.position = operand_at(out_.bytes.size(), static_cast<int>(given.operand), Blank::position);
-      shift.lookup = register_of(code_.slots[instruction.first_slot + j]);
-      shift.extent = static_cast<int>(given.extent);
-      shift.stride = static_cast<int>(given.stride * pass_.operands[source].size);
-      for (const int side : {0, 1}) {
-        shift.slope[side] = static_cast<int>(given.extension.slope[side]);
-        shift.offset[side] = static_cast<int>(given.extension.offset[side]);
+    for (const bool is_by_lane : {false, true}) {
+      for (int j = 0; j < fetch.count; ++j) {
+        if (contains(by_lane, j) == is_by_lane) append(shift_of(fetch, j, code_.slots[instruction.first_slot + j]));
       }
-      for (int i = 0; i < j; ++i) shift.outer_strides[i] = static_cast<int>(given.outer_strides[i]);
-      append(shift);
     }
+  }
+
+  RowShift shift_of(const RowFetch& fetch, int j, int index_value) const {
+    using enum RowShift::Kind;
+    const RowFetch::Shift& given = fetch.shifts[j];
+    RowShift shift{strided(given.position.strides, 1), {}, {}, register_of(index_value), {}};
+    shift.position.origin = given.position.origin;
+    shift.rule = {
+        given.is_lookup()    ? lookup
+        : given.only_tests() ? test
+                             : correction,
+        static_cast<int>(given.extent),
+        static_cast<int>(fetch.offset.by_correction[j] * pass_.operands[static_cast<int>(fetch.operand)].size),
+        shift.position.strides[0] * layout_.gap()};
+    for (const int side : {0, 1}) {
+      shift.correction.slope[side] = static_cast<int>(given.correction.slope[side]);
+      shift.correction.offset[side] = static_cast<int>(given.correction.offset[side]);
+    }
+    for (int i = 0; i < j; ++i) shift.nesting.strides[i] = static_cast<int>(given.position.by_correction[i]);
+    return shift;
   }
 
   /// The number of a thread's results in a reduction.
@@ -423,14 +448,13 @@ class RowEncoder {
     }
 
     if (sums_columns) {
-      append(command(RowOpcode::store));
+      append(command(RowOpcode::store, 0, 1));
       RowTransfer store{};
       store.shape = code_.shape_of(kept);
       store.size = array.size;
       store.value = register_of(code_.steps[s].carried);
       store.operand = strided(array.strides, array.size);
-      store.is_vectorized = is_vectorized(array) && split.bytes % chunk_bytes == 0 ? 1 : 0;
-      store.is_partial = 1;
+      store.is_vectorized = is_vectorized(array) && split.bytes % chunk_bytes == 0;
       out_.blanks.push_back({Blank::partials, end() + static_cast<int>(offsetof(RowTransfer, operand)), partials_at_});
       append(store);
     } else {

@@ -3,13 +3,13 @@
 // The first phase of planning for the row kernel: the dataflow of a pass, whichever way its tiles lie.
 //
 // It finds the steps that differentiate one formula for different slots, which run as one command with several results.
-// It also turns each slot under `cat`, `pad`, `roll` or a lookup into a fetch, which is a load with a list of shifts.
+// It also turns each slot under `cat`, `pad`, `roll` or a lookup into a fetch (row_fetch.hpp).
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <limits>
 
+#include <tensorkit/backend/cuda/plan/row_fetch.hpp>
 #include <tensorkit/backend/cuda/plan/row_program.hpp>
 #include <tensorkit/backend/cuda/plan/row_types.hpp>
 #include <tensorkit/core/inline_vector.hpp>
@@ -18,24 +18,6 @@
 #include <tensorkit/plan/pass.hpp>
 
 namespace tensorkit::detail::cuda {
-
-/// A load at simple indices. Strides are in elements, and the members have one size, so that there is no padding.
-struct RowFetch {
-  struct Shift {
-    /// The operand that gives the position or, for a lookup, the index. The index may itself come from a fetch.
-    std::int64_t operand;
-    std::int64_t is_lookup;
-    std::int64_t fetch;
-    std::int64_t extent;
-    std::int64_t stride;
-    Extension extension;
-    std::int64_t outer_strides[Reindexings::max_depth - 1];
-  };
-
-  std::int64_t operand;
-  std::int64_t count;
-  Shift shifts[Reindexings::max_depth];
-};
 
 class RowGraph {
  public:
@@ -97,15 +79,19 @@ class RowGraph {
   }
 
   DimSet dims_of(const RowFetch::Shift& shift) const {
+    if (!shift.is_lookup()) return shift.position.dims();
     return shift.fetch == none ? dims_of(static_cast<int>(shift.operand))
                                : dims_of(fetches[static_cast<int>(shift.fetch)]);
   }
 
-  DimSet dims_of(const RowFetch& fetch) const {
-    DimSet dims = dims_of(static_cast<int>(fetch.operand));
+  /// The dimensions along which any of a fetch's tests and corrections differ.
+  DimSet shifting_dims(const RowFetch& fetch) const {
+    DimSet dims = 0;
     for (int j = 0; j < fetch.count; ++j) dims |= dims_of(fetch.shifts[j]);
     return dims;
   }
+
+  DimSet dims_of(const RowFetch& fetch) const { return fetch.offset.dims() | shifting_dims(fetch); }
 
   /// A bound on the bytes, or the positions, by which any operand moves for one step along a dimension.
   std::int64_t greatest_stride(int dim) const {
@@ -115,22 +101,11 @@ class RowGraph {
         greatest = max(greatest, abs(operand.strides[dim]) * operand.size);
     }
     for (const RowFetch& fetch : fetches) {
-      const PassOperand& source = pass.operands[static_cast<int>(fetch.operand)];
-      std::int64_t slopes[Reindexings::max_depth] = {};
-      std::int64_t total = abs(source.strides[dim]);
-      for (int j = 0; j < fetch.count; ++j) {
-        const RowFetch::Shift& shift = fetch.shifts[j];
-        if (shift.is_lookup == 0) slopes[j] = abs(pass.operands[static_cast<int>(shift.operand)].strides[dim]);
-        for (int i = 0; i < j; ++i) slopes[j] = min(slopes[j] + slopes[i] * abs(shift.outer_strides[i]), limit);
-        total = min(total + slopes[j] * abs(shift.stride), limit);
-      }
-      greatest = max(greatest, total * source.size);
+      greatest = max(greatest, abs(fetch.offset.strides[dim]) * pass.operands[static_cast<int>(fetch.operand)].size);
+      for (int j = 0; j < fetch.count; ++j) greatest = max(greatest, abs(fetch.shifts[j].position.strides[dim]));
     }
     return greatest;
   }
-
-  /// The kernel counts in 32 bits, and needs some room beyond the edges of a pass.
-  static constexpr std::int64_t limit = std::numeric_limits<int>::max() - (1 << 24);
 
  private:
   bool count_types(bool has_kernel) {
@@ -195,22 +170,7 @@ class RowGraph {
   }
 
   void add_fetch(const Step& step, int slot) {
-    const Reindexings& nodes = *step.info->structure.reindexings;
-    const Reindexing* around[Reindexings::max_depth] = {};
-    RowFetch fetch{};
-    fetch.operand = operand_of(step, slot);
-    for (const Reindexing* node = nodes.of; node != nodes.of + nodes.count; ++node) {
-      if (!node->holds(slot)) continue;
-      RowFetch::Shift& shift = fetch.shifts[fetch.count];
-      shift.operand = operand_of(step, node->index_slot);
-      shift.is_lookup = node->index == Reindexing::Index::slot ? 1 : 0;
-      shift.fetch = fetch_of(step, node->index_slot);
-      shift.extent = node->extent(step.params);
-      shift.stride = node->stride(step.params, slot);
-      shift.extension = node->extension(step.params);
-      for (int i = 0; i < fetch.count; ++i) shift.outer_strides[i] = around[i]->stride(step.params, node->index_slot);
-      around[fetch.count++] = node;
-    }
+    const RowFetch fetch(pass, step, slot, &fetch_of_slot_[step.first_slot]);
     int index = 0;
     while (index < fetches.size() && std::memcmp(&fetches[index], &fetch, sizeof(fetch)) != 0) ++index;
     if (index == fetches.size()) fetches.push_back(fetch);
@@ -219,28 +179,12 @@ class RowGraph {
 
   bool fits_in_32_bits() const {
     for (const RowFetch& fetch : fetches) {
-      for (int j = 0; j < fetch.count; ++j) {
-        if (!fits_in_32_bits(fetch, j)) return false;
-      }
+      if (!fetch.fits_in_32_bits(pass)) return false;
     }
     for (int d = 0; d < pass.extents.size(); ++d) {
-      if (pass.extents[d] >= limit || greatest_stride(d) >= limit) return false;
+      if (pass.extents[d] >= row_limit || greatest_stride(d) >= row_limit) return false;
     }
     return true;
-  }
-
-  bool fits_in_32_bits(const RowFetch& fetch, int j) const {
-    const RowFetch::Shift& shift = fetch.shifts[j];
-    if (abs(shift.stride) * pass.operands[static_cast<int>(fetch.operand)].size >= limit) return false;
-    if (shift.is_lookup != 0) return shift.extent < limit;
-    const PassOperand& position = pass.operands[static_cast<int>(shift.operand)];
-    double reach = static_cast<double>(abs(position.origin)) + static_cast<double>(shift.extent);
-    const auto add = [&](std::int64_t stride, std::int64_t extent) {
-      reach += static_cast<double>(abs(stride)) * static_cast<double>(extent);
-    };
-    for (int d = 0; d < pass.extents.size(); ++d) add(position.strides[d], pass.extents[d]);
-    for (int i = 0; i < j; ++i) add(shift.outer_strides[i], fetch.shifts[i].extent);
-    return 2 * reach < static_cast<double>(limit);
   }
 
   InlineVector<int, 32> producers_;

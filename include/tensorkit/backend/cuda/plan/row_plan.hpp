@@ -61,7 +61,8 @@ struct RowPlan {
     for (const RowFetch& fetch : graph.fetches) {
       std::int64_t words[sizeof(fetch) / sizeof(std::int64_t)];
       std::memcpy(words, &fetch, sizeof(fetch));
-      for (const std::int64_t word : words) key.add({word});
+      const auto unused = sizeof(RowFetch::Shift) * static_cast<std::size_t>(Reindexings::max_depth - fetch.count);
+      for (std::size_t w = 0; w < (sizeof(fetch) - unused) / sizeof(std::int64_t); ++w) key.add({words[w]});
     }
     return key;
   }

@@ -118,19 +118,31 @@ struct alignas(16) RowCommand {
   int number;
 };
 
-/// A Reindex node around a load. An index is `slope * position + offset`, where those two numbers depend on whether the
-/// position lies before the dimension (0) or after it (1). Within it they are 1 and 0.
+/// A Reindex node around a load, as row_fetch.hpp describes it. A lane reads nothing unless its position plus its
+/// correction is below `extent`.
 struct RowShift {
+  enum class Kind : int { test, correction, lookup };
+
   RowOperand position;
-  /// For a lookup, the register that holds the index. Otherwise its base is negative.
+  struct alignas(16) Rule {
+    Kind kind;
+    int extent;
+    /// How far the load's address moves for each unit of the correction.
+    int stride;
+    /// The distance between the positions of neighbouring lanes.
+    int lane_stride;
+  } rule;
+  /// The correction is `slope * position + offset` before the dimension (0) and after it (1).
+  struct alignas(16) Correction {
+    int slope[2];
+    int offset[2];
+  } correction;
+  /// For a lookup, the register that holds the index, which is the correction.
   RowRegister lookup;
-  int extent;
-  /// How far the load's address moves for each unit of the index.
-  int stride;
-  int slope[2];
-  int offset[2];
-  /// How far the position moves for each unit of the indices of the enclosing nodes.
-  int outer_strides[Reindexings::max_depth - 1];
+  /// How far the position moves for each unit of the corrections of earlier shifts.
+  struct alignas(16) Nesting {
+    int strides[Reindexings::max_depth - 1];
+  } nesting;
 };
 
 /// Where a team's partial results go. They are an array [split][result], whose first index is linear in the tile's
@@ -142,9 +154,8 @@ struct alignas(16) RowSplit {
   int thread_mask;
 };
 
-/// A load or a store. A command that loads has a list of `shape` loads of whole vectors, and then `number` others, each
-/// followed by its RowShifts. It ends by waiting for them. A command that stores has one of these, which is followed by
-/// a RowSplit if it stores partial results.
+/// A load or a store. A load is followed by its RowShifts. A command that stores has one of these, and then a RowSplit
+/// if its `number` is 1, for partial results.
 struct RowTransfer {
   RowRegister value;
   RowOperand operand;
@@ -153,11 +164,21 @@ struct RowTransfer {
   /// The distance in bytes to what the team will load in its next round, or 0 if that should not be prefetched.
   int ahead;
   /// Whether every whole fragment is contiguous and aligned.
-  int is_vectorized;
-  int shifts;
+  bool is_vectorized;
   /// Whether a shift differs among a thread's fragments.
-  int shifts_with_fragment;
-  int is_partial;
+  bool shifts_with_fragment;
+  /// The number of shifts that are the same for all lanes of a fragment, and of the others, which come after those.
+  std::uint8_t whole_shifts;
+  std::uint8_t lane_shifts;
+};
+
+/// A command that loads, and then waits for its loads. It is followed by `command.shape` loads of whole vectors, and
+/// `command.number` others.
+struct RowLoads {
+  RowCommand command;
+  /// The last of those cannot be asynchronous, since their elements are narrow: their number, and the first's offset.
+  int waiting;
+  int first_waiting;
 };
 
 /// Where a value of a formula goes. It may first be added to another, which makes sums of gradients and column sums

@@ -48,7 +48,7 @@ class RowRegisters {
     const auto times = [](std::int64_t count, std::size_t size) {
       return round_up(count * static_cast<std::int64_t>(size), chunk_bytes);
     };
-    std::int64_t bytes = times(1, sizeof(RowGrid) + 4 * sizeof(RowCommand));
+    std::int64_t bytes = times(1, sizeof(RowGrid) + sizeof(RowLoads) + 3 * sizeof(RowCommand));
     for (const PassOperand& operand : pass.operands)
       bytes += times(operand.place == PassOperand::Place::position ? 1 : 0, sizeof(RowOperand));
     for (const RowInstruction& instruction : code.instructions) {
@@ -57,7 +57,8 @@ class RowRegisters {
         continue;
       }
       const bool is_fetch = instruction.kind == RowCode::Kind::fetch;
-      bytes += times(is_fetch || instruction.kind == RowCode::Kind::load ? 0 : 1, sizeof(RowCommand)) +
+      bytes += times(instruction.kind == RowCode::Kind::wait ? 1 : 0, sizeof(RowLoads)) +
+               times(instruction.kind == RowCode::Kind::store ? 1 : 0, sizeof(RowCommand)) +
                times(instruction.value == none ? 0 : 1, sizeof(RowTransfer)) +
                times(is_fetch ? code.graph.fetches[instruction.subject].count : 0, sizeof(RowShift));
     }

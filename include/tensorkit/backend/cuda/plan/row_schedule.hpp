@@ -102,7 +102,7 @@ class RowSchedule {
          threads.along *= 2) {
       for (threads.across = 1; threads.across < 2 * needed[1] && threads.across <= most_across; threads.across *= 2) {
         if (threads.along * threads.across > tuning::max_row_threads || is_over()) break;
-        if (max(strides[0] * threads.along, strides[1] * threads.across) >= RowGraph::limit) break;
+        if (max(strides[0] * threads.along, strides[1] * threads.across) >= row_limit) break;
         const int counts[] = {threads.along, threads.across};
         const int other = candidate.loops_over_rows ? 0 : 1;
         const DimSet other_dims = candidate.loops_over_rows ? 1U << candidate.row : candidate.across_dims();
