@@ -1,11 +1,13 @@
 // The edges of the pointwise ops: where other libraries have gone wrong, where PyTorch is not the reference, and bad
 // arguments. pointwise_table.hpp has their ordinary values.
 
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <numeric>
+#include <random>
 #include <sstream>
 #include <type_traits>
 #include <utility>
@@ -111,6 +113,41 @@ TEST_CASE("integer powers and quotients") {
   check_tiled(quotient, {-2.25});
   check_tiled(floored, {-3});
   check_tiled(rest, {2, -2});
+}
+
+TEST_CASE("a quotient of floats is correctly rounded, and has its gradients, at every magnitude") {
+  // A GPU takes a quick path only if neighbours can too, so each run of 16 has one pair of exponents and signs.
+  std::mt19937 random(1);
+  std::vector<float> a;
+  std::vector<float> b;
+  for (std::uint32_t pair = 0; pair < 256 * 256; ++pair) {
+    const auto signs = static_cast<std::uint32_t>(random());
+    for (std::uint32_t lane = 0; lane < 16; ++lane) {
+      const auto number = [&](std::uint32_t sign, std::uint32_t exponent, bool is_power) {
+        const auto fraction = static_cast<std::uint32_t>(lane == 1 ? ~0U : random()) >> 9;
+        return std::bit_cast<float>(sign << 31 | exponent << 23 | (is_power ? 0 : fraction));
+      };
+      a.push_back(number(signs & 1, lane == 2 ? 0 : pair / 256, lane < 3));
+      b.push_back(number(signs >> 1, pair % 256, lane == 3));
+    }
+  }
+  const tk::Shape shape{std::ssize(a)};
+  const auto x = tk::from_vector(a, shape, testing::backend);
+  const auto y = tk::from_vector(b, shape, testing::backend);
+  const std::vector<float> quotients = tk::eval(x / y).to_vector();
+  const std::vector<float> slopes = tk::eval(tk::grad([&](const auto& v) { return tk::sum(x / v); }, y)).to_vector();
+  int wrong_quotients = 0;
+  int wrong_slopes = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const float right = a[i] / b[i];
+    const bool is_same = std::isnan(right) ? std::isnan(quotients[i])
+                                           : quotients[i] == right && std::signbit(quotients[i]) == std::signbit(right);
+    wrong_quotients += is_same ? 0 : 1;
+    const auto slope = static_cast<float>(-double{a[i]} / b[i] / b[i]);
+    if (std::isnormal(slope) && !(std::abs(slopes[i] / slope - 1) < 4e-7)) ++wrong_slopes;
+  }
+  CHECK(wrong_quotients == 0);
+  CHECK(wrong_slopes == 0);
 }
 
 TEST_CASE("integer division never traps, and keeps all 64 bits") {

@@ -117,6 +117,43 @@ void check_indices(const Shape& shape, int dim, tk::PadMode mode, int64_t offset
   });
 }
 
+/// Any part of a roll of a roll, under a pad and over a `cat`. The part may lie within one piece of each, or in none.
+template <class T, class B>
+void check_pieces(int64_t rows, int64_t length, unsigned seed) {
+  check<T, B>(0, [&](auto& input) {
+    std::mt19937 random(seed);
+    // Half of the cases have all their edges between fragments.
+    const int64_t unit = seed % 2 == 0 ? 8 : 1;
+    const auto below = [&](int64_t bound) { return static_cast<int64_t>(random()) % bound; };
+    const auto amount = [&](int64_t bound) { return below(bound) / unit * unit; };
+    const auto x = input({rows, length}), y = input({rows, length});
+    const auto inner = tk::cat(std::tuple{x, -y}, below(2));
+    const int64_t dims[] = {below(2), below(2)};
+    const int64_t shifts[] = {amount(2 * length) - length, amount(length)};
+    const int64_t before = amount(length), after = amount(length);
+    const auto mode = static_cast<tk::PadMode>(below(4));
+    auto part = tk::pad(tk::roll(tk::roll(inner, shifts[0], dims[0]), shifts[1], dims[1]), {before, after}, mode, 0.5);
+    for (const int dim : {0, 1}) {
+      const int64_t start = amount(part.size(dim));
+      const int64_t stop = start + unit + amount(part.size(dim));
+      if (below(3) != 0) part = part.slice(dim, start, stop, below(4) == 0 ? 3 : 1);
+    }
+    return std::tuple{tk::eval(part - tk::amax(part, 1, tk::keepdim))};
+  });
+}
+
+/// The end of a row is filled with values that must not show, even where all others are equal.
+template <class T, class B>
+void check_equal_rows(const Shape& shape) {
+  Inputs<T, B> input(0);
+  const auto value = tk::eval(tk::cast<float>(input({shape[0], 1})) / 3);
+  const auto rolled = tk::roll(tk::eval(value.expand(shape)), 1, 1);
+  const auto [mean, greatest, least] = tk::eval(tk::mean(rolled, 1), tk::amax(rolled, 1), tk::amin(rolled, 1));
+  CHECK(mean.to_vector() == value.to_vector());
+  CHECK(greatest.to_vector() == value.to_vector());
+  CHECK(least.to_vector() == value.to_vector());
+}
+
 /// Large states, indices, results of other types, and an update in place.
 template <class T, class B>
 void check_statistics(const Shape& shape, const tk::Dims& dims, int index_dim, int64_t offset) {
@@ -140,6 +177,11 @@ void check_all(const std::vector<int64_t>& lengths, int64_t elements) {
     const int64_t middle = std::min<int64_t>(rows, 3 + 4 * (turn % 3));
     const Shape matrix{rows, length};
     const Shape cube{rows / middle + 1, middle, length};
+    check_equal_rows<T, B>(matrix);
+    for (unsigned seed = 0; seed < 12; ++seed) {
+      CAPTURE(length, seed);
+      check_pieces<T, B>(std::min<int64_t>(rows, 9), length, seed + 12 * static_cast<unsigned>(length));
+    }
     for (const int64_t offset : {0, 1}) {
       const int dim = turn % 3;
       const auto mode = static_cast<tk::PadMode>(length < 4 ? 0 : turn++ % 4);

@@ -22,6 +22,7 @@ namespace tensorkit::detail {
 /// The sum of values. It also notes whether they are all equal, since rounding would move their mean off that value.
 template <class V>
 struct SumOfValues {
+  static constexpr bool ignores_zeros = true;
   static constexpr bool can_underflow = false;
   static constexpr math::Scalar<V> no_value = SafeRange<V>::infinity;
   static constexpr math::Scalar<V> differing = SafeRange<V>::nan;
@@ -80,6 +81,7 @@ struct SumOfValues {
 
 template <class V>
 struct SumOfSquares {
+  static constexpr bool ignores_zeros = true;
   static constexpr bool can_underflow = true;
 
   V squares;
@@ -120,6 +122,7 @@ struct SumOfSquares {
 /// Welford's running variance, taken about one of the values so that a large mean costs no digits.
 template <class V>
 struct CentralMoments {
+  static constexpr bool ignores_zeros = false;
   static constexpr bool can_underflow = true;
 
   V count;
@@ -263,6 +266,7 @@ struct PlainMean {
   };
 
   __attribute__((host, device)) State identity() const { return {V(0), V(0)}; }
+  __attribute__((host, device)) V padding() const { return V(0); }
   __attribute__((host, device)) State accumulate(const State& state, V x) const {
     return {math::add(state.total, x), math::fma(x, V(1 / headroom), state.shrunk)};
   }

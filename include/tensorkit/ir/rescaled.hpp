@@ -62,16 +62,16 @@ __attribute__((host, device)) V inverse_of_unit(V unit) {
   return math::bit_cast<math::Scalar<V>>(one + one - math::bit_cast<Bits>(unit));
 }
 
-/// Calls `visit` on each of `xs` from one copy of its code, for a path that is seldom taken. Indexing them in a loop
-/// would put them in a GPU's local memory, so they move up through their registers instead.
+/// Calls `visit` on the first `count` of `xs` from one copy of its code, for a path that is seldom taken. Indexing them
+/// in a loop would put them in a GPU's local memory, so they move up through their registers instead.
 template <class V, int N, class Visit>
-__attribute__((host, device)) void for_each_in_turn(const V (&xs)[N], const Visit& visit) {
+__attribute__((host, device)) void for_each_in_turn(const V (&xs)[N], const Visit& visit, int count = N) {
   V waiting[N];
   for (int k = 0; k < N; ++k) waiting[k] = xs[k];
 #if defined(__CUDA_ARCH__)
 #pragma unroll 1
 #endif
-  for (int turn = 0; turn < N; ++turn) {
+  for (int turn = 0; turn < count; ++turn) {
     visit(waiting[0]);
     for (int k = 1; k < N; ++k) waiting[k - 1] = waiting[k];
   }
@@ -95,11 +95,14 @@ struct GreatestDistance {
 ///   times(factor)                                       The state of the same values, each multiplied by `factor`.
 ///   is_in_range()                                       Whether nothing was lost, and there is room to merge.
 ///   can_underflow, is_zero()                            Whether small values need a unit too; whether all were 0.
+///   ignores_zeros                                       Whether a 0 leaves the sums as they are.
 ///   of_cached(first, count, factor, fold)               The state of values times `factor`; see `fold_cached`.
 template <template <class> class Sums, class V>
 struct Rescaled {
   static constexpr bool takes_several = true;
   static constexpr bool folds_cached = true;
+  /// Padding would make such values differ.
+  static constexpr bool notes_equal_values = requires(Sums<V> sums) { sums.common; };
 
   struct State {
     Sums<V> sums;
@@ -112,6 +115,12 @@ struct Rescaled {
   };
 
   __attribute__((host, device)) State identity() const { return {Sums<V>::empty(), V(1)}; }
+
+  __attribute__((host, device)) V padding() const
+    requires Sums<V>::ignores_zeros
+  {
+    return V(0);
+  }
 
   __attribute__((host, device)) State accumulate(const State& state, V x) const {
     const Sums<V> next = state.sums.plus(x);

@@ -101,12 +101,11 @@ struct Divide : FloatingOp {
     V inverse = math::rough_reciprocal(b);
     inverse = __fmaf_rn(__fmaf_rn(-b, inverse, 1), inverse, inverse);
     const V estimate = __fmul_rn(a, inverse);
-    const bool is_moderate = (fabsf(b) >= 0x1p-40F) & (fabsf(b) <= 0x1p40F);
-    // Twice the bits drop the sign. Less one, a zero wraps to the top: it keeps its sign only under a positive divisor.
-    const bool is_not_tiny = 2 * __float_as_uint(a) - (b > 0) >= 2 * __float_as_uint(0x1p-80F);
     const V quotient = __fmaf_rn(-__fmaf_rn(b, estimate, -a), inverse, estimate);
-    holds &= is_moderate & is_not_tiny & (quotient == quotient);
-    return quotient;
+    // Twice the bits drop the sign. Less one, a zero wraps to the top. A tiny divisor makes the quotient infinite.
+    const bool is_not_tiny = 2 * __float_as_uint(a) - 1 >= 2 * __float_as_uint(0x1p-80F);
+    holds &= is_not_tiny & (fabsf(b) <= 0x1p40F) & (fabsf(quotient) < math::detail::infinity<V>);
+    return copysignf(quotient, estimate);  // The correction may lose the sign of a zero.
   }
 
   /// The same for the gradient of operand K.
@@ -116,7 +115,7 @@ struct Divide : FloatingOp {
       return without_branches(holds, grad, b);
     } else {
       const V slope = without_branches(holds, y, b);
-      holds &= (a == 0) | (math::isnormal(y) & math::isnormal(slope));
+      holds &= (a == 0) | (y != 0);  // Unless it is 0, y and the slope are then normal.
       return -grad * slope;
     }
   }

@@ -79,7 +79,12 @@ struct UnlessKnown : ComparisonOp {
 
   template <class V>
   __attribute__((host, device)) math::Mask<V> operator()(V a, V b) const {
-    return is_known ? math::Mask<V>(answer) : Comparison{}(a, b);
+    if constexpr (std::is_integral_v<V>) {
+      // nvcc would test both flags again for each lane.
+      return (int{Comparison{}(a, b)} & int{!is_known}) | (int{is_known} & int{answer});
+    } else {
+      return is_known ? math::Mask<V>(answer) : Comparison{}(a, b);
+    }
   }
 };
 

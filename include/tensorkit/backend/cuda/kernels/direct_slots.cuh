@@ -129,7 +129,7 @@ class DirectContext : public FragmentValues<M> {
   __device__ __forceinline__ Fragment<std::int64_t, M> position() const {
     Fragment<std::int64_t, M> result;
 #pragma unroll
-    for (int i = 0; i < M; ++i) result.element[i] = at_[S] + i * slots_[S].lane_stride;
+    for (int i = 0; i < M; ++i) result.element[i] = add_product(at_[S], i, slots_[S].lane_stride);
     return result;
   }
 

@@ -124,7 +124,7 @@ __device__ __forceinline__ void run_combine(const RowThread& thread, RowRecord r
     if (combine.only_receives == 0)
       state = join_lanes<true>(reducer, StateWords<State>::read(from.of(k)), combine.joined);
     if (combine.partials != 0) {
-      const int phase = thread.barriers + combine.barrier;
+      const int phase = thread.round * record.grid().barriers + combine.barrier;
       const WarpExchange exchange{record.grid().cluster, phase,
                                   thread.origin + combine.buffer + (phase & 1) * combine.flip,
                                   thread.origin + static_cast<int>(offsetof(RowGrid, mailboxes)) + 8 * (phase & 1)};
@@ -138,7 +138,7 @@ __device__ __forceinline__ void run_combine(const RowThread& thread, RowRecord r
       const bool narrows = NarrowFloat<T> && combine.into == Into::narrow_result;
       if (k < count) narrows ? write_uniform<T, N>(to.of(k), result) : write_uniform<Compute<T>, N>(to.of(k), result);
     } else if (combine.into == Into::carried_state) {
-      if (!thread.is_first_round) state = reducer.combine(state, StateWords<State>::read(to.of(k)));
+      if (thread.round > 0) state = reducer.combine(state, StateWords<State>::read(to.of(k)));
       StateWords<State>::write(to.of(k), state);
     } else if ((lane & combine.joined) == 0 && k < count) {
       constexpr int bytes = int{sizeof(RowCombine)} + (params_of<Reducer> + 1) / 2 * chunk_bytes;

@@ -163,20 +163,29 @@ class RowContext : public FragmentValues<M> {
 /// Adds the lanes up to `last` of `values` to a state. Their indices along the row are `first`, `first + gap` and so
 /// on.
 template <class Reducer, class V, int M>
-__device__ __forceinline__ void fold_lanes(const Reducer& reducer, StateOf<Reducer>& state,
-                                           const Fragment<V, M>& values, int last, int first, int gap) {
-  if (__builtin_expect(last >= M - 1, true)) {
-    if constexpr (M > 1 && requires { Reducer::takes_several; }) {
-      state = reducer.accumulate_several(state, values.element, first, gap);
-    } else {
+__device__ __forceinline__ void fold_lanes(const Reducer& reducer, StateOf<Reducer>& state, Fragment<V, M> values,
+                                           int last, int first, int gap) {
+  if (__builtin_expect(last < M - 1, false)) {
+    if constexpr (M == 1) return;
+    // A warp has such a thread in every short row, so the common reducers avoid a loop.
+    bool pads = false;
+    if constexpr (requires { reducer.padding(); }) {
+      pads = true;
+      if constexpr (requires { Reducer::notes_equal_values; })
+        pads = !Reducer::notes_equal_values || values.element[0] != values.element[M - 1];
 #pragma unroll
-      for (int i = 0; i < M; ++i) state = accumulate(reducer, state, values.element[i], std::int64_t{first + i * gap});
+      for (int i = 0; i < M; ++i) values.element[i] = pads && i > last ? reducer.padding() : values.element[i];
     }
-  } else if constexpr (M > 1) {
-    for_each_in_turn(values.element, [&](V value) {
-      if (last-- >= 0) state = accumulate(reducer, state, value, std::int64_t{first});
-      first += gap;
-    });
+    if (!pads) {
+      const auto add = [&](V value) { state = accumulate(reducer, state, value, std::int64_t{(first += gap) - gap}); };
+      return for_each_in_turn(values.element, add, last + 1);
+    }
+  }
+  if constexpr (M > 1 && requires { Reducer::takes_several; }) {
+    state = reducer.accumulate_several(state, values.element, first, gap);
+  } else {
+#pragma unroll
+    for (int i = 0; i < M; ++i) state = accumulate(reducer, state, values.element[i], std::int64_t{first + i * gap});
   }
 }
 

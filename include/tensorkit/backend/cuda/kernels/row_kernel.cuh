@@ -52,7 +52,6 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
   const auto& grid = *reinterpret_cast<const RowGrid*>(program);
   fetch_program(program, grid.end);
   RowThread thread{};
-  thread.is_first_round = true;
   thread.origin = held_address(shared_address(0));
   thread.start<N>(grid);
   if (grid.cluster > 1) {
@@ -63,7 +62,6 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
   // The vote tells the compiler that the warps stay converged.
   if (__syncthreads_or(guard.stops(blockIdx.x == 0 && threadIdx.x == 0))) return;
 
-  int rounds_left = grid.rounds;
 #pragma unroll 1
   for (RowLink link = grid.start;;) {
     const RowRecord record{program, link.at, thread.origin + link.at};
@@ -75,7 +73,7 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
     } else if (opcode == RowOpcode::load) {
       run_loads<N, HasShifts>(thread, record);
     } else if (opcode == RowOpcode::next_round) {
-      if (--rounds_left > 0) {
+      if (++thread.round < grid.rounds) {
         thread.advance<N>(grid);
         link = grid.loop;
         continue;

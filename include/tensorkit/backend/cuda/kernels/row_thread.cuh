@@ -73,15 +73,14 @@ struct RowThread {
   /// The address of the block's shared memory, and the thread's own offset in a register.
   int origin;
   int offset;
-  /// How many more tiles the team has, and how many of those are whole.
-  int tiles_left[2];
-  bool is_first_round;
-  /// The number of barriers in earlier rounds.
-  int barriers;
+  int round;
+  /// The last round in which the team has a tile, and the last in which that is whole.
+  int last_round[2];
 
   /// Puts the thread in its team's first tile.
   template <int N>
   __device__ __forceinline__ void start(const RowGrid& grid) {
+    round = 0;
     int moved = 0;
 #pragma unroll
     for (int d = 0; d < row_rank; ++d) {
@@ -94,22 +93,20 @@ struct RowThread {
 #pragma unroll
     for (int kind = 0; kind < 2; ++kind) {
       const bool has_any = team_index(grid) < grid.teams && moved < grid.moves[kind];
-      tiles_left[kind] = has_any ? static_cast<int>(quotient(grid.moves[kind] - 1 - moved, grid.by_carriers)) : -1;
+      last_round[kind] = has_any ? static_cast<int>(quotient(grid.moves[kind] - 1 - moved, grid.by_carriers)) : -1;
     }
     offset = thread_index() / warp_size * grid.warp_bytes + thread_index() % warp_size * chunk_bytes;
     measure<N>(grid);
   }
 
+  /// Puts it in the tile of its round.
   template <int N>
   __device__ __forceinline__ void advance(const RowGrid& grid) {
-    is_first_round = false;
-    barriers += grid.barriers;
-    --tiles_left[1];
-    if (--tiles_left[0] >= 0) {
+    if (round <= last_round[0]) {
 #pragma unroll
       for (int d = 0; d < row_rank; ++d) at[d] += grid.steps[d];
     }
-    if (tiles_left[1] < 0) measure<N>(grid);
+    if (round > last_round[1]) measure<N>(grid);
   }
 
   __device__ __forceinline__ int count(int shape) const { return static_cast<int>(counts >> shape & 0xff); }
@@ -144,7 +141,7 @@ struct RowThread {
     const int along = left[0] <= 0 ? 0 : over_rows ? 1 : fragments;
     const int across = left[1] <= 0 ? 0 : over_rows ? fragments : 1;
     const int leads = (thread_index() & grid.followers) == 0 ? 1 : 0;
-    counts = tiles_left[0] >= 0 ? static_cast<unsigned>((leads | along << 16) * (1 | across << 8)) : 0;
+    counts = round <= last_round[0] ? static_cast<unsigned>((leads | along << 16) * (1 | across << 8)) : 0;
     last = ::min((left[0] - 1 - ::max(along - 1, 0) * grid.row_increment) >> grid.log_gap, N - 1);
     whole = last == N - 1 ? grid.fragments : over_rows ? 0 : along - 1;
   }

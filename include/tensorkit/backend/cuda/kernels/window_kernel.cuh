@@ -61,12 +61,12 @@ struct WindowContext : WindowLanes<N> {
   template <class Stored, int S>
   __device__ __forceinline__ Fragment<Compute<Stored>, N> fetch(const Fragment<std::int64_t, N>& addresses,
                                                                 const Fragment<bool, N>& are_active) const {
-    constexpr auto size = static_cast<std::int64_t>(sizeof(Stored));
+    constexpr int size = sizeof(Stored);
     Fragment<Compute<Stored>, N> values{};
     if (!are_active.element[0]) return values;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const std::int64_t address = addresses.element[0] * size + lanes[i] * slots[S].lane_stride * size;
+      const std::int64_t address = add_product(addresses.element[0] * size, lanes[i] * slots[S].lane_stride, size);
       values.element[i] = static_cast<Compute<Stored>>(load_element<Stored>(address));
     }
     return values;

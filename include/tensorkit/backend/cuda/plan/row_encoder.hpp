@@ -219,6 +219,7 @@ class RowEncoder {
     record.operand = operand_at(out_.bytes.size() + offsetof(RowTransfer, operand), o, Blank::address);
     record.shape = code_.shape_of(dims);
     record.size = pass_.operands[o].size;
+    record.bytes = sizeof(RowTransfer);
     record.is_vectorized = is_vectorized(pass_.operands[o]);
     return record;
   }
@@ -231,29 +232,23 @@ class RowEncoder {
     return abs(stride) < row_limit / step ? static_cast<int>(step * stride) : 0;
   }
 
-  enum class Method : std::uint8_t { vectors, other, waiting };
-
-  Method method_of(const RowInstruction& load) const {
-    const bool is_plain = load.kind == RowCode::Kind::load;
-    const RowFetch* const fetch = is_plain ? nullptr : &graph_.fetches[load.subject];
-    const PassOperand view = is_plain ? pass_.operands[load.subject] : fetch->view(pass_);
-    if (layout_.is_striped || !(is_plain ? is_vectorized(view) : code_.fetches_vectors(*fetch)))
-      return view.size < 4 ? Method::waiting : Method::other;
-    const bool is_simple = is_plain ? !code_.values[load.value].is_kept : fetch->count == 0;
-    return is_simple && code_.moves_whole_vectors(view) ? Method::vectors : Method::other;
+  /// Whether a load has narrow elements that do not move as vectors.
+  bool waits(const RowInstruction& load) const {
+    if (code_.values[load.value].size >= 4) return false;
+    if (load.kind == RowCode::Kind::load) return !is_vectorized(pass_.operands[load.subject]);
+    return layout_.is_striped || !code_.fetches_vectors(graph_.fetches[load.subject]);
   }
 
   /// Writes the loads that have been collected as one command.
   void write_loads() {
     const std::size_t at = out_.bytes.size();
-    RowLoads list{command(RowOpcode::load), 0, 0};
+    RowLoads list{command(RowOpcode::load, 0, loads_.size()), 0, 0, 0};
     append(list);
-    for (const Method method : {Method::vectors, Method::other, Method::waiting}) {
+    for (const bool are_waiting : {false, true}) {
       list.first_waiting = end();
       for (const RowInstruction& load : loads_) {
-        if (method_of(load) != method) continue;
-        ++(method == Method::vectors ? list.command.shape : list.command.number);
-        list.waiting += method == Method::waiting ? 1 : 0;
+        if (waits(load) != are_waiting) continue;
+        list.waiting += are_waiting ? 1 : 0;
         if (load.kind == RowCode::Kind::fetch) {
           write_fetch(load);
         } else {
@@ -263,6 +258,7 @@ class RowEncoder {
         }
       }
     }
+    list.waiting_later = launch_.prefetches ? 0 : list.waiting;
     overwrite(at, list);
     loads_.truncate(0);
   }
@@ -312,6 +308,7 @@ class RowEncoder {
     const unsigned by_lane = code_.shifts_by_lane(fetch, layout_.is_striped);
     load.lane_shifts = static_cast<std::uint8_t>(std::popcount(by_lane));
     load.whole_shifts = static_cast<std::uint8_t>(fetch.count - load.lane_shifts);
+    load.bytes = static_cast<std::uint16_t>(load.bytes + fetch.count * int{sizeof(RowShift)});
     append(load);
     for (const bool is_by_lane : {false, true}) {
       for (int j = 0; j < fetch.count; ++j) {

@@ -160,7 +160,9 @@ struct RowTransfer {
   RowRegister value;
   RowOperand operand;
   int shape;
-  int size;
+  std::uint16_t size;
+  /// The distance to the next load's record.
+  std::uint16_t bytes;
   /// The distance in bytes to what the team will load in its next round, or 0 if that should not be prefetched.
   int ahead;
   /// Whether every whole fragment is contiguous and aligned.
@@ -172,13 +174,14 @@ struct RowTransfer {
   std::uint8_t lane_shifts;
 };
 
-/// A command that loads, and then waits for its loads. It is followed by `command.shape` loads of whole vectors, and
-/// `command.number` others.
+/// A command that loads, and then waits for its loads. It is followed by `command.number` of them.
 struct RowLoads {
   RowCommand command;
-  /// The last of those cannot be asynchronous, since their elements are narrow: their number, and the first's offset.
-  int waiting;
+  /// The last of those cannot be asynchronous, since their elements are narrow. These are the offset of the first, and
+  /// how many should be prefetched in the first round and in later ones.
   int first_waiting;
+  int waiting;
+  int waiting_later;
 };
 
 /// Where a value of a formula goes. It may first be added to another, which makes sums of gradients and column sums

@@ -45,10 +45,11 @@ constexpr int registers_for_a_lane(const StageInfo& info) {
 /// of registers. One of statistics takes a single lane, which is usually all there is.
 constexpr int lanes_at_once(const StageInfo& info) {
   if (is_of_rows(info.outline)) return 1;
-  const int registers = registers_for_a_lane(info);
-  if (registers <= tuning::formula_registers / 8 && info.value_size < 8) return 8;
+  const int positions = std::popcount(info.outline.positions & ~info.structure.simply_indexed);
+  const int registers = registers_for_a_lane(info) + positions;
+  if (registers <= tuning::formula_registers / 8) return info.value_size < 8 ? 8 : 4;
   const bool fills_words = min(min(info.outline.narrowest, info.structure.narrowest_indexed), info.declared_size) > 1;
-  return registers > tuning::formula_registers / 3 && fills_words ? 2 : 4;
+  return (registers > tuning::formula_registers / 4 || info.value_size == 8) && fills_words ? 2 : 4;
 }
 
 constexpr int sink_count(const StageInfo& info) {
