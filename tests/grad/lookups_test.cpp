@@ -93,6 +93,22 @@ TEST_CASE("lookups side by side keep one key for each row", "[grad][lookups]") {
   CHECK(check_gradient({9, 64}, joined).temporary_bytes < 2 * sizeof(float) * 100 * 64);
 }
 
+TEST_CASE("a lookup that is mentioned several times takes one sum by key", "[grad][lookups]") {
+  const auto index = indices({100}, 9);
+  const auto once = [&](const auto& v) { return tk::index_select(v, 0, index) * 6; };
+  const auto thrice = [&](const auto& v) {
+    const auto rows = tk::index_select(v, 0, index);
+    return rows + 2 * rows + 3 * rows;
+  };
+  const auto table = numbered({9, 64}), cotangent = numbered({100, 64});
+  const auto gradient = tk::vjp(thrice, cotangent, table);
+  CHECK(tk::explain(gradient).kernels == tk::explain(tk::vjp(once, cotangent, table)).kernels);
+  Values expected(size_t{9} * 64);
+  const Values at = values_of(index), given = values_of(cotangent);
+  for (size_t i = 0; i < given.size(); ++i) expected[static_cast<size_t>(at[i / 64]) * 64 + i % 64] += 6 * given[i];
+  check_equal(gradient, expected);
+}
+
 TEST_CASE("a 16-bit table's gradient is rounded once, and needs no wider copy", "[grad][lookups]") {
   constexpr int64_t count = 3000, rows = 20, length = 24;
   const auto index = indices({count}, rows, true);

@@ -143,7 +143,7 @@ auto indexed(const E& e, const Is&... indices) {
   }();
   const Shape result = shape.with_rest(shape.chosen());
   if constexpr (sizeof...(Is) == 1) {
-    return looked_up_from<true>(source, shape, taken).view(result);
+    return shared_if_tracked(op, looked_up_from<true>(source, shape, taken)).view(result);
   } else {
     // The stages of all keys but the last would have to be stored.
     return either(

@@ -117,7 +117,8 @@ auto gather(const E& e, detail::Extent dim, const I& index) {
     }
     if (other != d) source = source.narrow(other, 0, at.size(other));
   }
-  return reindexed(op, source, d, checked(op, at, source.size(d), IndexUse::gather)).view(index.shape());
+  return shared_if_tracked(
+      op, reindexed(op, source, d, checked(op, at, source.size(d), IndexUse::gather)).view(index.shape()));
 }
 
 /// The slices of `e` along `dim` that a 1-d `index` lists.
@@ -133,7 +134,7 @@ auto index_select(const E& e, detail::Extent dim, const I& index) {
   const auto at = checked_once(op, index, source.size(d), IndexUse::index_select);
   const auto result =
       reindexed(op, source, d, at.view(counting(source.dim(), d, index.numel(), 0, e.backend()).shape()));
-  return e.dim() == 0 ? result[0] : result;
+  return shared_if_tracked(op, e.dim() == 0 ? result[0] : result);
 }
 
 /// The row of a 2-d `weight` for each element of `indices`, along a new last dimension.
@@ -147,7 +148,7 @@ auto embedding(const I& indices, const W& weight) {
   Shape table = weight.shape();
   for (; table.size() < rows.dim(); table.push_back(weight.size(1))) table[table.size() - 1] = 1;
   const auto found = reindexed(op, lazy(op, weight).view(table), 0, rows);
-  return indices.dim() == 0 ? found[0] : found;
+  return shared_if_tracked(op, indices.dim() == 0 ? found[0] : found);
 }
 
 /// int64 zeros and ones, along a new last dimension.

@@ -65,6 +65,13 @@ auto reindexed(const char* op, const E& e, int dim, const I& index) {
   return result;
 }
 
+/// The result of a lookup. If it is differentiated it becomes a stage, which its mentions share. Their cotangents are
+/// then added up first, and the table's gradient takes one sum by key and not one for each mention.
+template <class E>
+auto shared_if_tracked(const char* op, const E& e) {
+  return cut_if<Tracked<E>>(op, e);
+}
+
 /// What it takes to compute a formula at other elements. It is differentiated apart for each tracked slot.
 constexpr int cost_of_moving(const Outline& outline, std::uint32_t tracked) {
   return (outline.cost + 2 * outline.slots) * static_cast<int>(max(std::popcount(tracked), 1));

@@ -96,7 +96,7 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
 }
 
 template <class... Stages>
-__global__ void __launch_bounds__(tuning::row_resident_threads, 1)
+__global__ void __launch_bounds__(resident_threads_of<Stages...>, 1)
     row_kernel(const __grid_constant__ RowLaunch<row_program_bytes_of<Stages...>> launch) {
   run_row_program<lanes_of<Stages...>, ((RowStage<Stages>::preloaded != 0) || ...)>(launch.program, launch.guard,
                                                                                     RowCommandsOf<Stages...>{});

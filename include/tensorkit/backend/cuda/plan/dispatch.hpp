@@ -48,8 +48,8 @@ inline PassCost cost_in_tiles(const Pass& pass, const DeviceProfile& gpu, const 
   PassCost cost = Schedule(Geometry(pass), gpu).cost();
   cost.strategy = "tile kernel, " + cost.strategy;
   if (!is_slow_in_tiles(pass)) return cost;
-  const RowGraph graph(pass, rows != nullptr);
-  const bool fits = RowSchedule(graph, gpu, rows ? rows->lanes : graph.lanes).estimate.fits;
+  const RowGraph graph(pass, rows);
+  const bool fits = RowSchedule(graph, gpu, graph.lanes).estimate.fits;
   const char* const otherwise = fits ? "this layout any faster" : "these reductions together, or rows of this length";
   cost.strategy +=
       std::string("; slow, since the row kernel cannot take ") + (graph.obstacle ? graph.obstacle : otherwise);

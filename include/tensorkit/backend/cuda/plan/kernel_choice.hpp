@@ -68,12 +68,22 @@ inline bool passes_elements_on(const Pass& pass) {
   return false;
 }
 
+/// Whether a pass reduces nothing and transposes nothing. Tiles then give it nothing for their barriers.
+inline bool maps_in_order(const Pass& pass) {
+  bool does = true;
+  for (const Step& step : pass.steps) does &= step.reduced == 0;
+  for (const PassOperand& operand : pass.operands)
+    does &= operand.place != PassOperand::Place::memory || abs(operand.strides[pass.extents.size() - 1]) <= 2;
+  return does;
+}
+
 /// Whether a pass of few steps is still quicker in the row kernel. The tile kernel holds contiguous rows well, aligned
 /// or not, unless it has to divide them among many blocks.
 inline bool gains_from_row_kernel(const Pass& pass, const RowSchedule& schedule, const DeviceProfile& gpu) {
   if (pass.untiled != 0 && passes_elements_on(pass) && schedule.is_vectorized && schedule.choice.cluster == 1)
     return true;
   if (pass.extents.numel() <= tuning::max_flat_elements) return false;
+  if (pass.steps.size() > 1 && maps_in_order(pass)) return true;
   const bool is_one_map = pass.steps.size() == 1 && pass.steps[0].reduced == 0;
   const bool is_heavy = !is_one_map && is_bound_by_instructions(pass);
   if (!contains(pass.untiled, pass.extents.size() - 1))
@@ -88,7 +98,10 @@ inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedul
   if (!fits_tile_kernel(graph.pass, gpu) || crosses_strided_rows(graph.pass)) return true;
   if (gpu.preference != DeviceProfile::Preference::fastest)
     return gpu.preference == DeviceProfile::Preference::row_kernel;
-  const bool calls_commands = types.has_slow_tiles && schedule.is_vectorized && graph.pass.steps.size() > 1;
+  const StageInfo& first = *graph.pass.steps[0].info;
+  const bool has_doubles = first.structure.is_floating && first.value_size == 8;
+  const bool calls_commands =
+      types.has_slow_tiles && (has_doubles || (schedule.is_vectorized && graph.pass.steps.size() > 1));
   return (is_slow_in_tiles(graph.pass) || calls_commands || gains_from_row_kernel(graph.pass, schedule, gpu)) &&
          schedule.estimate.cycles <= cycles_allowed(graph, gpu);
 }

@@ -141,8 +141,9 @@ struct RowEstimate {
   RowEstimate(const RowLayout& layout, const RowWork& work, const DeviceProfile& gpu) {
     if (!place_reductions(layout, work)) return;
     shared_bytes = layout.partials_at() + 2 * buffer_bytes;
-    const std::int64_t resident = min(gpu.multiprocessor_bytes / (shared_bytes + DeviceProfile::reserved_bytes),
-                                      min(tuning::row_resident_threads / layout.threads, tuning::max_resident_blocks));
+    const std::int64_t resident =
+        min(gpu.multiprocessor_bytes / (shared_bytes + DeviceProfile::reserved_bytes),
+            min(layout.code.graph.resident_threads / layout.threads, tuning::max_resident_blocks));
     if (shared_bytes > gpu.block_bytes || resident * layout.threads < tuning::min_row_threads) return;
     fits = size_grid(layout, work, gpu, resident);
     if (fits) time(layout, work, gpu, static_cast<double>(resident * layout.threads) / warp_size);

@@ -28,8 +28,10 @@ class RowGraph {
   const char* obstacle = nullptr;
   /// The room for programs that the types of stage in the pass give. Its evaluation has at least as much.
   int room = 0;
-  /// The fewest lanes that the kernel's fragments can have.
+  /// The lanes of the kernel's fragments, and its launch bound. If the kernel is not known, they are those that the
+  /// pass's own stages ask for.
   int lanes = 4;
+  int resident_threads = tuning::row_resident_threads;
   /// The dimensions that each tile must span.
   DimSet untiled = 0;
   InlineVector<RowFetch, 4> fetches;
@@ -46,11 +48,15 @@ class RowGraph {
 
   InlineVector<Links, 16> links;
 
-  /// With `has_kernel`, the caller knows that the evaluation has a row kernel.
-  explicit RowGraph(const Pass& planned, bool has_kernel = false) : pass(planned) {
+  /// `kernel` is the evaluation's row kernel, if the caller knows that it has one.
+  explicit RowGraph(const Pass& planned, const RowTypes* kernel = nullptr) : pass(planned) {
+    if (kernel) {
+      lanes = kernel->lanes;
+      resident_threads = kernel->resident_threads;
+    }
     if (pass.extents.size() > row_rank) obstacle = "more than five dimensions";
     if (pass.extents.empty() || pass.extents.numel() == 0) obstacle = "a pass without a row";
-    if (obstacle || !count_types(has_kernel)) return;
+    if (obstacle || !count_types(kernel != nullptr)) return;
     for (int o = 0; o < pass.operands.size(); ++o) producers_.push_back(none);
     for (int s = 0; s < pass.slots.size(); ++s) fetch_of_slot_.push_back(none);
     for (int s = 0; s < pass.steps.size(); ++s) link(s);
@@ -123,6 +129,7 @@ class RowGraph {
       room += room_for(*step->info);
       weight += row_kernel_weight(*step->info);
       lanes = static_cast<int>(max(lanes, lanes_for(*step->info)));
+      resident_threads = static_cast<int>(min(resident_threads, resident_threads_for(*step->info)));
     }
     if (!has_kernel && weight < min_row_kernel_weight) obstacle = "a pass with so few types of stage";
     return obstacle == nullptr;

@@ -25,7 +25,7 @@ struct RowPlan {
   /// Returns null if the pass should get the tile kernel.
   [[gnu::cold]] static std::shared_ptr<const RowPlan> of(const Pass& pass, const DeviceProfile& gpu,
                                                          const RowTypes& types) {
-    const RowGraph graph(pass, true);
+    const RowGraph graph(pass, &types);
     if (!graph.is_suitable) return nullptr;
     return key_of(graph, gpu, types).find<RowPlan>([&]() -> RowPlan* {
       const RowSchedule schedule(graph, gpu, types.lanes);

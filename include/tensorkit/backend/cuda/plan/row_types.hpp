@@ -52,6 +52,13 @@ constexpr int lanes_at_once(const StageInfo& info) {
   return (registers > tuning::formula_registers / 4 || info.value_size == 8) && fills_words ? 2 : 4;
 }
 
+/// One stage that runs out of registers makes the compiler spill the interpreter's own state. Every command then waits
+/// for that, from an L1 cache that the loads keep flushing.
+constexpr int resident_threads_for(const StageInfo& info) {
+  const bool needs_room = info.structure.gradient_slots != 0 || (info.structure.is_floating && info.value_size == 8);
+  return needs_room ? tuning::roomy_row_resident_threads : tuning::row_resident_threads;
+}
+
 constexpr int sink_count(const StageInfo& info) {
   return info.structure.gradient_slots == 0 ? 1 : std::popcount(info.structure.gradient_slots);
 }
@@ -83,6 +90,12 @@ inline constexpr bool has_row_kernel = (row_kernel_weight(describe_stage<Stages>
 template <class... Stages>
 inline constexpr int lanes_of = ((lanes_for(describe_stage<Stages>()) == 8) || ...) ? 8 : 4;
 
+template <class... Stages>
+inline constexpr int resident_threads_of =
+    ((resident_threads_for(describe_stage<Stages>()) < tuning::row_resident_threads) || ...)
+        ? tuning::roomy_row_resident_threads
+        : tuning::row_resident_threads;
+
 /// The commands of a row kernel, after those of RowOpcode: its stages, and a BlockReduceCommand for each reducer.
 template <class... Stages>
 using RowCommandsOf = Union<TypeSet<Stages...>, TypeSet<typename BlockReduceOf<Stages>::type...>>;
@@ -92,6 +105,7 @@ struct RowTypes {
   /// For each stage, the index of the command that combines its states.
   const int* combines;
   int lanes;
+  int resident_threads;
   /// Whether the evaluation's tile kernel has so many commands that it calls them, which makes it far slower.
   bool has_slow_tiles;
 };
@@ -101,6 +115,7 @@ inline constexpr int row_combines[] = {index_in<typename BlockReduceOf<Stages>::
 
 template <class... Stages>
 inline constexpr RowTypes row_types{stage_table<Stages...>, row_combines<Stages...>, lanes_of<Stages...>,
+                                    resident_threads_of<Stages...>,
                                     index_in<void>(CommandsOf<Stages...>{}) > tuning::max_inlined_commands};
 
 }  // namespace tensorkit::detail::cuda

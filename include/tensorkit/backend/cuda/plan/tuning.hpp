@@ -157,8 +157,9 @@ inline constexpr double idle_cost = 0.5;
 /// The merge kernel gives a warp 32 neighbouring results, and not 8, if there are this many.
 inline constexpr std::int64_t many_results = 4096;
 
-/// The row kernel's launch bound, which leaves each thread 96 registers.
+/// The row kernel's launch bounds, which leave each thread 96 registers, or 128 if it has gradients or doubles.
 inline constexpr int row_resident_threads = 640;
+inline constexpr int roomy_row_resident_threads = 512;
 /// How many of those a formula may fill with its values.
 inline constexpr int formula_registers = 80;
 inline constexpr int max_resident_blocks = 16;
