@@ -266,7 +266,7 @@ struct PlainMean {
   };
 
   __attribute__((host, device)) State identity() const { return {V(0), V(0)}; }
-  __attribute__((host, device)) V padding() const { return V(0); }
+  __attribute__((host, device)) V neutral_value() const { return V(0); }
   __attribute__((host, device)) State accumulate(const State& state, V x) const {
     return {math::add(state.total, x), math::fma(x, V(1 / headroom), state.shrunk)};
   }

@@ -22,8 +22,8 @@ struct Sum {
   using On = Sum<P>;
 
   __attribute__((host, device)) V identity() const { return V(0); }
-  /// A value that leaves any state as it is. A reducer that has one lets a kernel fill the end of a row with it.
-  __attribute__((host, device)) V padding() const { return V(0); }
+  /// A value that leaves any state as it is. A kernel may fill the end of a row with it.
+  __attribute__((host, device)) V neutral_value() const { return V(0); }
   __attribute__((host, device)) V accumulate(V state, V x) const { return math::add(state, x); }
   __attribute__((host, device)) V combine(V a, V b) const { return math::add(a, b); }
   __attribute__((host, device)) V finish(V state) const { return state; }
@@ -53,7 +53,7 @@ struct Extreme {
   using On = Extreme<P, Greatest>;
 
   __attribute__((host, device)) V identity() const { return V(worst<math::Scalar<V>, Greatest>); }
-  __attribute__((host, device)) V padding() const { return identity(); }
+  __attribute__((host, device)) V neutral_value() const { return identity(); }
   __attribute__((host, device)) V accumulate(V state, V x) const { return combine(state, x); }
   __attribute__((host, device)) V combine(V a, V b) const {
     return Greatest ? math::maximum(a, b) : math::minimum(a, b);
@@ -89,7 +89,7 @@ struct IndexOfExtreme {
 
   /// If no element beats this value then all equal it, and 0 is the right index.
   __attribute__((host, device)) State identity() const { return {Index(0), V(worst<math::Scalar<V>, Greatest>)}; }
-  __attribute__((host, device)) V padding() const { return identity().value; }
+  __attribute__((host, device)) V neutral_value() const { return identity().value; }
 
   /// Indices arrive in rising order.
   __attribute__((host, device)) State accumulate(const State& state, V x, Index index) const {

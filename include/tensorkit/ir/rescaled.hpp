@@ -101,7 +101,7 @@ template <template <class> class Sums, class V>
 struct Rescaled {
   static constexpr bool takes_several = true;
   static constexpr bool folds_cached = true;
-  /// Padding would make such values differ.
+  /// If so, a run of equal values must not be filled up with the neutral value.
   static constexpr bool notes_equal_values = requires(Sums<V> sums) { sums.common; };
 
   struct State {
@@ -116,7 +116,7 @@ struct Rescaled {
 
   __attribute__((host, device)) State identity() const { return {Sums<V>::empty(), V(1)}; }
 
-  __attribute__((host, device)) V padding() const
+  __attribute__((host, device)) V neutral_value() const
     requires Sums<V>::ignores_zeros
   {
     return V(0);

@@ -161,7 +161,7 @@ class RowContext : public FragmentValues<M> {
 };
 
 /// Adds the lanes up to `last` of `values` to a state. Their indices along the row are `first`, `first + gap` and so
-/// on.
+/// on. Any later lanes repeat the last.
 template <class Reducer, class V, int M>
 __device__ __forceinline__ void fold_lanes(const Reducer& reducer, StateOf<Reducer>& state, Fragment<V, M> values,
                                            int last, int first, int gap) {
@@ -169,15 +169,18 @@ __device__ __forceinline__ void fold_lanes(const Reducer& reducer, StateOf<Reduc
     if constexpr (M == 1) return;
     // A warp has such a thread in every short row, so the common reducers avoid a loop.
     bool pads = false;
-    if constexpr (requires { reducer.padding(); }) {
+    if constexpr (requires { reducer.neutral_value(); }) {
       pads = true;
       if constexpr (requires { Reducer::notes_equal_values; })
         pads = !Reducer::notes_equal_values || values.element[0] != values.element[M - 1];
 #pragma unroll
-      for (int i = 0; i < M; ++i) values.element[i] = pads && i > last ? reducer.padding() : values.element[i];
+      for (int i = 0; i < M; ++i) values.element[i] = pads && i > last ? reducer.neutral_value() : values.element[i];
     }
     if (!pads) {
-      const auto add = [&](V value) { state = accumulate(reducer, state, value, std::int64_t{(first += gap) - gap}); };
+      const auto add = [&](V value) {
+        state = accumulate(reducer, state, value, std::int64_t{first});
+        first += gap;
+      };
       return for_each_in_turn(values.element, add, last + 1);
     }
   }
