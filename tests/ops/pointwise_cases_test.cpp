@@ -117,7 +117,7 @@ TEST_CASE("integer powers and quotients") {
 
 TEST_CASE("a quotient of floats is correctly rounded, and has its gradients, at every magnitude") {
   // A GPU takes a quick path only if neighbours can too, so each run of 16 has one pair of exponents and signs.
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::vector<float> a;
   std::vector<float> b;
   for (std::uint32_t pair = 0; pair < 256 * 256; ++pair) {
