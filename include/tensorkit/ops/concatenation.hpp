@@ -39,6 +39,7 @@ auto joined_from(const char* op, int dim, std::int64_t start, std::int64_t total
   if constexpr (sizeof...(Rest) == 0) {
     return placed;
   } else {
+    // `index < size` would carry two flags for bounds outside the type, which cost the GPU instructions.
     const auto is_in_part = apply<bool>(op, Less{}, index, constant<std::int64_t>(part.size(dim), part.backend()));
     return where(is_in_part, placed, joined_from(op, dim, start + part.size(dim), total, rest...));
   }

@@ -26,7 +26,7 @@ struct RowStage {
   static constexpr bool is_sum = info.structure.is_sum;
   static constexpr int slots = info.outline.slots;
   static constexpr int sinks = sink_count(info);
-  static constexpr std::uint32_t positions = info.outline.positions & ~info.structure.simply_indexed;
+  static constexpr std::uint32_t positions = plain_positions(info);
   static constexpr std::uint32_t gradient_slots = info.structure.gradient_slots;
   static constexpr std::uint32_t preloaded = info.structure.simply_indexed;
   static constexpr int max_lanes = lanes_at_once(info);

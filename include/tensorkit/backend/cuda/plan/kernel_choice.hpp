@@ -98,8 +98,8 @@ inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedul
   if (!fits_tile_kernel(graph.pass, gpu) || crosses_strided_rows(graph.pass)) return true;
   if (gpu.preference != DeviceProfile::Preference::fastest)
     return gpu.preference == DeviceProfile::Preference::row_kernel;
-  const StageInfo& first = *graph.pass.steps[0].info;
-  const bool has_doubles = first.structure.is_floating && first.value_size == 8;
+  bool has_doubles = false;
+  for (const Step& step : graph.pass.steps) has_doubles |= gives_doubles(*step.info);
   const bool calls_commands =
       types.has_slow_tiles && (has_doubles || (schedule.is_vectorized && graph.pass.steps.size() > 1));
   return (is_slow_in_tiles(graph.pass) || calls_commands || gains_from_row_kernel(graph.pass, schedule, gpu)) &&

@@ -245,9 +245,7 @@ class RowCode {
     }
     for (int f = 0; f < graph.fetches.size(); ++f) fetched.push_back(none);
     for (int f = 0; f < graph.fetches.size(); ++f) {
-      bool looks_up = false;
-      for (const RowFetch::Shift& shift : graph.fetches[f].shifts) looks_up |= shift.is_lookup();
-      if (!looks_up) emit_fetch(f);
+      if (!graph.fetches[f].looks_up()) emit_fetch(f);
     }
     instructions.push_back({Kind::wait});
   }

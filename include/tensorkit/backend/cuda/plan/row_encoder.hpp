@@ -32,14 +32,13 @@ class RowEncoder {
     append(out_.grid);
     for (int o = 0; o < pass_.operands.size(); ++o) {
       positions_.push_back(end());
-      if (pass_.operands[o].place == PassOperand::Place::position)
-        append(operand_at(out_.bytes.size(), o, Blank::position));
+      if (pass_.operands[o].place == PassOperand::Place::position) append_operand(o, Blank::position);
     }
     for (int v = 0; v < code_.values.size(); ++v) {
       if (!is_global(v)) continue;
       const int target = pass_.steps[code_.values[v].stored_for].target;
       positions_[target] = end();
-      append(operand_at(out_.bytes.size(), target, Blank::address));
+      append_operand(target, Blank::address);
     }
     write_prologue();
     // The loop begins with its loads, so its first command is known.
@@ -161,25 +160,31 @@ class RowEncoder {
     return operand;
   }
 
-  /// Describes an operand for a record that will lie at `at` in the program.
-  RowOperand operand_at(std::size_t at, int o, Blank kind) {
-    out_.blanks.push_back({kind, static_cast<int>(at), o});
-    return strided(pass_.operands[o].strides, kind == Blank::address ? pass_.operands[o].size : 1);
+  void append_operand(int o, Blank kind) {
+    out_.blanks.push_back({kind, end(), o});
+    append(strided(pass_.operands[o].strides, kind == Blank::address ? pass_.operands[o].size : 1));
   }
 
   bool is_vectorized(const PassOperand& operand) const {
     return !layout_.is_striped && is_aligned(operand, pass_.extents, code_.axes.row, code_.lanes);
   }
 
-  /// Describes a load or a store, which must be the next thing that is appended.
-  RowTransfer transfer(int o, DimSet dims, int value) {
+  bool loads_vectors(const RowInstruction& load) const {
+    if (load.kind == RowCode::Kind::load) return is_vectorized(pass_.operands[load.subject]);
+    return !layout_.is_striped && code_.fetches_vectors(graph_.fetches[load.subject]);
+  }
+
+  /// Describes a load or a store of a view of operand `o`, which must be the next thing that is appended.
+  RowTransfer transfer(int o, const PassOperand& view, DimSet dims, int value, bool moves_vectors) {
+    out_.blanks.push_back({Blank::address, end() + static_cast<int>(offsetof(RowTransfer, operand)), o});
     RowTransfer record{};
     record.value = register_of(value);
-    record.operand = operand_at(out_.bytes.size() + offsetof(RowTransfer, operand), o, Blank::address);
+    record.operand = strided(view.strides, view.size);
+    record.operand.origin = (view.origin - pass_.operands[o].origin) * view.size;
     record.shape = code_.shape_of(dims);
-    record.size = pass_.operands[o].size;
+    record.size = view.size;
     record.bytes = sizeof(RowTransfer);
-    record.is_vectorized = is_vectorized(pass_.operands[o]);
+    record.is_vectorized = moves_vectors;
     return record;
   }
 
@@ -192,11 +197,7 @@ class RowEncoder {
   }
 
   /// Whether a load has narrow elements that do not move as vectors.
-  bool waits(const RowInstruction& load) const {
-    if (code_.values[load.value].size >= 4) return false;
-    if (load.kind == RowCode::Kind::load) return !is_vectorized(pass_.operands[load.subject]);
-    return layout_.is_striped || !code_.fetches_vectors(graph_.fetches[load.subject]);
-  }
+  bool waits(const RowInstruction& load) const { return code_.values[load.value].size < 4 && !loads_vectors(load); }
 
   /// Writes the loads that have been collected as one command.
   void write_loads() {
@@ -211,8 +212,10 @@ class RowEncoder {
         if (load.kind == RowCode::Kind::fetch) {
           write_fetch(load);
         } else {
-          RowTransfer record = transfer(load.subject, graph_.dims_of(load.subject), load.value);
-          record.ahead = ahead_of(pass_.operands[load.subject]);
+          const PassOperand& source = pass_.operands[load.subject];
+          RowTransfer record =
+              transfer(load.subject, source, graph_.dims_of(load.subject), load.value, loads_vectors(load));
+          record.ahead = ahead_of(source);
           append(record);
         }
       }
@@ -249,21 +252,20 @@ class RowEncoder {
       case RowCode::Kind::store:
         if (is_global(instruction.value)) return;
         const Step& step = pass_.steps[instruction.subject];
+        const PassOperand& target = pass_.operands[step.target];
         append(command(RowOpcode::store));
-        return append(transfer(step.target, step.dims & ~step.reduced, instruction.value));
+        return append(
+            transfer(step.target, target, step.dims & ~step.reduced, instruction.value, is_vectorized(target)));
     }
   }
 
   void write_fetch(const RowInstruction& instruction) {
     const RowFetch& fetch = graph_.fetches[instruction.subject];
     const PassOperand view = fetch.view(pass_);
-    RowTransfer load = transfer(static_cast<int>(fetch.operand), graph_.dims_of(fetch), instruction.value);
-    load.operand = strided(view.strides, view.size);
-    load.operand.origin = fetch.offset.origin * view.size;
-    load.is_vectorized = !layout_.is_striped && code_.fetches_vectors(fetch);
+    RowTransfer load = transfer(static_cast<int>(fetch.operand), view, graph_.dims_of(fetch), instruction.value,
+                                loads_vectors(instruction));
     load.shifts_with_fragment = code_.has_fragments(graph_.shifting_dims(fetch));
-    load.ahead = ahead_of(view);
-    for (const RowFetch::Shift& shift : fetch.shifts) load.ahead = shift.is_lookup() ? 0 : load.ahead;
+    load.ahead = fetch.looks_up() ? 0 : ahead_of(view);
     const unsigned by_lane = code_.shifts_by_lane(fetch, layout_.is_striped);
     load.lane_shifts = static_cast<std::uint8_t>(std::popcount(by_lane));
     load.whole_shifts = static_cast<std::uint8_t>(fetch.count - load.lane_shifts);

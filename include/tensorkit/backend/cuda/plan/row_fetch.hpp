@@ -20,6 +20,12 @@ namespace tensorkit::detail::cuda {
 /// The kernel counts in 32 bits, and needs some room beyond the edges of a pass.
 inline constexpr std::int64_t row_limit = std::numeric_limits<int>::max() - (1 << 24);
 
+inline DimSet varying_dims(const std::int64_t* strides, int rank) {
+  DimSet dims = 0;
+  for (int d = 0; d < rank; ++d) dims |= strides[d] != 0 ? 1U << d : 0;
+  return dims;
+}
+
 /// A number that is linear in the coordinates of a pass, and in the corrections of a fetch's shifts.
 struct LinearForm {
   std::int64_t origin = 0;
@@ -49,11 +55,7 @@ struct LinearForm {
     return any;
   }
 
-  DimSet dims() const {
-    DimSet set = 0;
-    for (int d = 0; d < row_rank; ++d) set |= strides[d] != 0 ? 1U << d : 0;
-    return set;
-  }
+  DimSet dims() const { return varying_dims(strides, row_rank); }
 
   /// The least value with `sign` -1, and the greatest with 1, if nothing is corrected.
   double extreme(const Shape& extents, int sign) const {
@@ -123,6 +125,12 @@ struct RowFetch {
       offset.add(indices[depth], node->stride(step.params, slot));
       around[depth++] = node;
     }
+  }
+
+  bool looks_up() const {
+    bool any = false;
+    for (const Shift& shift : shifts) any |= shift.is_lookup();
+    return any;
   }
 
   /// The view that is read wherever nothing is corrected.

@@ -79,9 +79,7 @@ class RowGraph {
     if (const int producer = producers_[operand]; producer != none) {
       return pass.steps[producer].dims & ~pass.steps[producer].reduced;
     }
-    DimSet dims = 0;
-    for (int d = 0; d < pass.extents.size(); ++d) dims |= pass.operands[operand].strides[d] != 0 ? 1U << d : 0;
-    return dims;
+    return varying_dims(pass.operands[operand].strides, pass.extents.size());
   }
 
   DimSet dims_of(const RowFetch::Shift& shift) const {

@@ -28,10 +28,10 @@ struct RowPlan {
     const RowGraph graph(pass, &types);
     if (!graph.is_suitable) return nullptr;
     return key_of(graph, gpu, types).find<RowPlan>([&]() -> RowPlan* {
-      const RowSchedule schedule(graph, gpu, types.lanes);
+      const RowSchedule schedule(graph, gpu, graph.lanes);
       if (!prefers_row_kernel(graph, schedule, gpu, types)) return nullptr;
       auto plan = std::make_unique<RowPlan>(RowPlan{schedule.choice, schedule.estimate, {}, schedule.cost()});
-      RowCode code(graph, schedule.axes, types.lanes);
+      RowCode code(graph, schedule.axes, graph.lanes);
       const RowRegisters registers(code);
       const RowEncoder encoder(RowLayout(code, registers, schedule.choice), plan->launch, types, plan->program);
       return plan.release();

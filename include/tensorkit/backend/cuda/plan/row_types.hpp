@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 
 #include <tensorkit/backend/cuda/plan/command_types.hpp>
 #include <tensorkit/backend/cuda/plan/row_program.hpp>
@@ -30,6 +31,13 @@ constexpr int row_kernel_weight(const StageInfo& info) {
   return info.reads_one_slot && info.state_size == 0 ? 0 : 1;
 }
 
+constexpr bool gives_doubles(const StageInfo& info) { return info.structure.is_floating && info.value_size == 8; }
+
+/// The slots that a formula computes from its coordinates. Other positions are under an index, and so are fetched.
+constexpr std::uint32_t plain_positions(const StageInfo& info) {
+  return info.outline.positions & ~info.structure.simply_indexed;
+}
+
 /// The number of lanes in a fragment, which fill a chunk with 16-bit elements or else with floats.
 constexpr int lanes_for(const StageInfo& info) {
   return min(info.outline.narrowest, info.structure.narrowest_indexed) <= 2 || info.declared_size == 2 ? 8 : 4;
@@ -45,8 +53,7 @@ constexpr int registers_for_a_lane(const StageInfo& info) {
 /// of registers. One of statistics takes a single lane, which is usually all there is.
 constexpr int lanes_at_once(const StageInfo& info) {
   if (is_of_rows(info.outline)) return 1;
-  const int positions = std::popcount(info.outline.positions & ~info.structure.simply_indexed);
-  const int registers = registers_for_a_lane(info) + positions;
+  const int registers = registers_for_a_lane(info) + std::popcount(plain_positions(info));
   if (registers <= tuning::formula_registers / 8) return info.value_size < 8 ? 8 : 4;
   const bool fills_words = min(min(info.outline.narrowest, info.structure.narrowest_indexed), info.declared_size) > 1;
   return (registers > tuning::formula_registers / 4 || info.value_size == 8) && fills_words ? 2 : 4;
@@ -55,7 +62,7 @@ constexpr int lanes_at_once(const StageInfo& info) {
 /// One stage that runs out of registers makes the compiler spill the interpreter's own state. Every command then waits
 /// for that, from an L1 cache that the loads keep flushing.
 constexpr int resident_threads_for(const StageInfo& info) {
-  const bool needs_room = info.structure.gradient_slots != 0 || (info.structure.is_floating && info.value_size == 8);
+  const bool needs_room = info.structure.gradient_slots != 0 || gives_doubles(info);
   return needs_room ? tuning::roomy_row_resident_threads : tuning::row_resident_threads;
 }
 
