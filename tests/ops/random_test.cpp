@@ -182,17 +182,24 @@ TEST_CASE("the gradient of dropout has the mask of its own call", "[random]") {
   CHECK(std::abs(total.item() - 200) < 60);
 }
 
-TEST_CASE("randint scales all the bits of a draw to its range", "[random]") {
+TEST_CASE("randint scales half of a draw to a narrow range, and all of it to a wide one", "[random]") {
   __extension__ using Wide = unsigned __int128;
-  for (const int64_t low : {int64_t{-3}, -(int64_t{3} << 61)}) {
-    const std::uint64_t range = static_cast<std::uint64_t>(-low) * 2;
-    const auto drawn = tk::randint(low, -low, {100}, {.seed = 5}, backend).to_vector();
+  constexpr std::int64_t low = -(int64_t{3} << 61);
+  for (const std::uint64_t range : {6ULL, (1ULL << 32) - 1, 1ULL << 32, 3ULL << 62}) {
+    CAPTURE(range);
+    const auto from_low = [&](Wide distance) {
+      return static_cast<int64_t>(static_cast<std::uint64_t>(low) + distance);
+    };
+    std::vector<int64_t> expected;
     for (std::uint32_t i = 0; i < 100; ++i) {
-      const Words w = philox({i, 6U << 24, 0, 0}, 5, 0);
-      const Wide scaled = (Wide{w[0]} << 32 | w[1]) * range + ((Wide{w[2]} << 32 | w[3]) * range >> 64);
-      CHECK(drawn[i] ==
-            static_cast<int64_t>(static_cast<std::uint64_t>(low) + static_cast<std::uint64_t>(scaled >> 64)));
+      const bool is_narrow = range >> 32 == 0;
+      const Words w = philox({is_narrow ? i & ~1U : i, 6U << 24, 0, 0}, 5, 0);
+      const Wide halves[] = {(Wide{w[0]} << 32 | w[1]) * range, (Wide{w[2]} << 32 | w[3]) * range};
+      expected.push_back(from_low((is_narrow ? halves[i % 2] : halves[0] + (halves[1] >> 64)) >> 64));
     }
+    const auto drawn = tk::randint(low, from_low(range), {100}, {.seed = 5}, backend);
+    CHECK(drawn.to_vector() == expected);
+    CHECK(drawn.slice(0, 1, 97).to_vector() == std::vector(expected.begin() + 1, expected.begin() + 97));
   }
   check_thrown([] { tk::randint<std::int8_t>(129, {1}, {}, backend); },
                "ValueError: randint: int8 does not hold all integers from 0 to 128");

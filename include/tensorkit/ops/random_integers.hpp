@@ -17,16 +17,37 @@
 namespace tensorkit {
 namespace detail {
 
-/// Scales 128 random bits to the range, so that no value is measurably likelier than another.
+/// Scales random bits to the range. There are at least 32 more than the range has, so that no value is measurably
+/// likelier than another. For a narrow range, two neighbouring elements therefore take half of one counter's bits each.
 struct UniformInteger : RandomKey {
   static constexpr int cost = 100;
+  static constexpr std::uint64_t max_narrow_range = 0xffffffffU;
 
   template <class U>
   __attribute__((host, device)) U operator()(U index, U offset, U low, U range) const {
-    const RandomBits<U> bits = philox(index, offset, key());
-    const RandomBits<U> product = whole_product(bits.first, range);
+    const math::Mask<U> is_wide = range > U(max_narrow_range);
+    const U half = math::only_where(!is_wide, U(index & U(1)));
+    const RandomBits<U> bits = philox(U(index - half), offset, key());
+    const RandomBits<U> product = whole_product(math::select(half == U(0), bits.first, bits.second), range);
+    if (!math::any(is_wide)) return low + product.first;
     const U below = product.second + whole_product(bits.second, range).first;
     return low + product.first + math::only_where(below < product.second, U(1));
+  }
+
+  /// The same for four lanes of a GPU's thread at once. Returns false unless they are two pairs that share a counter.
+  __attribute__((host, device)) bool on_four_lanes(std::uint64_t* results, const std::uint64_t* indices,
+                                                   const std::uint64_t* offsets, const std::uint64_t* lows,
+                                                   const std::uint64_t* ranges) const {
+    bool share = ranges[0] <= max_narrow_range;
+    for (int i = 0; i < 4; i += 2)
+      share &= indices[i] % 2 == 0 && indices[i + 1] == (indices[i] | 1) && offsets[i + 1] == offsets[i];
+    if (!share) return false;
+    for (int i = 0; i < 4; i += 2) {
+      const RandomBits<std::uint64_t> bits = philox(indices[i], offsets[i], key());
+      results[i] = lows[0] + whole_product(bits.first, ranges[0] & max_narrow_range).first;
+      results[i + 1] = lows[0] + whole_product(bits.second, ranges[0] & max_narrow_range).first;
+    }
+    return true;
   }
 
  private:
