@@ -1,6 +1,6 @@
 #pragma once
 
-// Convolutions of floats through oneDNN 2 or 3, if its header can be found. It keeps the kernels that it has compiled.
+// Convolutions through oneDNN 2 or 3, if its header can be found. It keeps the kernels that it has compiled.
 // nvcc 13.0 cannot compile its C++ interface.
 
 #include <concepts>
@@ -32,8 +32,9 @@ class OneDnnConvolution {
 #endif
 
  public:
-  explicit OneDnnConvolution(const ConvolutionProblem& problem)
+  OneDnnConvolution(const ConvolutionProblem& problem, dnnl_data_type_t type)
       : problem_(problem),
+        type_(type),
         stream_(made(&dnnl_stream_destroy, &dnnl_stream_create, engine(), dnnl_stream_default_flags)) {}
 
   /// False if oneDNN has no kernel for the problem.
@@ -118,11 +119,10 @@ class OneDnnConvolution {
 #if DNNL_VERSION_MAJOR < 3
     const auto layout = std::make_shared<dnnl_memory_desc_t>();
     owned_.push_back(layout);
-    check(dnnl_memory_desc_init_by_tag(layout.get(), shape.size(), shape.begin(), dnnl_f32, tag));
+    check(dnnl_memory_desc_init_by_tag(layout.get(), shape.size(), shape.begin(), type_, tag));
     return layout.get();
 #else
-    return made(&dnnl_memory_desc_destroy, &dnnl_memory_desc_create_with_tag, shape.size(), shape.begin(), dnnl_f32,
-                tag);
+    return made(&dnnl_memory_desc_destroy, &dnnl_memory_desc_create_with_tag, shape.size(), shape.begin(), type_, tag);
 #endif
   }
 
@@ -163,11 +163,16 @@ class OneDnnConvolution {
   }
 
   const ConvolutionProblem& problem_;
+  dnnl_data_type_t type_;
   std::vector<std::shared_ptr<void>> owned_;
   dnnl_stream_t stream_;
 };
 
-/// oneDNN has fast 16-bit kernels for few CPUs, so the arrays are widened to float.
+inline bool has_bfloat16_instructions() {
+  return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
+}
+
+/// oneDNN is slow in a type that the CPU has no instructions for, so the arrays are widened to float.
 template <NarrowFloat T>
 bool convolved_in_float(const ConvolutionProblem& problem, ConvolutionPart wanted, const ConvolutionArrays& arrays) {
   const auto count_of = [&](int part) { return problem.shape_of(static_cast<ConvolutionPart>(part)).numel(); };
@@ -181,7 +186,7 @@ bool convolved_in_float(const ConvolutionProblem& problem, ConvolutionPart wante
   for (int part = 0; part < 3; ++part) {
     if (part != result) convert(part, static_cast<float*>(wide[part].data()), static_cast<T*>(narrow[part]));
   }
-  if (!OneDnnConvolution(problem).run(wanted, {wide[0].data(), wide[1].data(), wide[2].data()})) return false;
+  if (!OneDnnConvolution(problem, dnnl_f32).run(wanted, {wide[0].data(), wide[1].data(), wide[2].data()})) return false;
   convert(result, static_cast<T*>(narrow[result]), static_cast<float*>(wide[result].data()));
   return true;
 }
@@ -196,9 +201,11 @@ bool convolved_by_library(const Cpu& /*cpu*/, const ConvolutionProblem& problem,
   const std::int64_t largest = max(outputs, problem.shape_of(ConvolutionPart::input).numel()) / problem.batch;
   if (outputs < tuning::min_onednn_products / depth || largest >> 28 != 0) return false;
   if constexpr (NarrowFloat<T>) {
-    return convolved_in_float<T>(problem, wanted, arrays);
+    const bool is_native = std::same_as<T, bfloat16> && has_bfloat16_instructions();
+    return (is_native && OneDnnConvolution(problem, dnnl_bf16).run(wanted, arrays)) ||
+           convolved_in_float<T>(problem, wanted, arrays);
   } else {
-    return OneDnnConvolution(problem).run(wanted, arrays);
+    return OneDnnConvolution(problem, dnnl_f32).run(wanted, arrays);
   }
 }
 
