@@ -11,6 +11,7 @@
 #include <tensorkit/tensor/build.hpp>
 #include <tensorkit/tensor/build_index.hpp>
 #include <tensorkit/tensor/evaluate.hpp>
+#include <tensorkit/tensor/factories.hpp>
 
 namespace tensorkit {
 namespace detail {
@@ -35,8 +36,9 @@ template <Element T = float, Backend B = Cpu>
 Tensor<T, B> eye(std::integral auto rows, std::integral auto columns, const B& backend = {}) {
   const Shape shape{rows, columns};
   detail::check_shape("eye", shape);
-  const Tensor<T, B> result = empty<T>(shape, backend);
-  return result.assign(detail::diagonal_numbers(shape[0], shape[1], backend) == 0);
+  Tensor<T, B> result = zeros<T>(shape, backend);
+  result.diagonal().assign(1);
+  return result;
 }
 
 template <Element T = float, Backend B = Cpu>
