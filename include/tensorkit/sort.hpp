@@ -11,4 +11,5 @@
 #include <tensorkit/ops/scan.hpp>
 #include <tensorkit/ops/scatter.hpp>
 #include <tensorkit/ops/search.hpp>
+#include <tensorkit/ops/unique.hpp>
 #include <tensorkit/tensorkit.hpp>

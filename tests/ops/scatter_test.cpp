@@ -21,17 +21,19 @@ TEST_CASE("the last of colliding values wins a scatter, and all count in a sum",
   for (const std::size_t size : {std::size_t{3}, 2 * count}) {
     CAPTURE(size);
     const Values base = noise(static_cast<int64_t>(size), 1);
-    Values source = noise(count, 2), index(count), put = base, added = base;
+    Values source = noise(count, 2), index(count), put = base, added = base, filled = base;
     for (std::size_t i = 0; i < count; ++i) {
       source[i] = static_cast<float>(std::exp(source[i]) * std::sin(100 * source[i]));
       const std::size_t at = i * i % 1009 * 191 % size;
       index[i] = static_cast<double>(at);
       put[at] = source[i];
       added[at] += source[i];
+      filled[at] = 7;
     }
     const auto x = make(base), values = make(source);
     const auto at = make<int64_t>(index);
     check_equal(tk::scatter(x, 0, at, values), put);
+    check_equal(tk::scatter(x, 0, at, 7), filled);
     const auto first = tk::scatter_add(x, 0, at, values);
     check_close(first, added, {.relative = 1e-7});
     for (int run = 0; run < 5; ++run) check_equal(tk::scatter_add(x, 0, at, values), values_of(first));
@@ -195,6 +197,10 @@ TEST_CASE("scatter_reduce takes every value, however many go to one place", "[sc
   const auto bad = make<std::int64_t>({0, -3});
   CHECK(fails([&] { return tk::scatter_reduce(x, 0, bad, x, mean); }).ends_with("index -3 is out of range for size 2"));
   CHECK(fails([&] { return tk::index_put(x, bad, x.flip(0)); }).ends_with("index -3 is out of range for size 2"));
+  for (const int64_t repeats : {1, 50'000}) {
+    const auto many = tk::eval(bad.repeat({repeats}));
+    CHECK(fails([&] { return tk::index_put(x, many, 7); }).ends_with("index -3 is out of range for size 2"));
+  }
   CHECK(fails([&] {
           return tk::masked_scatter(x, make<bool>({1, 1}), x.slice(0, 1));
         }).ends_with("selects 2 elements, but the source has 1"));

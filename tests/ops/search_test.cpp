@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
+#include <map>
 #include <optional>
 
 #include <tensorkit/sort.hpp>
@@ -38,6 +40,28 @@ TEST_CASE("searchsorted finds both ends of equal elements", "[search]") {
   const auto bytes = make<std::uint8_t>({1, 44, 200});
   CHECK(tk::searchsorted(bytes, 300).item() == 3);
   CHECK(tk::searchsorted(bytes, 1.5).item() == 1);
+}
+
+TEST_CASE("unique gives the same for integers that fit a table and for those that do not", "[search]") {
+  constexpr int count = 300 * 200;
+  for (const int first : {0, count - 3 * 100, count - 3 * 100 - 1, -1}) {
+    CAPTURE(first);
+    Values numbers, values, counts, places;
+    std::map<double, double> seen;
+    for (int i = 0; i < count; ++i) ++seen[numbers.emplace_back(first + 3 * (i % 997 * (i % 997) % 101))];
+    for (const auto& [value, times] : seen) {
+      values.push_back(value);
+      counts.push_back(times);
+    }
+    for (const double number : numbers)
+      places.push_back(static_cast<double>(std::distance(seen.begin(), seen.find(number))));
+    const auto [distinct, inverse, found] =
+        tk::unique(make<std::int32_t>(numbers, {300, 200}), tk::return_inverse, tk::return_counts);
+    check_equal(distinct, values);
+    check_equal(inverse, places);
+    check_equal(found, counts);
+    CHECK(inverse.shape() == tk::Shape{300, 200});
+  }
 }
 
 TEST_CASE("bincount and histc count every element", "[search]") {

@@ -94,6 +94,8 @@ struct Scattering {
   const T* values;
   std::int64_t count;
   std::int64_t width = 1;
+  /// Whether equal keys may have different values, of which the last must win.
+  bool may_conflict = true;
 };
 
 /// Combines two values as a product, a maximum or a minimum. But for a product of floats, the result has the same bits

@@ -14,6 +14,7 @@
 #include <tensorkit/ops/indexing.hpp>
 #include <tensorkit/ops/row_addition.hpp>
 #include <tensorkit/tensor/engine.hpp>
+#include <tensorkit/tensor/sharing.hpp>
 #if defined(__CUDACC__)
 #include <tensorkit/backend/cuda/algorithms/scatter.cuh>
 #endif
@@ -31,10 +32,10 @@ struct Placing {
 
 template <class T, class B>
 void replace_rows(const Tensor<T, B>& table, const Tensor<const std::int64_t, B>& keys,
-                  const Tensor<const T, B>& values, const Placing& layout) {
+                  const Tensor<const T, B>& values, const Placing& layout, bool may_conflict = true) {
   if (table.numel() == 0 || values.numel() == 0) return;
-  scatter_dense(table.backend(),
-                Scattering<T>{used(table), layout.rows, used(keys), used(values), keys.numel(), layout.width});
+  scatter_dense(table.backend(), Scattering<T>{used(table), layout.rows, used(keys), used(values), keys.numel(),
+                                               layout.width, may_conflict});
 }
 
 template <class T, class V, class B>
@@ -98,7 +99,9 @@ auto with_replaced_rows(const char* op, const X& input, const K& keys, const E& 
     const auto at = dense<std::int64_t>(op, keys);
     const auto source = dense<T>(op, values);
     auto result = eval(input);
-    replace_rows(result, at, source, layout);
+    const auto formula = lazy(op, values);
+    const Shape varying = varying_shape(values.shape(), data_of(formula).slots, FormulaOf<E>::outline.slots);
+    replace_rows(result, at, source, layout, varying.numel() > 1);
     return result;
   }
 }

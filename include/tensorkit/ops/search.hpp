@@ -5,12 +5,10 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
-#include <tuple>
 #include <type_traits>
 #include <vector>
 
 #include <tensorkit/backend/search.hpp>
-#include <tensorkit/ops/masking.hpp>
 #include <tensorkit/ops/order.hpp>
 #include <tensorkit/ops/scan.hpp>
 
@@ -61,14 +59,7 @@ auto searched(const char* op, const A& sorted, S value, bool flag) {
   return searched<Answer>(op, sorted, full<T>({}, value, backend), flag);
 }
 
-struct ReturnInverse {};
-struct ReturnCounts {};
-
 }  // namespace detail
-
-/// These ask `unique` for further results.
-inline constexpr detail::ReturnInverse return_inverse;
-inline constexpr detail::ReturnCounts return_counts;
 
 /// The first place in `sorted` at which each value could be inserted, or with `right` the last. `sorted` is a vector,
 /// or has a sorted row for each row of the values.
@@ -94,36 +85,6 @@ auto isin(const A& elements, const B& test_elements, [[maybe_unused]] bool assum
   } else {
     return detail::searched<bool>("isin", detail::sorted("isin", test_elements.flatten(), 0, false).values, elements,
                                   invert);
-  }
-}
-
-/// The distinct elements in rising order, where each NaN is distinct. Waits for their number. With any of the two tags,
-/// it gives a tuple that goes on with the place of each element among those, or how often each occurs.
-template <Expression E, detail::OneOf<detail::ReturnInverse, detail::ReturnCounts>... Wanted>
-auto unique(const E& e, Wanted... /*wanted*/) {
-  using namespace detail;
-  constexpr const char* op = "unique";
-  const auto in_order = sorted(op, dense<typename E::value_type>(op, e).flatten(), 0, false);
-  const auto& all = in_order.values;
-  const auto backend = all.backend();
-  const auto numbers = counting(1, 0, all.numel(), 0, backend);
-  const auto is_first = eval(numbers == 0 || all != reindexed(op, all, 0, counting(1, 0, all.numel(), -1, backend)));
-  const auto starts = nonzero_positions(op, is_first);
-  auto values = eval(reindexed(op, all, 0, starts));
-  [[maybe_unused]] const auto further = [&]<class Tag>(Tag /*tag*/) {
-    if constexpr (std::is_same_v<Tag, ReturnCounts>) {
-      return eval(pad(starts, {0, 1}, PadMode::constant, all.numel()).slice(0, 1) - starts);
-    } else {
-      auto places = empty<std::int64_t>(e.shape(), backend);
-      const auto ranks = cumsum(is_first && numbers > 0, 0);
-      replace_rows<std::int64_t, typename E::backend_type>(places, in_order.indices, ranks, {e.numel(), 1});
-      return places;
-    }
-  };
-  if constexpr (sizeof...(Wanted) == 0) {
-    return values;
-  } else {
-    return std::tuple{values, further(Wanted{})...};
   }
 }
 

@@ -3,7 +3,8 @@
 // Deterministic scatters, histograms and stream compaction.
 //
 // Plain stores would make the result depend on the order in which threads arrive. So one launch elects the last value
-// for each target element with atomicMax, and in a second that value's thread stores.
+// for each target element with atomicMax, and in a second that value's thread stores. Where no two
+// values can conflict, the first launch only looks for bad indices.
 
 #include <cstddef>
 #include <cstdint>
@@ -24,20 +25,26 @@ using AtomicWord = unsigned long long;
 
 enum class ScatterPhase : std::uint8_t { reset, claim, store };
 
-/// Takes one key through a phase, or in the last one element. For each row of the target, `owners` has 1 plus the index
-/// of the last key that names it. A bad index sets one extra entry of `owners`. Nothing is then written, so that
-/// `x.assign(scatter(x, ...))` leaves x intact.
+template <class T>
+__host__ __device__ std::int64_t contested_rows(const Scattering<T>& job) {
+  return job.may_conflict ? job.rows : 0;
+}
+
+/// Takes one key through a phase, or in the last one element. A bad index sets the last entry of `owners`. Nothing is
+/// then written, so that `x.assign(scatter(x, ...))` leaves x intact. Each entry before it is for a contested row, and
+/// has 1 plus the index of the last key that names that row.
 template <class T, class Word>
 __device__ void scatter_one(ScatterPhase phase, const Scattering<T>& job, Word* owners, std::int64_t own) {
   const std::int64_t i = phase == ScatterPhase::store && job.width > 1 ? own / job.width : own;
   if (i >= job.count) return;
   const std::int64_t key = job.keys[i];
+  Word* const failed = owners + contested_rows(job);
   if (phase == ScatterPhase::reset) {
-    if (i == 0) owners[job.rows] = 0;
-    if (key >= 0) owners[key] = 0;
+    if (i == 0) *failed = 0;
+    if (key >= 0 && job.may_conflict) owners[key] = 0;
   } else if (phase == ScatterPhase::claim) {
-    atomicMax(owners + (key < 0 ? job.rows : key), static_cast<Word>(i + 1));
-  } else if (owners[job.rows] == 0 && owners[key] == static_cast<Word>(i + 1)) {
+    if (key < 0 || job.may_conflict) atomicMax(key < 0 ? failed : owners + key, static_cast<Word>(i + 1));
+  } else if (*failed == 0 && (!job.may_conflict || owners[key] == static_cast<Word>(i + 1))) {
     job.target[own + (key - i) * job.width] = job.values[own];
   }
 }
@@ -61,8 +68,8 @@ __global__ void small_scatter_kernel(Scattering<T> job, unsigned* owners) {
 
 template <class Word, class T>
 void scatter_in_phases(int device, const Scattering<T>& job) {
-  const DeviceArray<Word> owners(device, job.rows + 1);
-  if (job.rows / tuning::rows_cleared_for_each_key > job.count) {
+  const DeviceArray<Word> owners(device, contested_rows(job) + 1);
+  if (contested_rows(job) / tuning::rows_cleared_for_each_key > job.count) {
     launch_threads(&scatter_kernel<T, Word>, job.count, ScatterPhase::reset, job, owners.data());
   } else {
     owners.clear();
@@ -75,11 +82,15 @@ void scatter_in_phases(int device, const Scattering<T>& job) {
 template <class T>
 void scatter_dense(const Cuda& gpu, const Scattering<T>& job) {
   const auto in_units = [&]<class Unit>(Unit /*unit*/) {
-    const Scattering<Unit> moves{
-        reinterpret_cast<Unit*>(job.target),       job.rows,  job.keys,
-        reinterpret_cast<const Unit*>(job.values), job.count, job.width / std::int64_t{sizeof(Unit) / sizeof(T)}};
+    const Scattering<Unit> moves{reinterpret_cast<Unit*>(job.target),
+                                 job.rows,
+                                 job.keys,
+                                 reinterpret_cast<const Unit*>(job.values),
+                                 job.count,
+                                 job.width / std::int64_t{sizeof(Unit) / sizeof(T)},
+                                 job.may_conflict};
     if (moves.count * moves.width <= tuning::max_scattered_by_a_block) {
-      const DeviceArray<unsigned> owners(gpu.device, job.rows + 1);
+      const DeviceArray<unsigned> owners(gpu.device, contested_rows(job) + 1);
       launch_blocks(&small_scatter_kernel<Unit>, 1, tuning::counting_threads, moves, owners.data());
     } else if (job.count >> 31 == 0) {
       scatter_in_phases<unsigned>(gpu.device, moves);
