@@ -1,6 +1,7 @@
 // The row kernel and its planner, with the kernel's own code run on the host.
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 
 #include <catch2/catch_test_macros.hpp>
@@ -33,6 +34,24 @@ TEST_CASE("the row kernel gives the results of plain loops", "[row_kernel]") {
   CHECK(gpu.has_run_rows([](const RowPlan& plan) { return plan.launch.rounds > 1 && plan.launch.partial_bytes > 0; }));
   CHECK(gpu.has_run_rows([](const RowPlan& plan) { return plan.program.grid.loops_over_rows != 0; }));
   CHECK(gpu.has_run_rows([](const RowPlan& plan) { return plan.program.grid.thread_shift[0] > 0; }));
+}
+
+TEST_CASE("a team computes what its tiles share once, and reads a statistic under a cat as one value", "[row_kernel]") {
+  const auto gpu = row_emulation(228, 8);
+  testing::rows::Inputs<float, EmulatedGpu> input(0);
+  const auto x = input({512, 64}), weights = input({64}), shifts = input({512, 1});
+  const auto loop_bytes = [](const auto& formula) {
+    tk::eval(formula);
+    const RowPlan& plan = *testing::emulated_launches.back();
+    tk::detail::cuda::RowGrid grid{};
+    std::memcpy(&grid, plan.program.bytes.data(), sizeof(grid));
+    return grid.end - grid.loop.at;
+  };
+  const auto rolled = tk::roll(x, 8, 1);
+  const auto twice = [&](const auto& gate) { return tk::softmax(rolled * gate + gate, 1); };
+  CHECK(loop_bytes(twice(tk::sigmoid(weights))) == loop_bytes(twice(weights)));
+  const auto joined = [&](const auto& shift) { return tk::softmax(tk::cat(std::tuple{x - shift, x}, 1), 1); };
+  CHECK(loop_bytes(joined(shifts)) + int{sizeof(tk::detail::cuda::RowShift)} == loop_bytes(joined(input({512, 64}))));
 }
 
 TEST_CASE("the row kernel divides long rows among a cluster", "[row_kernel]") {

@@ -117,6 +117,23 @@ void check_indices(const Shape& shape, int dim, tk::PadMode mode, int64_t offset
   });
 }
 
+/// Broadcast operands, which stay the same from tile to tile, or which an index does not move. Some of them are costly,
+/// and one part of the `cat` may be empty.
+template <class T, class B>
+void check_broadcasts(const Shape& cube, int dim, tk::PadMode mode, int64_t offset) {
+  check<T, B>(offset, [&](auto& input) {
+    const auto x = input(cube), columns = input({cube[2]}), plane = input({cube[1], cube[2]});
+    const auto middle = input({cube[1], 1}), outer = input({cube[0], 1, 1});
+    const auto mixed = x * tk::sigmoid(columns) + tk::tanh(middle) * tk::tanh(plane * columns) + tk::sigmoid(outer);
+    const auto centred = (x - tk::mean(x, 2, tk::keepdim)) * columns + middle;
+    const auto part = (outer * tk::roll(plane, 1, 0)).narrow(dim, 0, offset == 0 ? cube[dim] : 0);
+    const auto joined = tk::pad(tk::cat(std::tuple{centred, part}, dim), {1, 2}, mode, 0.5);
+    // A sum that outlasts a tile makes each team take several.
+    return std::tuple_cat(tk::eval(mixed, tk::sum(mixed * tk::roll(columns, 2, 0), dim)),
+                          tk::eval(joined - tk::amax(joined, 2, tk::keepdim), tk::sum(joined, 1 - dim % 2)));
+  });
+}
+
 /// Any part of a roll of a roll, under a pad and over a `cat`. The part may lie within one piece of each, or in none.
 template <class T, class B>
 void check_pieces(int64_t rows, int64_t length, unsigned seed) {
@@ -190,6 +207,7 @@ void check_all(const std::vector<int64_t>& lengths, int64_t elements) {
       check_loss<T, B>(cube, 2, dim, offset);
       check_loss<T, B>(cube, dim % 2, 2 - dim / 2, offset);
       check_indices<T, B>(cube, dim, mode, offset);
+      check_broadcasts<T, B>(cube, dim, mode, offset);
       check_statistics<T, B>(cube, dim, dim, offset);
       check_statistics<T, B>(cube, {dim % 2, 2}, 2, offset);
     }

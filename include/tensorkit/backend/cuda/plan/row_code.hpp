@@ -3,9 +3,10 @@
 // The second phase of planning for the row kernel, which is a small compiler. Given the two dimensions of the tile, it
 // orders the steps of a pass as instructions and allocates their registers.
 //
-// Steps are ordered by the number of reductions that they wait for, so that independent reductions share a barrier.
-// Within such a level each value is computed just before its first use. Copies cost nothing. An addition of gradients,
-// a sum over the rows and a final rounding become part of the instruction that computes their operand.
+// What is the same in all of a team's tiles is loaded and computed once, in a prologue. The other steps are ordered by
+// the number of reductions that they wait for, so that independent reductions share a barrier. Within such a level each
+// value is computed just before its first use. Copies cost nothing. An addition of gradients, a sum over the rows and a
+// final rounding become part of the instruction that computes their operand.
 
 #include <bit>
 #include <cstdint>
@@ -61,7 +62,8 @@ struct RowValue {
   int stored_for = none;
   /// Whether a formula writes it in whole vectors, once.
   bool is_of_vectors = false;
-  /// Whether it lasts from tile to tile.
+  /// Whether it varies only along the row, and whether it lasts from tile to tile.
+  bool is_of_columns = false;
   bool is_kept = false;
   /// Its first chunk's place in the pool.
   int index = none;
@@ -107,7 +109,9 @@ class RowCode {
   /// The dimension along which a team moves from tile to tile, or `none`. Every reduction that outlasts a tile reduces
   /// it.
   const int moving;
+  /// Those before `first_in_loop` are the prologue.
   InlineVector<RowInstruction, 32> instructions;
+  int first_in_loop = 0;
   InlineVector<RowValue, 32> values;
   InlineVector<int, 64> slots;
   InlineVector<Sink, 32> sinks;
@@ -131,7 +135,11 @@ class RowCode {
   RowCode(const RowGraph& dataflow, const RowAxes& chosen, int fragment_lanes)
       : graph(dataflow), axes(chosen), lanes(fragment_lanes), moving(moving_dim()), pass_(dataflow.pass) {
     for (int s = 0; s < pass_.steps.size(); ++s) steps.push_back({});
-    load_inputs();
+    for (int o = 0; o < pass_.operands.size(); ++o) loaded.push_back(none);
+    for (int f = 0; f < graph.fetches.size(); ++f) fetched.push_back(none);
+    if (moving != none) emit_prologue();
+    load_inputs(~0U);
+    instructions.push_back({Kind::wait});
     int levels = 0;
     for (const RowGraph::Links& links : graph.links) levels = static_cast<int>(max(levels, links.level + 1));
     for (int level = 0; level < levels; ++level) emit_level(level);
@@ -212,7 +220,9 @@ class RowCode {
       return values.push_back({has_fragments(dims) ? Pool::uniform_fragments : Pool::uniform, size, 1});
     }
     const auto chunks = static_cast<int>(divide_up(std::int64_t{size} * lanes, chunk_bytes));
-    return values.push_back({has_fragments(dims) ? Pool::fragments : Pool::one_fragment, size, chunks});
+    values.push_back({has_fragments(dims) ? Pool::fragments : Pool::one_fragment, size, chunks});
+    values.back().is_of_columns = dims == 1U << axes.row;
+    return values.size() - 1;
   }
 
   int new_state(const Step& step) {
@@ -221,33 +231,57 @@ class RowCode {
     return values.push_back({pool, size, static_cast<int>(divide_up(size, chunk_bytes))});
   }
 
-  /// Notes that the next instruction uses a register.
+  /// Notes that the next instruction uses a register. One that the loop takes from the prologue has to last.
   int use(int value) {
     if (value == none) return none;
     values[value].last_use = instructions.size();
     ++values[value].uses;
-    return value;
+    if (value >= prologue_values_) return value;
+    if (values[value].is_of_columns) values[value].pool = Pool::invariant;
+    return kept(value);
   }
 
-  /// Loads all that does not depend on a computed index before anything is stored, since an output may be an input.
-  void load_inputs() {
+  /// Loads all within `allowed` that does not depend on a computed index. That comes before anything is stored, since
+  /// an output may be an input.
+  void load_inputs(DimSet allowed) {
     for (int o = 0; o < pass_.operands.size(); ++o) {
       const PassOperand& operand = pass_.operands[o];
-      loaded.push_back(none);
       if (operand.place != PassOperand::Place::memory || !operand.is_read) continue;
-      const DimSet dims = graph.dims_of(o);
-      loaded[o] = use(new_value(dims, operand.size));
-      if (dims == 1U << axes.row && moving != axes.row && moving != none) {
-        values.back().pool = Pool::invariant;
-        values.back().is_kept = true;
-      }
+      if (loaded[o] != none || (graph.dims_of(o) & ~allowed) != 0) continue;
+      loaded[o] = use(new_value(graph.dims_of(o), operand.size));
       instructions.push_back({Kind::load, o, loaded[o]});
     }
-    for (int f = 0; f < graph.fetches.size(); ++f) fetched.push_back(none);
     for (int f = 0; f < graph.fetches.size(); ++f) {
-      if (!graph.fetches[f].looks_up()) emit_fetch(f);
+      const RowFetch& fetch = graph.fetches[f];
+      if (fetched[f] == none && !fetch.looks_up() && (graph.dims_of(fetch) & ~allowed) == 0) emit_fetch(f);
     }
-    instructions.push_back({Kind::wait});
+  }
+
+  void emit_prologue() {
+    load_inputs(~moving_dims());
+    if (!instructions.empty()) instructions.push_back({Kind::wait});
+    for (int s = 0; s < pass_.steps.size(); ++s) {
+      if (is_invariant(pass_.steps[s])) emit(s);
+    }
+    first_in_loop = instructions.size();
+    prologue_values_ = values.size();
+  }
+
+  /// Whether a step can join the prologue, which has all that it reads. A gradient adds to its own register, which
+  /// teams that share that would do several times.
+  bool is_invariant(const Step& step) const {
+    bool is = step.reduced == 0 && !contains(step.dims, moving) && step.info->structure.gradient_slots == 0;
+    for (int slot = 0; is && slot < step.info->outline.slots; ++slot) {
+      const int operand = graph.operand_of(step, slot);
+      if (const int fetch = graph.fetch_of(step, slot); fetch != none) {
+        is = fetched[fetch] != none;
+      } else if (const int producer = graph.producer_of(operand); producer != none) {
+        is = steps[producer].result != none;
+      } else {
+        is = loaded[operand] != none || pass_.operands[operand].place == PassOperand::Place::position;
+      }
+    }
+    return is;
   }
 
   void emit_fetch(int f) {
@@ -401,6 +435,8 @@ class RowCode {
   const Pass& pass_;
   /// The first register that the instruction being emitted writes.
   int first_new_value_ = 0;
+  /// The number of registers that the prologue writes, once it is complete.
+  int prologue_values_ = 0;
 };
 
 }  // namespace tensorkit::detail::cuda

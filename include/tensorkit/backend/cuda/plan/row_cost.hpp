@@ -30,28 +30,44 @@ class RowWork {
     bool has_fragments;
     bool is_aligned;
     bool is_store;
+    bool is_in_loop;
   };
 
-  /// A thread's instructions for each tile, and for each fragment.
-  double per_tile = tuning::row_tile_cost;
-  double per_fragment = 0;
+  /// A thread's instructions: a fixed number, and more for each fragment.
+  struct Instructions {
+    double fixed = 0;
+    double per_fragment = 0;
+
+    double with(int fragments) const { return fixed + per_fragment * fragments; }
+  };
+
+  Instructions prologue;
+  Instructions each_tile{tuning::row_tile_cost};
   int levels = 0;
   InlineVector<Traffic, 12> traffic;
   /// The steps that reduce.
   InlineVector<int, 12> reductions;
 
   explicit RowWork(const RowCode& code) : code_(code), pass_(code.graph.pass) {
-    for (const RowInstruction& instruction : code.instructions) add(instruction);
+    for (int i = 0; i < code.instructions.size(); ++i) {
+      is_in_loop_ = i >= code.first_in_loop;
+      add(code.instructions[i]);
+    }
     for (int s = 0; s < pass_.steps.size(); ++s) {
       if (pass_.steps[s].reduced != 0) reductions.push_back(s);
     }
   }
 
  private:
+  void count(DimSet dims, double instructions) {
+    Instructions& total = is_in_loop_ ? each_tile : prologue;
+    (code_.has_fragments(dims) ? total.per_fragment : total.fixed) += instructions;
+  }
+
   void add(const RowInstruction& instruction) {
     const RowGraph& graph = code_.graph;
-    per_tile += tuning::row_command_cost;
-    if (instruction.kind == RowCode::Kind::load && !code_.values[instruction.value].is_kept) {
+    count(0, tuning::row_command_cost);
+    if (instruction.kind == RowCode::Kind::load) {
       add_traffic(pass_.operands[instruction.subject], graph.dims_of(instruction.subject), false);
     } else if (instruction.kind == RowCode::Kind::store) {
       const Step& step = pass_.steps[instruction.subject];
@@ -64,9 +80,8 @@ class RowWork {
       const int single = lanes_at_once(*step.info) > 1 ? 0 : contains(step.dims, code_.axes.row) ? code_.lanes : 1;
       const double access = tuning::row_register_cost * (outline.slots + 2 * sink_count(*step.info));
       const double lane = step.info->cost + 1 + step.info->state_size / 4.0;
-      per_tile += access;
-      (code_.has_fragments(step.dims) ? per_fragment : per_tile) +=
-          single == 0 ? access + lane * code_.lanes : (access + lane) * single;
+      count(0, access);
+      count(step.dims, single == 0 ? access + lane * code_.lanes : (access + lane) * single);
     } else if (instruction.kind == RowCode::Kind::end_of_level) {
       ++levels;
     }
@@ -74,8 +89,7 @@ class RowWork {
 
   /// A fetch costs about as much as the view that it is away from the edges.
   void add_fetch(const RowFetch& fetch) {
-    (code_.has_fragments(code_.graph.shifting_dims(fetch)) ? per_fragment : per_tile) +=
-        tuning::row_shift_cost * static_cast<double>(fetch.count);
+    count(code_.graph.shifting_dims(fetch), tuning::row_shift_cost * static_cast<double>(fetch.count));
     add_traffic(fetch.view(pass_), code_.graph.dims_of(fetch), false);
     traffic.back().is_aligned = code_.fetches_vectors(fetch);
   }
@@ -89,11 +103,13 @@ class RowWork {
                        .has_lanes = contains(dims, axes.row),
                        .has_fragments = code_.has_fragments(dims),
                        .is_aligned = is_aligned(operand, pass_.extents, axes.row, code_.lanes),
-                       .is_store = is_store});
+                       .is_store = is_store,
+                       .is_in_loop = is_in_loop_});
   }
 
   const RowCode& code_;
   const Pass& pass_;
+  bool is_in_loop_ = false;
 };
 
 /// The most cycles that a pass should take: a multiple of what its arithmetic and its bytes would take at best, plus
@@ -225,13 +241,15 @@ struct RowEstimate {
 
   void time(const RowLayout& layout, const RowWork& work, const DeviceProfile& gpu, double resident_warps) {
     const RowCode& code = layout.code;
-    double instructions = work.per_tile + work.per_fragment * layout.fragments;
+    const double once = 1 / static_cast<double>(rounds);
+    double instructions = work.each_tile.with(layout.fragments) + once * work.prologue.with(layout.fragments);
     double bytes = 2 * static_cast<double>(partial_bytes);
     double stalls = tuning::row_load_latency;
     double loaded = 0;
     for (const RowWork::Traffic& array : work.traffic) {
       const int count = array.has_fragments ? layout.fragments : 1;
-      instructions += cost_of(layout, array, bytes) * count;
+      instructions += cost_of(layout, array, bytes) * count * (array.is_in_loop ? 1 : once);
+      if (!array.is_in_loop) continue;
       loaded += array.is_store || !array.has_lanes ? 0 : count * code.lanes * array.size;
       // Narrow elements cannot be copied asynchronously one by one.
       const bool waits = !array.is_store && array.size < 4 && (layout.is_striped || !array.is_aligned);

@@ -43,7 +43,7 @@ class RowEncoder {
     write_prologue();
     // The loop begins with its loads, so its first command is known.
     overwrite(offsetof(RowGrid, loop), RowLink{end(), static_cast<int>(RowOpcode::load)});
-    for (const RowInstruction& instruction : code_.instructions) write(instruction);
+    for (int i = code_.first_in_loop; i < code_.instructions.size(); ++i) write(code_.instructions[i]);
     append(command(RowOpcode::next_round));
     overwrite(offsetof(RowGrid, barriers), barriers_);
     for (int s = 0; s < pass_.steps.size(); ++s) {
@@ -226,12 +226,10 @@ class RowEncoder {
   }
 
   void write_prologue() {
-    for (const RowInstruction& load : code_.instructions) {
-      if (load.kind == RowCode::Kind::load && code_.values[load.value].is_kept) loads_.push_back(load);
-    }
-    if (!loads_.empty()) {
-      write_loads();
-      if (layout_.along < layout_.threads) append(command(RowOpcode::share));
+    for (int i = 0; i < code_.first_in_loop; ++i) {
+      write(code_.instructions[i]);
+      const bool ends_phase = code_.instructions[i].kind == RowCode::Kind::wait || i + 1 == code_.first_in_loop;
+      if (ends_phase && layout_.shared_bytes() > 0) append(command(RowOpcode::share));
     }
     for (int s = 0; s < pass_.steps.size(); ++s) {
       if (!code_.axes.sums_columns(pass_.steps[s])) continue;
@@ -243,9 +241,7 @@ class RowEncoder {
   void write(const RowInstruction& instruction) {
     switch (instruction.kind) {
       case RowCode::Kind::load:
-      case RowCode::Kind::fetch:
-        if (!code_.values[instruction.value].is_kept) loads_.push_back(instruction);
-        return;
+      case RowCode::Kind::fetch: loads_.push_back(instruction); return;
       case RowCode::Kind::formula: return write_formula(instruction);
       case RowCode::Kind::end_of_level: return write_combines(instruction.subject);
       case RowCode::Kind::wait: return write_loads();

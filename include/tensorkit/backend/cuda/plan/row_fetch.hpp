@@ -102,7 +102,7 @@ struct RowFetch {
     LinearForm indices[Reindexings::max_depth];
     int depth = 0;
     for (const Reindexing* node = nodes.of; node != nodes.of + nodes.count; ++node) {
-      if (!node->holds(slot)) continue;
+      if (!node->holds(slot) || !moves(*node, slot, step)) continue;
       Shift shift{.extent = node->extent(step.params)};
       if (node->index == Reindexing::Index::slot) {
         shift.operand = pass.slots[step.first_slot + node->index_slot];
@@ -158,6 +158,17 @@ struct RowFetch {
   }
 
  private:
+  /// Whether a node's index has any part in a slot's address. If not, as for the statistics of a row under a `cat` of
+  /// rows, the slot can be read even where the index is out of range, unless there is nothing to read.
+  static bool moves(const Reindexing& node, int slot, const Step& step) {
+    const Reindexings& nodes = *step.info->structure.reindexings;
+    bool does = node.extent(step.params) == 0 || node.stride(step.params, slot) != 0;
+    for (const Reindexing* inner = &node + 1; inner != nodes.of + nodes.count; ++inner) {
+      does |= inner->holds(slot) && node.stride(step.params, inner->index_slot) != 0 && moves(*inner, slot, step);
+    }
+    return does;
+  }
+
   /// Sets the index, and keeps the shift if the kernel must follow it. Returns false if the index is never in range.
   bool follow(const Shift& shift, const Shape& extents, LinearForm& index) {
     index = shift.position;

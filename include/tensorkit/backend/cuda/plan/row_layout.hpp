@@ -116,6 +116,7 @@ class RowLayout : public RowChoice {
     return {base + value.index / uniform_per_page() * page_bytes() + within, ~followers() * chunk_bytes, pitch, 1};
   }
 
+  int shared_bytes() const { return is_shared(Pool::invariant) ? bytes_of(Pool::invariant) : 0; }
   int warp_bytes() const { return start_in_warp(static_cast<Pool>(RowValue::pool_count)); }
   int partials_at() const { return program_bytes_ + shared_bytes() + threads / warp_size * warp_bytes(); }
 
@@ -140,7 +141,6 @@ class RowLayout : public RowChoice {
   }
 
   int bytes_of(Pool pool) const { return fragment_bytes(pool) * (has_fragments(pool) ? fragments : 1); }
-  int shared_bytes() const { return is_shared(Pool::invariant) ? bytes_of(Pool::invariant) : 0; }
 
   int start_in_warp(Pool end) const {
     int bytes = 0;

@@ -48,7 +48,7 @@ class RowRegisters {
     const auto times = [](std::int64_t count, std::size_t size) {
       return round_up(count * static_cast<std::int64_t>(size), chunk_bytes);
     };
-    std::int64_t bytes = times(1, sizeof(RowGrid) + sizeof(RowLoads) + 3 * sizeof(RowCommand));
+    std::int64_t bytes = times(1, sizeof(RowGrid) + 4 * sizeof(RowCommand));
     for (const PassOperand& operand : pass.operands)
       bytes += times(operand.place == PassOperand::Place::position ? 1 : 0, sizeof(RowOperand));
     for (const RowInstruction& instruction : code.instructions) {
