@@ -62,6 +62,7 @@ TEST_CASE("unique gives the same for integers that fit a table and for those tha
     check_equal(found, counts);
     CHECK(inverse.shape() == tk::Shape{300, 200});
   }
+  check_equal(tk::unique(tk::cast<std::uint8_t>(tk::iota(count, backend) % 2 * 255)), {0, 255});
 }
 
 TEST_CASE("bincount and histc count every element", "[search]") {

@@ -17,6 +17,9 @@ namespace detail {
 
 inline constexpr const char* unique_op = "unique";
 
+/// A GPU sorts fewer integers than this in less time than the host would wait for their bounds.
+inline constexpr std::int64_t min_counted_for_unique = 4096;
+
 struct ReturnInverse {};
 struct ReturnCounts {};
 
@@ -82,7 +85,7 @@ auto unique(const E& e, Wanted... /*wanted*/) {
   const auto elements = dense<T>(unique_op, e);
   if constexpr (Integer<T>) {
     // Labels and indices fit a table that is no longer than they are.
-    if (elements.numel() > 0) {
+    if (elements.numel() >= min_counted_for_unique) {
       const auto bounds = bounds_of<T>(unique_op, elements);
       if (std::cmp_greater_equal(+bounds[0], 0) && std::cmp_less(+bounds[1], elements.numel()))
         return unique_by_counting<Wanted...>(elements, static_cast<std::int64_t>(bounds[1]) + 1);
