@@ -1,5 +1,7 @@
 #!/usr/bin/env python3
-"""Fetches GPT-2, and turns text into tokens and back. Needs numpy, tokenizers and huggingface_hub.
+"""Fetches GPT-2, and turns text into tokens and back.
+
+Needs numpy, huggingface_hub and tokenizers before 1.0, which has another interface and which transformers does not take.
 
 text.py fetch FOLDER [--model distilbert/distilgpt2]
 text.py encode FOLDER TOKENS.npy < text.txt
