@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fetches GPT-2, and turns text into tokens and back.
 
-Needs numpy, huggingface_hub and tokenizers before 1.0, which has another interface and which transformers does not take.
+Needs numpy, huggingface_hub and tokenizers. That must be older than 1.0, which changed its interface.
 
 text.py fetch FOLDER [--model distilbert/distilgpt2]
 text.py encode FOLDER TOKENS.npy < text.txt
