@@ -40,6 +40,39 @@ TEST_CASE("the gradients of random overlapping slices add up", "[grad][slices]")
   }
 }
 
+TEST_CASE("random views of a costly formula have the values and gradients of its views in memory", "[grad][slices]") {
+  for (unsigned seed = 0; seed < case_count(500); ++seed) {
+    CAPTURE(seed);
+    const Shape shapes[] = {{12}, {7, 9}, {4, 1, 6}, {3, 5, 8}};
+    const Shape& shape = shapes[seed % 4];
+    const auto length = static_cast<size_t>(shape[shape.size() - 1]);
+    const Values a = noise(shape.numel(), seed), b = noise(static_cast<int64_t>(length), seed + 1);
+    const auto x = make<double>(a, shape), w = make<double>(b);
+    const auto view = [&](const auto& e, unsigned number) { return random_view(e, 2 * seed + number, false); };
+
+    double total = 0;
+    Values dx(a.size()), dw(b.size());
+    for (const unsigned number : {0U, 1U}) {
+      for (const double place : values_of(view(numbered(shape), number))) {
+        const auto i = static_cast<size_t>(place) - 1;
+        const double inner = std::tanh(a[i] * b[i % length]), value = std::sin(inner) + static_cast<double>(i % length);
+        const double slope = (number == 0 ? 1 : std::cos(value)) * std::cos(inner) * (1 - inner * inner);
+        total += number == 0 ? value : std::sin(value);
+        dx[i] += slope * b[i % length];
+        dw[i % length] += slope * a[i];
+      }
+    }
+    const auto f = [&](const auto& u, const auto& v) {
+      const auto costly = tk::sin(tk::tanh(u * v)) + tk::iota(v.size(0), v.backend());
+      return tk::sum(view(costly, 0)) + tk::sum(tk::sin(view(costly, 1)));
+    };
+    const auto [value, of_x, of_w] = tk::value_and_grad(f, x, w);
+    check_close(value, {total});
+    check_close(of_x, dx);
+    check_close(of_w, dw);
+  }
+}
+
 TEST_CASE("the gradient of slices needs no temporary", "[grad][slices]") {
   const auto sliced = [](const Shape& shape, int dim, int64_t start, int64_t stop, int64_t step) {
     CAPTURE(shape, dim, start, stop, step);
@@ -50,6 +83,12 @@ TEST_CASE("the gradient of slices needs no temporary", "[grad][slices]") {
   CHECK(sliced({30, 50}, 1, 1, 50, 2) == 0);
   CHECK(sliced({30, 51}, 1, 0, 51, 2) == 0);
   CHECK(sliced({1001}, 0, 17, 1001, 100) == 0);
+
+  const auto halves = [](const auto& v) {
+    const auto costly = tk::sin(tk::tanh(v));
+    return costly.slice(1, 0, 25) * costly.slice(1, 25);
+  };
+  CHECK(tk::explain(tk::vjp(halves, 1, numbered({30, 50}))).temporary_bytes == 0);
 }
 
 TEST_CASE("the halves of a gated unit get their gradients in one kernel", "[grad][slices]") {

@@ -182,6 +182,53 @@ TEST_CASE_METHOD(Operands, "slices of a stage compute no element twice, and none
   check_calls(count);
 }
 
+TEST_CASE_METHOD(Operands, "slices of a costly formula share its values and its gradient", "[sharing]") {
+  const auto costly = [](const auto& u) { return tk::sin(tk::atan(tk::erf(counted(u)))); };
+  const auto value = [&](std::size_t i) { return std::sin(std::atan(std::erf(std::exp(a[i])))); };
+  const auto slope = [&](std::size_t i) {
+    const double power = std::exp(a[i]), inner = std::erf(power);
+    return std::cos(std::atan(inner)) / (1 + inner * inner) * 2 * std::numbers::inv_sqrtpi *
+           std::exp(a[i] - power * power);
+  };
+  // The two mentions are sliced along both dimensions.
+  const auto total = [&](const auto& u) {
+    const auto v = costly(u);
+    return tk::sum(v.slice(0, 1).slice(1, 1) * v.slice(0, 0, -1).slice(1, 0, -1));
+  };
+  double expected = 0;
+  Values gradient(count);
+  for (std::size_t i = columns; i < count; ++i) {
+    if (i % columns == 0) continue;
+    const std::size_t other = i - columns - 1;
+    expected += value(i) * value(other);
+    gradient[i] += slope(i) * value(other);
+    gradient[other] += value(i) * slope(other);
+  }
+  check_close(total(x), {expected});
+  check_calls(count);
+
+  // The cotangents of both mentions are added before the formula is differentiated.
+  check_close(tk::grad(total, x), gradient);
+#if !defined(__CUDACC__)
+  CHECK(backward_calls < 3 * count / 2);
+#endif
+}
+
+TEST_CASE_METHOD(Operands, "a costly formula is not computed where it was sliced away", "[sharing]") {
+  const auto half = tk::sin(tk::atan(tk::erf(counted(x)))).slice(0, rows / 2);
+  Values totals(rows / 2);
+  for (std::size_t i = count / 2; i < count; ++i)
+    totals[i / columns - rows / 2] += std::sin(std::atan(std::erf(std::exp(a[i]))));
+  check_close(tk::sum(half, 1), totals);
+  check_calls(count / 2);
+  CHECK(tk::explain(tk::sum(half, 1)).temporary_bytes == 0);
+
+  x.slice(0, 0, rows / 2).assign(0);
+  check_close(tk::sum(half, 1), totals);
+  x[-1].assign(0);
+  CHECK_THROWS_AS(tk::eval(tk::sum(half, 1)), tk::ValueError);
+}
+
 TEST_CASE("a shared value that is not chosen adds nothing to a gradient", "[sharing]") {
   const auto f = [](const auto& u) { return tk::where(u > 0, tk::log(u) * tk::log(u), 0); };
   check_close(tk::vjp(f, 1, make<double>({-1, 0, 2})), {0, 0, std::log(2.0)});

@@ -48,10 +48,10 @@ tk::Explanation check_gradient(const Shape& shape, const Move& move) {
 
 /// Slices, flips, transposes and splits of dimensions. A seed gives the same view of a tensor and of a variable.
 template <class E>
-E random_view(E view, unsigned seed) {
+E random_view(E view, unsigned seed, bool may_flatten = true) {
   std::mt19937 random(seed);
   const auto below = [&](int64_t limit) { return static_cast<int64_t>(random()) % limit; };
-  if (below(6) == 0) view = view.view({-1});
+  if (below(6) == 0 && may_flatten) view = view.view({-1});
   for (int64_t count = below(5); count > 0 && view.dim() > 0; --count) {
     const int64_t d = below(view.dim()), extent = view.size(d), start = below(extent), kind = below(8);
     if (kind == 0) view = view.select(d, start);

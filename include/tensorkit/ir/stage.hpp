@@ -19,6 +19,7 @@
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/write_log.hpp>
 #include <tensorkit/ir/formula.hpp>
+#include <tensorkit/ir/slicing.hpp>
 #include <tensorkit/ir/structure.hpp>
 
 #pragma GCC diagnostic push
@@ -169,6 +170,8 @@ struct Binding : Access {
   std::shared_ptr<const void> owner;
   /// The version of the memory that the slot stands for. On a stage, `any_version` applies to all that the stage reads.
   Version version = 0;
+  /// Whatever changes the view must forget these, or the whole would be found in the wrong place.
+  Slicings slicings;
 
   // Expressions copy many of these. Out of line, that takes far less time to compile.
   [[gnu::noinline]] Binding() {}  // NOLINT(modernize-use-equals-default)
@@ -179,6 +182,16 @@ struct Binding : Access {
   [[gnu::noinline]] Binding& operator=(const Binding&) = default;
   [[gnu::noinline]] Binding& operator=(Binding&&) noexcept = default;
   [[gnu::noinline]] ~Binding() = default;
+
+  void set_strides(const Shape& shape, const Shape& new_strides) {
+    Access::set_strides(shape, new_strides);
+    slicings = {};
+  }
+
+  void apply(const ViewMap& map) {
+    Access::apply(map);
+    slicings = {};
+  }
 
   const Storage* storage() const { return static_cast<const Storage*>(owner.get()); }
   const StageNode* stage() const { return static_cast<const StageNode*>(owner.get()); }
@@ -315,6 +328,14 @@ struct FormulaData {
   const Binding* slots;
   const Param* params;
 };
+
+/// `shape` with extent 1 where no slot varies. An empty shape stays so, since its formula must not be evaluated.
+[[gnu::noinline]] inline Shape varying_shape(const Shape& shape, const Binding* slots, int count) {
+  if (shape.numel() == 0) return shape;
+  DimSet broadcast = ~0U;
+  for (int s = 0; s < count; ++s) broadcast &= slots[s].broadcast_dims();
+  return reduced_shape(shape, broadcast, true);
+}
 
 [[gnu::noinline]] inline std::shared_ptr<StageNode> make_stage_node(const char* op, const StageInfo& info,
                                                                     const FormulaData& data) {

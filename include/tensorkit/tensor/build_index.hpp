@@ -2,7 +2,6 @@
 
 // Building the nodes that index and check.
 
-#include <bit>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
@@ -55,6 +54,7 @@ auto reindexed(const char* op, const E& e, int dim, const I& index) {
   for (int s = 0; s < F::source_slots; ++s) {
     Binding& slot = bound.slots[s];
     params[1 + s] = std::exchange(slot.strides[dim], 0);
+    slot.slicings = {};
     slot.reach.add(params[1 + s], bound.shape[dim]);
     if (bound.shape[dim] == 0) slot.version = any_version;  // it reads nothing
     slot.addressed = slot.source != Access::Source::position;
@@ -72,24 +72,10 @@ auto shared_if_tracked(const char* op, const E& e) {
   return cut_if<Tracked<E>>(op, e);
 }
 
-/// What it takes to compute a formula at other elements. It is differentiated apart for each tracked slot.
-constexpr int cost_of_moving(const Outline& outline, std::uint32_t tracked) {
-  return (outline.cost + 2 * outline.slots) * static_cast<int>(max(std::popcount(tracked), 1));
-}
-
 template <class E>
 concept IsWorthStoring =
-    cost_of_moving(FormulaOf<E>::outline, PartsOf<E>::tracked) >= min_stored_cost && Floating<typename E::value_type> &&
+    is_costly_to_move(FormulaOf<E>::outline, PartsOf<E>::tracked) && Floating<typename E::value_type> &&
     FormulaOf<E>::outline.slots > 0 && !FormulaOf<E>::outline.has_effects && !PartsOf<E>::from_reductions;
-
-/// Whether an expression has far more elements than anything that it reads, as a table of pairs does.
-[[gnu::noinline]] inline bool outgrows_its_slots(const FormulaData& data, int count) {
-  std::int64_t largest = 0;
-  for (const Binding* slot = data.slots; slot != data.slots + count; ++slot) {
-    if (slot->source != Access::Source::position) largest = max(largest, elements_reached(*slot, data.shape));
-  }
-  return varying_shape(data.shape, data.slots, count).numel() / max_growth > largest;
-}
 
 /// `move(parts...)`, which shows the elements of the parts at other places, as `cat`, `pad` and `roll` do.
 ///

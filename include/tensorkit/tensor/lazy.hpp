@@ -12,6 +12,7 @@
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/ir/formula.hpp>
 #include <tensorkit/ir/stage.hpp>
+#include <tensorkit/tensor/sliced_values.hpp>
 #include <tensorkit/tensor/views.hpp>
 
 namespace tensorkit {
@@ -141,8 +142,7 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
 
   Lazy viewed(const detail::ViewMap& map) const {
     Lazy result = *this;
-    result.bound_.shape = map.shape;
-    for (int s = 0; s < slot_count; ++s) result.bound_.slots[s].apply(map);
+    detail::view_formula(map, result.bound_.shape, result.bound_.slots, F::outline, Tracked);
     return result;
   }
 

@@ -23,6 +23,7 @@
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/tensor/as_lazy.hpp>
 #include <tensorkit/tensor/lazy.hpp>
+#include <tensorkit/tensor/sliced_values.hpp>
 
 namespace tensorkit::detail {
 
@@ -37,14 +38,6 @@ struct PassCotangent {
     return cotangent;
   }
 };
-
-/// `shape` with extent 1 where no slot varies. An empty shape stays so, since its formula must not be evaluated.
-[[gnu::noinline]] inline Shape varying_shape(const Shape& shape, const Binding* slots, int count) {
-  if (shape.numel() == 0) return shape;
-  DimSet broadcast = ~0U;
-  for (int s = 0; s < count; ++s) broadcast &= slots[s].broadcast_dims();
-  return reduced_shape(shape, broadcast, true);
-}
 
 /// Copies slots and parameters from one formula to another, and moves on in both.
 struct Transfer {
@@ -63,7 +56,7 @@ struct SharedStage {
   using Stages = TypeSet<MapStage<F>>;
 
   /// The result broadcasts to the shape of `data`.
-  static Binding make(const char* op, const FormulaData& data, const B& /*backend*/) {
+  static Binding make(const char* op, const FormulaData& data, const void* /*backend*/) {
     const Shape shape = varying_shape(data.shape, data.slots, F::outline.slots);
     return interned_stage(op, stage_info<MapStage<F>>, {shape, data.slots, data.params});
   }
@@ -76,8 +69,9 @@ struct SharedStage<F, Tracked, B, FromReductions, true> {
   using Attached = decltype(attach_pullback(std::declval<Value>(), std::declval<X>(), PassCotangent{}));
   using Stages = Union<TypeSet<MapStage<F>>, typename Parts<Attached>::Stages>;
 
-  static Binding make(const char* op, const FormulaData& data, const B& backend) {
-    const Binding result = SharedStage<F, 0, B, false>::make(op, data, backend);
+  static Binding make(const char* op, const FormulaData& data, const void* erased) {
+    const B& backend = *static_cast<const B*>(erased);
+    const Binding result = SharedStage<F, 0, B, false>::make(op, data, erased);
     const Shape& shape = result.stage()->domain;
     const auto value = bind_slot<Value>(result, shape, backend);
     if (auto known = Interner::find(&type_tag<X>, Parts<Value>::Formula::outline, data_of(value))) {
@@ -95,6 +89,17 @@ struct SharedStage<F, Tracked, B, FromReductions, true> {
     return tracked;
   }
 };
+
+/// The result of a part that was `Node` before it was divided into F. One that checks values must not see those that
+/// were sliced away.
+template <class Stage, class Node, class F>
+Binding part_result(const char* op, const FormulaData& data, const void* backend) {
+  if constexpr (F::outline.slots == 0 || Node::outline.can_fault || Node::outline.has_effects) {
+    return Stage::make(op, data, backend);
+  } else {
+    return stage_of_whole({&Stage::make, op, backend, F::outline.slots, Node::outline.cost}, data);
+  }
+}
 
 /// Chooses every cut point. Any other choice is the TypeSet of the subtrees to cut.
 struct AllCuts {};
@@ -145,7 +150,7 @@ struct Divided<Node, Tracked, B, Chosen, true> {
     Binding* next_slot = own_slots;
     Param* next_param = own_params;
     Part::append(division, next_slot, next_param);
-    *slots++ = Stage::make(division.op, {division.shape, own_slots, own_params}, division.backend);
+    *slots++ = part_result<Stage, Node, F>(division.op, {division.shape, own_slots, own_params}, &division.backend);
   }
 };
 
@@ -238,7 +243,8 @@ auto shared(const char* op, const E& e) {
   using Stage = SharedStage<typename P::Formula::Self, P::tracked, B, P::from_reductions>;
   using Result = LazyOf<Slot<Compute<T>, T, P::from_reductions>, B, Union<typename P::Stages, typename Stage::Stages>,
                         (P::tracked != 0 ? 1 : 0), P::from_reductions>;
-  return bind_slot<Result>(Stage::make(op, data_of(part), part.backend()), part.shape(), part.backend());
+  return bind_slot<Result>(part_result<Stage, FormulaOf<E>, typename P::Formula>(op, data_of(part), &part.backend()),
+                           part.shape(), part.backend());
 }
 
 /// The cut points and the stages of one root, which may be any operand.
