@@ -144,9 +144,13 @@ class Blueprint {
       recomputation.add(group);
     }
     if (passes.size() < 2) return true;
-    const InlineVector<int, 16> worth_storing = recomputation.choose();
+    InlineVector<int, 16> worth_storing = recomputation.choose();
     if (worth_storing.empty()) return true;
 
+    // The choice counted on the values that the trial had to store, because no pass could hold them with their readers.
+    for (int n = 0; n < graph.nodes.size(); ++n) {
+      if (graph.nodes[n].stored) worth_storing.push_back(n);
+    }
     // Storing shortens the later passes, which may then hold more.
     graph = unscheduled;
     for (const int n : worth_storing) graph.nodes[n].is_worth_storing = true;

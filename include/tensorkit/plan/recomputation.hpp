@@ -40,19 +40,21 @@ class Recomputation {
   /// Returns the nodes that are worth storing.
   [[gnu::cold]] InlineVector<int, 16> choose() {
     InlineVector<int, 16> candidates;
+    InlineVector<int, 16> chosen;
     const std::int64_t largest = largest_tensor();
     for (int n = 0; n < values_.size(); ++n) {
       const Value& value = values_[n];
       const Node& node = graph_.nodes[n];
-      if (node.stored || value.home == none || uses_[value.last_use].pass == value.home) continue;
-      if (node.domain.numel() / max_growth <= largest) candidates.push_back(n);
+      if (value.home == none || uses_[value.last_use].pass == value.home) continue;
+      // A value that its last pass had to store is better stored by its first.
+      if (node.stored) chosen.push_back(n);
+      if (!node.stored && node.domain.numel() / max_growth <= largest) candidates.push_back(n);
     }
-    if (candidates.empty()) return candidates;
+    if (candidates.empty()) return chosen;
     number_arrays();
     // Storing one value can make another worth storing, or needless.
     for (int round = 0; round < max_rounds && improve(candidates); ++round) {
     }
-    InlineVector<int, 16> chosen;
     for (const int n : candidates) {
       if (values_[n].is_kept) chosen.push_back(n);
     }
