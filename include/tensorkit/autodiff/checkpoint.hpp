@@ -9,13 +9,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
 #include <tensorkit/autodiff/var.hpp>
 #include <tensorkit/ir/op.hpp>
@@ -38,17 +38,19 @@ class Substitution {
  public:
   /// With a null replacement the stage stays, and so does all behind it.
   void replace(const StageNode* stage, std::shared_ptr<const StageNode> replacement) {
-    replacements_.emplace(stage, std::move(replacement));
+    if (is_known(stage)) return;
+    index_.insert(bits_of_address(stage), static_cast<int>(replacements_.size()));
+    replacements_.push_back(std::move(replacement));
   }
 
   /// The search keeps a stack of its own, since a graph may be deeper than a thread's stack.
   [[gnu::cold]] Binding applied_to(Binding root) {
-    for (std::vector<const StageNode*> stack{root.stage()}; !stack.empty();) {
+    for (StageList stack(1, root.stage()); !stack.empty();) {
       const StageNode& stage = *stack.back();
-      const std::size_t depth = stack.size();
-      if (!replacements_.contains(&stage)) {
+      const int depth = stack.size();
+      if (!is_known(&stage)) {
         for (const StageNode* source : sources_of(stage)) {
-          if (!replacements_.contains(source)) stack.push_back(source);
+          if (!is_known(source)) stack.push_back(source);
         }
         if (stack.size() > depth) continue;
         replace(&stage, rewritten(stage));
@@ -60,8 +62,14 @@ class Substitution {
   }
 
  private:
-  static std::vector<const StageNode*> sources_of(const StageNode& stage) {
-    std::vector<const StageNode*> sources;
+  bool is_known(const StageNode* stage) const { return index_.find(bits_of_address(stage)) != IndexTable::absent; }
+
+  const std::shared_ptr<const StageNode>& replacement_of(const StageNode* stage) const {
+    return replacements_[static_cast<std::size_t>(index_.find(bits_of_address(stage)))];
+  }
+
+  static StageList sources_of(const StageNode& stage) {
+    StageList sources;
     for (const Binding& slot : stage.slots) {
       if (slot.source == Access::Source::stage) sources.push_back(slot.stage());
     }
@@ -70,24 +78,25 @@ class Substitution {
   }
 
   void redirect(Binding& slot) const {
-    if (slot.source == Access::Source::stage && replacements_.at(slot.stage()))
-      slot.owner = replacements_.at(slot.stage());
+    if (slot.source == Access::Source::stage && replacement_of(slot.stage()))
+      slot.owner = replacement_of(slot.stage());
   }
 
   /// Null if no source has changed.
   std::shared_ptr<const StageNode> rewritten(const StageNode& stage) const {
     bool has_changed = false;
-    for (const StageNode* source : sources_of(stage)) has_changed |= replacements_.at(source) != nullptr;
+    for (const StageNode* source : sources_of(stage)) has_changed |= replacement_of(source) != nullptr;
     if (!has_changed) return nullptr;
     auto node = copy_of(stage);
     node->pullback = nullptr;
     for (Binding& slot : node->slots) redirect(slot);
-    if (stage.online_form && replacements_.at(stage.online_form.get()))
-      node->online_form = replacements_.at(stage.online_form.get());
+    if (stage.online_form && replacement_of(stage.online_form.get()))
+      node->online_form = replacement_of(stage.online_form.get());
     return node;
   }
 
-  std::map<const StageNode*, std::shared_ptr<const StageNode>> replacements_;
+  IndexTable index_;
+  std::vector<std::shared_ptr<const StageNode>> replacements_;
 };
 
 template <class E>

@@ -13,12 +13,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <map>
 #include <optional>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
+#include <tensorkit/core/ordered_set.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/autodiff/backward.hpp>
 #include <tensorkit/autodiff/plain_reads.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
@@ -101,7 +101,7 @@ struct LookupTable {
   Access view;
   /// The key is `key`, over the domain, plus each lookup's index times its stride here.
   Access key;
-  std::vector<PlainRead::Lookup> key_strides;
+  PlainRead::Lookups key_strides;
   /// The view of the domain that lists the values as `layout` has them.
   ViewMap values;
   TableLayout layout{1, 1, 1, 1, {}, {}};
@@ -110,26 +110,29 @@ struct LookupTable {
   [[gnu::cold]] static std::optional<LookupTable> of_rows(const PlainRead& read, const Shape& domain,
                                                           std::int64_t max_elements) {
     // Dimensions are in memory order, so that the table is usually the stage itself.
-    std::multimap<std::int64_t, Dim> dims;
+    Dims dims;
+    OrderedSet order;
+    const auto add_dim = [&](const Dim& dim) { order.insert({-abs(dim.stride), dims.push_back(dim)}); };
     for (int d = 0; d < domain.size(); ++d) {
       const std::int64_t stride = read.view.strides[d];
-      if (stride != 0) dims.emplace(-abs(stride), Dim{domain[d], stride, d, none, contains(read.key_dims, d)});
+      if (stride != 0) add_dim({domain[d], stride, d, none, contains(read.key_dims, d)});
     }
     int number = 0;
     for (const PlainRead::Lookup& lookup : read.lookups) {
       if (lookup.extent == 0) return std::nullopt;
-      if (lookup.stride != 0) dims.emplace(-abs(lookup.stride), Dim{lookup.extent, lookup.stride, none, number, true});
+      if (lookup.stride != 0) add_dim({lookup.extent, lookup.stride, none, number, true});
       ++number;
     }
-    std::vector<Dim> outer;
-    std::vector<Dim> keyed;
-    std::vector<Dim> inner;
-    for (const auto& [order, dim] : dims) {
+    Dims outer;
+    Dims keyed;
+    Dims inner;
+    for (auto entry = order.first(); entry; entry = order.after(*entry)) {
+      const Dim& dim = dims[static_cast<int>(entry->second)];
       (dim.is_keyed ? keyed : keyed.empty() ? outer : inner).push_back(dim);
       max_elements /= dim.extent;
     }
     if (dims.size() > max_rank || max_elements == 0) return std::nullopt;
-    if (keyed.empty()) inner.swap(outer);
+    if (keyed.empty()) std::swap(inner, outer);
 
     LookupTable table;
     table.view.origin = read.view.origin;
@@ -147,7 +150,7 @@ struct LookupTable {
     for (const Dim& dim : keyed) {
       stride /= dim.extent;
       (dim.lookup == none ? table.key.strides[dim.of_domain]
-                          : table.key_strides[static_cast<std::size_t>(dim.lookup)].stride) = stride;
+                          : table.key_strides[dim.lookup].stride) = stride;
     }
     return table;
   }
@@ -170,6 +173,7 @@ struct LookupTable {
     int lookup;
     bool is_keyed;
   };
+  using Dims = InlineVector<Dim, max_rank>;
 
   void add(const Dim& dim, std::int64_t& merged_extent) {
     const bool is_flipped = dim.stride < 0 && !dim.is_keyed;

@@ -8,15 +8,12 @@
 // A slice with a step is a box too, once its dimension is seen as two: x[1::2] is column 1 of x as 5 rows of 2. Such a
 // refined shape is called a grid. If the step does not divide the extent, the grid's last row overhangs the value.
 
-#include <cstddef>
 #include <cstdint>
-#include <iterator>
-#include <map>
 #include <optional>
-#include <set>
 #include <utility>
-#include <vector>
 
+#include <tensorkit/core/ordered_set.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/access.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
@@ -61,7 +58,7 @@ struct Grid {
   /// In elements of the sliced value.
   Shape strides;
   /// The parts of the grid that lie beyond the value.
-  std::vector<Box> overhangs;
+  InlineVector<Box, 1> overhangs;
 
   bool operator==(const Grid&) const = default;
 
@@ -79,27 +76,37 @@ struct Slice {
   Binding gradient;
 };
 
-/// Lists the dimensions of a view from its longest stride to its shortest, without those of extent 1, and turns them
-/// all forwards. It merges those that both the view and its gradient step through evenly, unless `kept` has that
-/// stride.
-[[gnu::cold]] inline ViewMap in_memory_order(const Access& view, const Access& gradient, const Shape& domain,
-                                             const Shape& kept) {
-  std::multimap<std::int64_t, int> by_stride;
+/// The view of a domain that has the strides of `view` positive and falling, and no dimension of extent 1.
+[[gnu::cold]] inline ViewMap by_falling_stride(const Access& view, const Shape& domain) {
+  OrderedSet by_stride;
   for (int d = 0; d < domain.size(); ++d) {
-    if (domain[d] > 1) by_stride.emplace(-abs(view.strides[d]), d);
+    if (domain[d] > 1) by_stride.insert({-abs(view.strides[d]), d});
   }
   ViewMap map;
-  for (const auto& entry : by_stride) {
-    const std::int64_t key = entry.first;
-    const int d = entry.second;
-    const std::int64_t sign = view.strides[d] < 0 ? -1 : 1;
-    if (sign < 0) map.start[d] = domain[d] - 1;
+  for (auto entry = by_stride.first(); entry; entry = by_stride.after(*entry)) {
+    const auto d = static_cast<int>(entry->second);
+    map.add(domain[d], d, view.strides[d] < 0 ? -1 : 1);
+    if (view.strides[d] < 0) map.start[d] = domain[d] - 1;
+  }
+  return map;
+}
+
+/// The same, but it merges the dimensions that both the view and its gradient step through evenly, unless `kept` has
+/// that stride.
+[[gnu::cold]] inline ViewMap in_memory_order(const Access& view, const Access& gradient, const Shape& domain,
+                                             const Shape& kept) {
+  const ViewMap sorted = by_falling_stride(view, domain);
+  ViewMap map = sorted;
+  map.shape = {};
+  for (int k = 0; k < sorted.shape.size(); ++k) {
+    const int d = sorted.source[k];
+    const std::int64_t sign = sorted.step[k];
     const int last = map.shape.size() - 1;
     const auto continues = [&](const Access& access) {
       return access.strides[map.source[last]] * map.step[last] == access.strides[d] * sign * domain[d];
     };
     bool merges = last >= 0 && continues(view) && continues(gradient);
-    for (const std::int64_t stride : kept) merges &= stride != -key * domain[d];
+    for (const std::int64_t stride : kept) merges &= stride != abs(view.strides[d]) * domain[d];
     if (merges) {
       map.shape[last] *= domain[d];
       map.source[last] = d;
@@ -125,7 +132,7 @@ struct Slice {
   Grid grid;
   Box box;
   Shape gradient_strides;
-  std::vector<std::pair<int, std::int64_t>> ragged;  // A dimension of the grid, and where its last row ends.
+  std::int64_t ragged[max_rank] = {};  // Where the last row of each dimension of the grid ends, if it is not whole.
   for (int k = 0, d = 0; k < shape.size(); ++k) {
     const int first = grid.extents.size();
     // Each step of the view along dimension k divides it once more, down to a step of 1.
@@ -138,7 +145,7 @@ struct Slice {
       const std::int64_t stop = start + (is_in_view ? order.shape[d] : 1);
       if (grid.extents.size() == max_rank || stop > divide_up(span, step)) return std::nullopt;
       if (level > 0 && (span % step != 0 || left_over % step != 0)) return std::nullopt;
-      if (left_over != 0) ragged.emplace_back(first, left_over / step);
+      if (left_over != 0) ragged[first] = left_over / step;
       grid.extents.push_back(divide_up(span, step));
       grid.strides.push_back(step * row_strides[k]);
       box.start.push_back(start);
@@ -148,9 +155,10 @@ struct Slice {
     }
     if (d < order.shape.size() && map->source[d] == k) return std::nullopt;
   }
-  for (const auto& [dim, length] : ragged) {
+  for (int d = 0; d < max_rank; ++d) {
+    if (ragged[d] == 0) continue;
     grid.overhangs.push_back(
-        Box::around(grid.extents).cut(dim, grid.extents[dim] - 1).second.cut(dim + 1, length).second);
+        Box::around(grid.extents).cut(d, grid.extents[d] - 1).second.cut(d + 1, ragged[d]).second);
   }
   gradient.strides = gradient_strides;
   return std::pair{grid, Slice{box, gradient}};
@@ -161,22 +169,24 @@ class Partition {
  public:
   struct Cell {
     Box box;
-    /// The slices that cover it.
-    std::vector<const Slice*> slices;
+    /// The range of `terms` that has the slices which cover it.
+    int first_term;
+    int end_term;
   };
 
-  std::vector<Cell> cells;
+  InlineVector<Cell, 4> cells;
+  InlineVector<const Slice*, 8> terms;
 
   [[gnu::cold]] Partition(const Grid& grid, const Slice* first, const Slice* last)
-      : terms_left_(spare_terms + terms_per_slice * (last - first)) {
-    std::vector<Member> members;
+      : most_terms_(spare_terms + terms_per_slice * (last - first)) {
+    Members members;
     for (const Slice* slice = first; slice != last; ++slice) members.push_back({&slice->box, slice});
     for (const Box& overhang : grid.overhangs) members.push_back({&overhang, nullptr});
     divide(Box::around(grid.extents), members);
   }
 
   /// Whether the division was given up, because the slices overlap in too many ways. That never happens to one slice.
-  bool is_too_fine() const { return terms_left_ < 0; }
+  bool is_too_fine() const { return terms.size() > most_terms_; }
 
  private:
   /// The limit on the terms of all cells' sums, each of which is a stage to plan. A stencil of 9 points is within it.
@@ -188,19 +198,21 @@ class Partition {
     const Slice* slice;  // Null for an overhang.
   };
 
+  using Members = InlineVector<Member, 8>;
+
   /// Every member meets `box`.
-  [[gnu::cold]] void divide(const Box& box, const std::vector<Member>& members) {
+  [[gnu::cold]] void divide(const Box& box, const Members& members) {
     if (is_too_fine()) return;
     for (int d = 0; d < box.start.size(); ++d) {
-      std::set<std::int64_t> edges;
+      OrderedSet edges;
       for (const Member& member : members) {
-        if (member.box->start[d] > box.start[d]) edges.insert(member.box->start[d]);
-        if (member.box->stop[d] < box.stop[d]) edges.insert(member.box->stop[d]);
+        if (member.box->start[d] > box.start[d]) edges.insert({member.box->start[d], 0});
+        if (member.box->stop[d] < box.stop[d]) edges.insert({member.box->stop[d], 0});
       }
       if (edges.empty()) continue;
-      const std::int64_t at = *std::next(edges.begin(), static_cast<std::ptrdiff_t>(edges.size() / 2));
-      std::vector<Member> before;
-      std::vector<Member> after;
+      const std::int64_t at = edges.median().first;
+      Members before;
+      Members after;
       for (const Member& member : members) {
         if (member.box->start[d] < at) before.push_back(member);
         if (member.box->stop[d] > at) after.push_back(member);
@@ -208,16 +220,14 @@ class Partition {
       divide(box.cut(d, at).first, before);
       return divide(box.cut(d, at).second, after);
     }
-    Cell cell{box, {}};
     for (const Member& member : members) {
       if (!member.slice) return;
-      cell.slices.push_back(member.slice);
     }
-    terms_left_ -= static_cast<std::int64_t>(cell.slices.size());
-    cells.push_back(std::move(cell));
+    cells.push_back({box, terms.size(), terms.size() + members.size()});
+    for (const Member& member : members) terms.push_back(member.slice);
   }
 
-  std::int64_t terms_left_;
+  std::int64_t most_terms_;
 };
 
 }  // namespace tensorkit::detail

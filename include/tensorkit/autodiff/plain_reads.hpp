@@ -9,13 +9,13 @@
 // An index that depends on data cannot be followed on the host. A read that passes through one is a plain view plus
 // lookups, which lookup.hpp differentiates.
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/autodiff/placement.hpp>
 #include <tensorkit/core/access.hpp>
 #include <tensorkit/core/overlap.hpp>
@@ -37,9 +37,11 @@ struct PlainRead {
     bool operator==(const Lookup&) const = default;
   };
 
+  using Lookups = InlineVector<Lookup, 2>;
+
   Box box;
   Access view;
-  std::vector<Lookup> lookups;
+  Lookups lookups;
   /// The dimensions along which the index of some lookup changes.
   DimSet key_dims = 0;
 
@@ -55,7 +57,8 @@ class PlainReads {
   [[gnu::cold]] static std::optional<std::vector<PlainRead>> of(const FormulaData& x, int count, int slot,
                                                                 const Reindexings& shifts, OnWindows on_windows) {
     PlainReads search(x.params, slot, shifts, on_windows);
-    const State whole{{Box::around(x.shape), {}, {}}, {x.slots, x.slots + count}};
+    State whole{{Box::around(x.shape), {}, {}}, {}};
+    for (int s = 0; s < count; ++s) whole.views.push_back(x.slots[s]);
     if (x.shape.numel() > 0 && !search.follow(whole, 0)) return std::nullopt;
     return search.reads_;
   }
@@ -64,7 +67,7 @@ class PlainReads {
   struct State {
     PlainRead read;
     /// The slots over the read's box.
-    std::vector<Access> views;
+    InlineVector<Access, 4> views;
     /// The slots that a lookup moves.
     std::uint32_t moved = 0;
   };
@@ -79,7 +82,7 @@ class PlainReads {
     for (int s = shift.first_slot; s < shift.index_slot; ++s)
       state.moved |= shift.stride(params_, s) != 0 ? 1U << s : 0;
     for (int s = shift.index_slot; s < shift.end_slot; ++s) {
-      const Access& index = state.views[static_cast<std::size_t>(s)];
+      const Access& index = state.views[s];
       state.read.key_dims |= first_members(index.strides.size()) & ~index.broadcast_dims();
     }
   }
@@ -87,7 +90,7 @@ class PlainReads {
   /// Applies the shifts from `next` on.
   [[gnu::cold]] bool follow(State state, int next) {
     const Shape shape = state.read.box.shape();
-    std::vector<Access>& views = state.views;
+    auto& views = state.views;
     for (; next < shifts_.count; ++next) {
       const Reindexing& shift = shifts_.of[next];
       if (!shift.holds(slot_)) continue;
@@ -95,7 +98,7 @@ class PlainReads {
         add_lookup(state, next);
         continue;
       }
-      const Access position = views[static_cast<std::size_t>(shift.index_slot)];
+      const Access position = views[shift.index_slot];
       std::int64_t low = position.origin;
       std::int64_t high = position.origin;
       for (int d = 0; d < shape.size(); ++d)
@@ -111,12 +114,12 @@ class PlainReads {
       const std::int64_t slope = low == high ? 0 : index_at(low + 1) - index_at(low);
       for (int s = shift.first_slot; s < shift.index_slot; ++s) {
         const std::int64_t stride = shift.stride(params_, s);
-        Access& view = views[static_cast<std::size_t>(s)];
+        Access& view = views[s];
         view.origin += stride * index_at(position.origin);
         for (int d = 0; d < shape.size(); ++d) view.strides[d] += stride * slope * position.strides[d];
       }
     }
-    Access& view = state.read.view = views[static_cast<std::size_t>(slot_)];
+    Access& view = state.read.view = views[slot_];
     view.addressed = false;
     view.reach = {};
     reads_.push_back(state.read);

@@ -166,8 +166,10 @@ struct SlotGroup {
   // The parts of a `cat` each need their own part of the cotangent, which can then be computed part by part too.
   std::int64_t elements = 0;
   for (const SlotGroup& group : groups) {
-    for (const PlainRead& read : group.reads.value_or(std::vector{PlainRead{Box::around(x.shape), {}, {}}})) {
-      elements += read.box.shape().numel();
+    if (group.reads) {
+      for (const PlainRead& read : *group.reads) elements += read.box.shape().numel();
+    } else {
+      elements += x.shape.numel();
     }
   }
   Restriction restriction(elements <= x.shape.numel() ? Restriction::Through::to_pieces : Restriction::Through::copies);
@@ -305,7 +307,7 @@ class TwoPullbacks : public Pullback {
         first_(value.shape(), x, to_x),
         second_(value.shape(), y, to_y) {
     sources = first_.sources;
-    sources.insert(sources.end(), second_.sources.begin(), second_.sources.end());
+    sources.append(second_.sources.begin(), second_.sources.end());
   }
 
   bool is_variable() const override { return false; }

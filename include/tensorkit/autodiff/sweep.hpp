@@ -46,6 +46,8 @@ struct PlumbingOf {
   static constexpr Plumbing infos{&stage_info<Zero>, &stage_info<Copy>, &stage_info<Add>, &stage_info<Total>};
 };
 
+using StageList = InlineVector<const StageNode*, 4>;
+
 class ReverseSweep;
 
 /// How a stage's cotangent reaches the stages that it reads. This base, which reads none, marks a variable.
@@ -67,7 +69,7 @@ class Pullback {
 
   const Plumbing& plumbing;
   const std::uint64_t order = next_order();
-  std::vector<const StageNode*> sources;
+  StageList sources;
 };
 
 class ReverseSweep {
@@ -91,9 +93,9 @@ class ReverseSweep {
   }
 
   /// The stages at which a sweep from `root` would stop.
-  [[gnu::cold]] std::vector<const StageNode*> leaves_behind(const Binding& root) {
+  [[gnu::cold]] StageList leaves_behind(const Binding& root) {
     visit(root.stage());
-    std::vector<const StageNode*> leaves;
+    StageList leaves;
     for (const Entry& entry : entries_) {
       if (is_leaf(*entry.stage)) leaves.push_back(entry.stage);
     }
@@ -216,12 +218,12 @@ class ReverseSweep {
   [[gnu::cold]] void visit(const StageNode* root) {
     struct Visit {
       const StageNode* stage;
-      std::size_t next_source;
+      int next_source;
     };
     InlineVector<Visit, 32> stack;
     for (stack.push_back({root, 0}); !stack.empty();) {
       Visit& visit = stack.back();
-      const std::vector<const StageNode*>& sources = visit.stage->pullback->sources;
+      const StageList& sources = visit.stage->pullback->sources;
       if (visit.next_source == sources.size() || is_leaf(*visit.stage)) {
         index_.insert(bits_of_address(visit.stage), static_cast<int>(entries_.size()));
         entries_.push_back({stack.pop_back().stage, {}, {}});
@@ -299,8 +301,9 @@ class ReverseSweep {
     for (const Partition::Cell& cell : partition.cells) {
       const Region region = grid.region_of(cell.box);
       const Param zero{};
-      Binding sum = cell.slices.empty() ? stage(plumbing.zero, region.shape, {}, 0, &zero) : Binding();
-      for (const Slice* slice : cell.slices) {
+      Binding sum = cell.first_term == cell.end_term ? stage(plumbing.zero, region.shape, {}, 0, &zero) : Binding();
+      for (int t = cell.first_term; t < cell.end_term; ++t) {
+        const Slice* const slice = partition.terms[t];
         const Binding term = restriction.of(viewed(slice->gradient, cell.box.within(slice->box)), region.shape);
         sum = sum.owner ? stage(plumbing.add, region.shape, {sum, term}) : term;
       }

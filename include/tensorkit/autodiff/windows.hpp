@@ -13,7 +13,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <numeric>
 #include <optional>
 #include <vector>
@@ -131,20 +130,6 @@ struct Skew {
     place.set_strides(steps.shape, strides);
   }
 };
-
-/// The view of a domain that has the strides of `view` positive and falling, and no dimension of extent 1.
-[[gnu::cold]] inline ViewMap by_falling_stride(const Access& view, const Shape& domain) {
-  std::multimap<std::int64_t, int> by_stride;
-  for (int d = 0; d < domain.size(); ++d) {
-    if (domain[d] > 1) by_stride.emplace(-abs(view.strides[d]), d);
-  }
-  ViewMap map;
-  for (const auto& [key, d] : by_stride) {
-    map.add(domain[d], d, view.strides[d] < 0 ? -1 : 1);
-    if (view.strides[d] < 0) map.start[d] = domain[d] - 1;
-  }
-  return map;
-}
 
 /// For a reading of one view with falling strides and no windows: parts that come nearer to being nested, or none if it
 /// is. In a nested view, each stride steps over all that the later dimensions span. Dilated windows are not nested.

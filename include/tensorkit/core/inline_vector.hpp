@@ -50,7 +50,7 @@ class InlineVectorBase {
 };
 
 /// A vector of trivially copyable values that touches the heap only beyond N of them, so that small evaluations
-/// allocate nothing.
+/// allocate nothing. It also takes far less time to compile than a std::vector, which every program would pay for.
 template <class T, int N>
 class InlineVector : public InlineVectorBase {
   static_assert(std::is_trivially_copyable_v<T>);
@@ -86,6 +86,18 @@ class InlineVector : public InlineVectorBase {
     if (size_ + count > capacity_) grow(size_ + count, sizeof(T));
     size_ += count;
     return end() - count;
+  }
+
+  /// The values must not be this vector's own.
+  void append(const T* first, const T* last) {
+    const auto count = static_cast<int>(last - first);
+    if (count > 0) std::memcpy(static_cast<void*>(extend(count)), first, sizeof(T) * static_cast<std::size_t>(count));
+  }
+
+  bool operator==(const InlineVector& other) const {
+    bool same = size_ == other.size_;
+    for (int i = 0; same && i < size_; ++i) same = begin()[i] == other[i];
+    return same;
   }
 
   [[gnu::noinline]] void assign(int count, T value) {

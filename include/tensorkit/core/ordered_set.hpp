@@ -26,6 +26,8 @@ class OrderedSet {
     return at == keys_.end() ? std::nullopt : std::optional(*at);
   }
 
+  bool empty() const { return keys_.empty(); }
+  Key median() const { return *std::next(keys_.begin(), std::ssize(keys_) / 2); }
   std::optional<Key> first() const { return first_from({INT64_MIN, INT64_MIN}); }
   std::optional<Key> after(Key key) const { return first_from({key.first, key.second + 1}); }
 

@@ -8,12 +8,11 @@
 // which knows all their readers (plan/partial_reads.hpp).
 
 #include <cstddef>
-#include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
 
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/access.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
@@ -59,11 +58,12 @@ class Restriction {
     }
     const std::optional<ViewMap> map = is_restrictable(stage) ? slot.as_view_of(stage.domain, own) : std::nullopt;
     if (!map || depth_ == max_depth) return slot;
-    for (auto [known, last] = known_.equal_range({&stage, slot.origin}); known != last; ++known) {
-      const Known& earlier = known->second;
-      if (earlier.view.Access::operator==(slot) && earlier.result.stage()->domain == own)
-        return standing_for(slot, earlier.result);
-    }
+    const Hash hash = mixed(bits_of_address(&stage), static_cast<Hash>(slot.origin));
+    const int known = index_.find(hash, [&](int k) {
+      const Binding& view = at(views_, k);
+      return view.stage() == &stage && view.Access::operator==(slot) && at(results_, k).stage()->domain == own;
+    });
+    if (known != IndexTable::absent) return standing_for(slot, at(results_, known));
     auto node = copy_of(stage);
     node->domain = own;
     node->pullback = nullptr;
@@ -71,7 +71,9 @@ class Restriction {
     for (Binding& input : node->slots) apply(*map, input, stage.domain);
     --depth_;
     const Binding result = bind_result(std::move(node), own);
-    known_.emplace(Place{&stage, slot.origin}, Known{slot, result});
+    index_.insert(hash, static_cast<int>(views_.size()));
+    views_.push_back(slot);
+    results_.push_back(result);
     return standing_for(slot, result);
   }
 
@@ -86,14 +88,7 @@ class Restriction {
   }
 
  private:
-  /// A stage, and the origin of a view of it.
-  using Place = std::pair<const StageNode*, std::int64_t>;
-
-  struct Known {
-    /// It keeps the stage alive, so that no other takes its address.
-    Binding view;
-    Binding result;
-  };
+  static const Binding& at(const BindingList& list, int k) { return list[static_cast<std::size_t>(k)]; }
 
   /// Keeps the mark of `tk::live`, which applies to all that a stage reads.
   static Binding standing_for(const Binding& original, Binding replacement) {
@@ -103,7 +98,10 @@ class Restriction {
 
   Through through_;
   int depth_ = 0;
-  std::multimap<Place, Known> known_;
+  /// The views that have been restricted, and their results. A view keeps its stage's address from being used again.
+  BindingList views_;
+  BindingList results_;
+  IndexTable index_;
 };
 
 }  // namespace tensorkit::detail

@@ -9,13 +9,13 @@
 // Only the stages that are piecewise name this code, so that other programs do not compile it.
 
 #include <cstddef>
-#include <deque>
+#include <forward_list>
 #include <memory>
 #include <optional>
-#include <set>
 #include <utility>
 #include <vector>
 
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/access.hpp>
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
@@ -32,7 +32,7 @@ class OutputSplitter {
     const auto splitter = std::make_shared<OutputSplitter>();
     splitter->find_stored(requests, count);
     for (int r = 0; r < count; ++r) splitter->add(requests[r], r);
-    return {splitter->requests_.data(), static_cast<int>(splitter->requests_.size()), splitter};
+    return {splitter->requests_.begin(), splitter->requests_.size(), splitter};
   }
 
  private:
@@ -40,6 +40,15 @@ class OutputSplitter {
     Shape shape;
     BindingList slots;
   };
+
+  using Maps = InlineVector<ViewMap, 1>;
+
+  /// Returns false if the set has the stage already.
+  static bool insert(IndexTable& set, const StageNode& stage) {
+    if (set.find(bits_of_address(&stage)) != IndexTable::absent) return false;
+    set.insert(bits_of_address(&stage), 0);
+    return true;
+  }
 
   static bool leads_to_pieces(const Binding& slot) {
     return slot.source == Access::Source::stage && slot.stage()->splitter != nullptr;
@@ -66,7 +75,7 @@ class OutputSplitter {
         if (!leads_to_pieces(*slot)) continue;
         const StageNode& stage = *slot->stage();
         const bool is_stored = visit.is_needed_whole || !reads_whole_result(*slot, *visit.domain);
-        if (!(is_stored ? needed_whole_ : visited_).insert(&stage).second) continue;
+        if (!insert(is_stored ? needed_whole_ : visited_, stage)) continue;
         waiting.push_back(
             {stage.slots.data(), stage.slots.size(), &stage.domain, is_stored || !is_restrictable(stage)});
       }
@@ -74,24 +83,24 @@ class OutputSplitter {
   }
 
   /// The parts of `domain` in which a formula reads one piece each of some piecewise stage. Empty if there is none.
-  [[gnu::cold]] std::vector<ViewMap> find_parts(const Binding* slots, std::size_t count, const Shape& domain,
-                                                std::set<const StageNode*>& tried, int depth = 0) const {
+  [[gnu::cold]] Maps find_parts(const Binding* slots, std::size_t count, const Shape& domain,
+                                                IndexTable& tried, int depth = 0) const {
     for (const Binding* slot = slots; slot != slots + count; ++slot) {
-      if (!leads_to_pieces(*slot) || needed_whole_.contains(slot->stage())) continue;
+      if (!leads_to_pieces(*slot) || needed_whole_.find(bits_of_address(slot->stage())) != IndexTable::absent) continue;
       const StageNode& stage = *slot->stage();
       const std::optional<ViewMap> inverse = slot->inverse(domain, stage.domain.numel());
-      if (!inverse || !tried.insert(&stage).second) continue;
+      if (!inverse || !insert(tried, stage)) continue;
       std::vector<Region> regions = stage.regions;
       if (is_restrictable(stage) && depth < Restriction::max_depth) {
         for (const ViewMap& part : find_parts(stage.slots.data(), stage.slots.size(), stage.domain, tried, depth + 1)) {
           regions.push_back({part.shape, viewed(row_major(stage.domain), part)});
         }
       }
-      std::vector<ViewMap> parts;
+      Maps parts;
       for (const Region& region : regions) {
         if (const std::optional<ViewMap> part = reading(region, domain, *inverse)) parts.push_back(*part);
       }
-      if (!parts.empty() && parts.size() == regions.size()) return parts;
+      if (!parts.empty() && parts.size() == static_cast<int>(regions.size())) return parts;
     }
     return {};
   }
@@ -106,13 +115,13 @@ class OutputSplitter {
 
   [[gnu::cold]] void add(const Request& request, int output) {
     const auto count = static_cast<std::size_t>(request.info->outline.slots);
-    std::set<const StageNode*> tried;
-    const std::vector<ViewMap> maps = find_parts(request.slots, count, *request.shape, tried);
+    IndexTable tried;
+    const Maps maps = find_parts(request.slots, count, *request.shape, tried);
     Request next = request;
     next.part_of = output;
     if (maps.empty()) requests_.push_back(next);
     for (const ViewMap& map : maps) {
-      Part& part = parts_.emplace_back(Part{map.shape, {request.slots, request.slots + count}});
+      Part& part = parts_.emplace_front(Part{map.shape, {request.slots, request.slots + count}});
       Restriction restriction(Restriction::Through::to_pieces);
       for (Binding& slot : part.slots) restriction.apply(map, slot, *request.shape);
       next.shape = &part.shape;
@@ -122,10 +131,10 @@ class OutputSplitter {
     }
   }
 
-  std::set<const StageNode*> needed_whole_;
-  std::set<const StageNode*> visited_;
-  std::deque<Part> parts_;
-  std::vector<Request> requests_;
+  IndexTable needed_whole_;
+  IndexTable visited_;
+  std::forward_list<Part> parts_;
+  InlineVector<Request, 4> requests_;
 };
 
 }  // namespace tensorkit::detail

@@ -125,6 +125,16 @@ const KernelSet* kernels_of_roots() {
   }
 }
 
+/// Roots that read Vars do not know all their types of stage.
+template <class B, class... Roots>
+constexpr CanFuse can_fuse_for() {
+  if constexpr ((reads_vars<Roots> || ...)) {
+    return &can_fuse_on<B>;
+  } else {
+    return can_fuse_among<B>(StagesOfRoots<Roots...>{});
+  }
+}
+
 template <class B, class Root>
 concept RunsFlat = std::is_same_v<StagesOf<Root>, TypeSet<>> && may_be_flat(FormulaOf<Root>::outline) &&
                    requires(const B& backend, const FlatMap& map) {
@@ -196,7 +206,7 @@ void write(const char* op, const std::tuple<const Xs&...>& xs, [[maybe_unused]] 
   const auto run_roots = [&]<class... Roots>(const Roots&... roots) {
     Request requests[] = {request_to_write<Kind>(op, roots, outs)...};
     for (Request& request : requests) request.kernels = kernels_of_roots<B, Roots...>();
-    run_requests<B>(op, backend, requests, sizeof...(Ts), runner_for<B>(StagesOfRoots<Roots...>{}));
+    run_requests<B>(op, backend, requests, sizeof...(Ts), runner_for<B>(StagesOfRoots<Roots...>{}), can_fuse_for<B, Roots...>());
   };
   using Cuts = SharedCuts<B, Xs...>;
   std::apply(

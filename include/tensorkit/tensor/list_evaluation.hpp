@@ -174,7 +174,7 @@ class ListEvaluation {
   /// launch.
   static bool can_fuse(const void* backend, const Pass& pass) {
     const bool is_untiled = !pass.extents.empty() && pass.untiled == first_members(pass.extents.size());
-    return !is_untiled && fusion_predicate(*static_cast<const B*>(backend)).can_fuse(backend, pass);
+    return !is_untiled && can_fuse_on<B>(backend, pass);
   }
 
   /// Plans the first entry of a class. Returns false if its plan cannot serve the others.

@@ -20,19 +20,36 @@
 
 namespace tensorkit::detail {
 
-/// A back end that does not say otherwise gets one stage at a time. One that has `can_fuse` has its plans cached only
-/// if it also has `plan_key`.
-template <class B>
-FusionPredicate fusion_predicate(const B& backend) {
-  if constexpr (requires(const Pass& pass) { backend_traits<B>::can_fuse(backend, pass); }) {
-    std::optional<std::uint64_t> key;
-    if constexpr (requires { backend_traits<B>::plan_key(backend); }) key = backend_traits<B>::plan_key(backend);
-    const auto can_fuse = [](const void* erased, const Pass& pass) {
-      return backend_traits<B>::can_fuse(*static_cast<const B*>(erased), pass);
-    };
-    return {&backend, can_fuse, key};
+using CanFuse = decltype(FusionPredicate::can_fuse);
+
+/// A back end that does not say otherwise gets one stage at a time.
+template <class B, bool HasFewTypes = false>
+bool can_fuse_on([[maybe_unused]] const void* backend, [[maybe_unused]] const Pass& pass) {
+  if constexpr (HasFewTypes) {
+    return backend_traits<B>::can_fuse_few_types(*static_cast<const B*>(backend), pass);
+  } else if constexpr (requires(const B& own) { backend_traits<B>::can_fuse(own, pass); }) {
+    return backend_traits<B>::can_fuse(*static_cast<const B*>(backend), pass);
   } else {
-    return {&backend, [](const void* /*erased*/, const Pass& /*pass*/) { return false; }, 0};
+    return false;
+  }
+}
+
+/// The same for an evaluation that has no other types of stage than these.
+template <class B, class... Stages>
+constexpr CanFuse can_fuse_among(TypeSet<Stages...> /*stages*/) {
+  constexpr bool are_few = requires { requires backend_traits<B>::template are_few_types<Stages...>; };
+  return &can_fuse_on<B, are_few>;
+}
+
+/// A back end that has `can_fuse` has its plans cached only if it also has `plan_key`.
+template <class B>
+FusionPredicate fusion_predicate(const B& backend, CanFuse can_fuse = &can_fuse_on<B>) {
+  if constexpr (requires { backend_traits<B>::plan_key(backend); }) {
+    return {&backend, can_fuse, backend_traits<B>::plan_key(backend)};
+  } else if constexpr (requires(const Pass& pass) { backend_traits<B>::can_fuse(backend, pass); }) {
+    return {&backend, can_fuse, std::nullopt};
+  } else {
+    return {&backend, can_fuse, 0};
   }
 }
 
@@ -87,7 +104,7 @@ template <class B>
                                  const Access& to, const Copier& copier, Fault* fault = nullptr) {
   const Param no_params{};
   const Request request{copier.info, &shape, &from, &no_params, to};
-  Plan plan(op, &request, 1, fusion_predicate(backend));
+  Plan plan(op, &request, 1, fusion_predicate(backend, can_fuse_among<B>(TypeSet<CopyStage<int>>{})));
   plan.note_uses();
   plan.for_each_pass([&](Pass pass) {
     const ProfiledRange range(pass);
@@ -128,8 +145,8 @@ template <class B>
 struct WorkspaceOf<B> : std::type_identity<typename backend_traits<B>::Workspace> {};
 
 template <class B>
-[[gnu::noinline]] void run_plan(const char* op, const B& backend, const Request* requests, int count, PassRunner run) {
-  Plan plan(op, requests, count, fusion_predicate(backend));
+[[gnu::noinline]] void run_plan(const char* op, const B& backend, const Request* requests, int count, PassRunner run, CanFuse can_fuse = &can_fuse_on<B>) {
+  Plan plan(op, requests, count, fusion_predicate(backend, can_fuse));
   const typename WorkspaceOf<B>::type temporaries(backend, plan.temporary_bytes());
   if (temporaries.data()) plan.bind(temporaries.data());
   const std::shared_ptr<Storage> record = plan.guards_any() ? new_fault_record(backend) : nullptr;
@@ -158,7 +175,7 @@ template <class B>
 /// Evaluates the requests, and makes the updates that they hold.
 template <class B>
 [[gnu::noinline]] void run_requests(const char* op, const B& backend, const Request* requests, int count,
-                                    PassRunner run) {
+                                    PassRunner run, CanFuse can_fuse = &can_fuse_on<B>) {
   Survey survey;
   for (int r = 0; r < count; ++r)
     survey.add(op, *requests[r].shape, requests[r].slots, requests[r].info->outline.slots);
@@ -169,7 +186,7 @@ template <class B>
                        "as its offset, and add to that tensor in the graph");
     }
   }
-  if (survey.updates.empty()) return run_plan(op, backend, requests, count, run);
+  if (survey.updates.empty()) return run_plan(op, backend, requests, count, run, can_fuse);
   (*survey.updates[0])->run(op, &backend, requests, count, run, survey.updates);
 }
 

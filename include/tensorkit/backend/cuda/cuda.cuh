@@ -70,67 +70,79 @@ struct Kernels {
   KernelHandle* const* merges;
 };
 
-/// Launches one kernel for a pass, and then a merge kernel for each split reduction. It is not a template and is not
-/// inlined, so that it is compiled once for all expressions.
-[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const Kernels& kernels) {
-  const DeviceScope scope(device);
-  DeviceProfile gpu = device_state(device).profile;
-  bool reports = pass.is_guarded;
-  for (const Step& step : pass.steps) reports |= step.info->outline.can_fault;
-  const auto launch = [&](std::size_t partial_bytes, const Merges& merges, const auto& launch_first) {
-    Fault* const of_stream = reports ? FaultTable::instance().for_current_stream(device) : nullptr;
-    const Guard guard{pass.is_guarded ? pass.fault : nullptr, of_stream};
-    const std::shared_ptr<Storage> storage = partial_bytes > 0 ? allocate_on_device(device, partial_bytes) : nullptr;
-    const auto partials = reinterpret_cast<std::intptr_t>(storage ? storage->data() : nullptr);
-    launch_first(guard, pass.fault ? pass.fault : of_stream, partials);
-    merges.for_each(pass, partials, [&](const Step& step, MergeLaunch& merge, std::int64_t blocks) {
-      merge.guard = guard;
-      kernels.merges[kernels.tile_types.stages.index_of(step)]->launch(device, {blocks, tuning::merge_threads}, &merge);
-    });
-  };
+/// What the launch of a pass needs besides its plan, whichever kernel it gets. The functions are not inlined, so that
+/// they are compiled once for all three.
+struct LaunchScope {
+  Guard guard;
+  /// Where failed checks are reported.
+  Fault* fault;
+  /// The scratch memory for partial results, and its address.
+  std::shared_ptr<Storage> scratch;
+  std::int64_t partials;
 
-  const auto on_direct = [&](const DirectPlan& plan) {
-    const auto bytes = static_cast<std::size_t>(plan.partial_bytes);
-    launch(bytes, plan.merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
-      DirectLaunch<max_direct_record_bytes> parameter;
-      parameter.grid = plan.grid;
-      parameter.grid.guard = guard;
-      parameter.grid.fault = fault;
-      plan.write(parameter.records, partials);
-      kernels.direct[plan.lanes > 1 ? 1 : 0]->launch(
-          device, {plan.blocks, plan.threads, plan.shared_bytes, plan.grid.cluster}, &parameter);
+  [[gnu::noinline]] LaunchScope(int device, const Pass& pass, std::size_t partial_bytes) {
+    bool reports = pass.is_guarded;
+    for (const Step& step : pass.steps) reports |= step.info->outline.can_fault;
+    Fault* const of_stream = reports ? FaultTable::instance().for_current_stream(device) : nullptr;
+    guard = {pass.is_guarded ? pass.fault : nullptr, of_stream};
+    fault = pass.fault ? pass.fault : of_stream;
+    if (partial_bytes > 0) scratch = allocate_on_device(device, partial_bytes);
+    partials = reinterpret_cast<std::intptr_t>(scratch ? scratch->data() : nullptr);
+  }
+
+  /// Launches a merge kernel for each split reduction.
+  [[gnu::noinline]] void merge(int device, const Pass& pass, const Merges& merges, const Kernels& kernels) const {
+    merges.for_each(pass, partials, [&](const Step& step, MergeLaunch& launch, std::int64_t blocks) {
+      launch.guard = guard;
+      kernels.merges[kernels.tile_types.stages.index_of(step)]->launch(device, {blocks, tuning::merge_threads}, &launch);
     });
+  }
+};
+
+/// Launches one kernel for a pass, and then any merges. It is not a template and is not inlined, so that it is compiled
+/// once for all expressions.
+[[gnu::noinline]] inline void run_pass(int device, const Pass& pass, const Kernels& kernels) {
+  const DeviceScope on_device(device);
+  DeviceProfile gpu = device_state(device).profile;
+  const auto on_direct = [&](const DirectPlan& plan) {
+    const LaunchScope scope(device, pass, static_cast<std::size_t>(plan.partial_bytes));
+    DirectLaunch<max_direct_record_bytes> parameter;
+    parameter.grid = plan.grid;
+    parameter.grid.guard = scope.guard;
+    parameter.grid.fault = scope.fault;
+    plan.write(parameter.records, scope.partials);
+    kernels.direct[plan.lanes > 1 ? 1 : 0]->launch(
+        device, {plan.blocks, plan.threads, plan.shared_bytes, plan.grid.cluster}, &parameter);
+    scope.merge(device, pass, plan.merges, kernels);
   };
   const auto on_rows = [&](const std::shared_ptr<const RowPlan>& plan) {
-    const auto bytes = static_cast<std::size_t>(plan->launch.partial_bytes);
-    launch(bytes, plan->program.merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
-      RowLaunch<max_row_program_bytes> parameter;
-      parameter.guard = guard;
-      plan->program.fill(parameter.program, pass, partials, fault);
-      kernels.row->launch(device,
-                          {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster},
-                          &parameter);
-    });
+    const LaunchScope scope(device, pass, static_cast<std::size_t>(plan->launch.partial_bytes));
+    RowLaunch<max_row_program_bytes> parameter;
+    parameter.guard = scope.guard;
+    plan->program.fill(parameter.program, pass, scope.partials, scope.fault);
+    kernels.row->launch(
+        device, {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster}, &parameter);
+    scope.merge(device, pass, plan->program.merges, kernels);
   };
   const auto on_tiles = [&] {
     gpu.has_bulk_copies &= kernels.tile->is_modern(device);
     const std::shared_ptr<const LaunchPlan> plan = LaunchPlan::of(pass, gpu, kernels.tile_types);
     if (plan->blocks == 0) return;
-    launch(plan->partial_bytes, plan->merges, [&](const Guard& guard, Fault* fault, std::int64_t partials) {
-      TileLaunch<max_tile_words> parameter;
-      parameter.guard = guard;
-      std::shared_ptr<Storage> spilled;
-      if (std::byte* const program = plan->write_scalars(parameter, pass, kernels.tile_types.words)) {
-        plan->write_program(program, pass, partials, fault);
-      } else {
-        ProgramSpill spill;
-        spilled = allocate_on_device(device, static_cast<std::size_t>(spill.bytes = plan->program_bytes()));
-        parameter.spilled = spill.to = static_cast<std::byte*>(spilled->data());
-        plan->write_program(spill.program, pass, partials, fault);
-        kernels.spill->launch(device, {1, tuning::plain_threads}, &spill);
-      }
-      kernels.tile->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &parameter);
-    });
+    const LaunchScope scope(device, pass, plan->partial_bytes);
+    TileLaunch<max_tile_words> parameter;
+    parameter.guard = scope.guard;
+    std::shared_ptr<Storage> spilled;
+    if (std::byte* const program = plan->write_scalars(parameter, pass, kernels.tile_types.words)) {
+      plan->write_program(program, pass, scope.partials, scope.fault);
+    } else {
+      ProgramSpill spill;
+      spilled = allocate_on_device(device, static_cast<std::size_t>(spill.bytes = plan->program_bytes()));
+      parameter.spilled = spill.to = static_cast<std::byte*>(spilled->data());
+      plan->write_program(spill.program, pass, scope.partials, scope.fault);
+      kernels.spill->launch(device, {1, tuning::plain_threads}, &spill);
+    }
+    kernels.tile->launch(device, {plan->blocks, plan->threads, plan->shared_bytes, plan->cluster}, &parameter);
+    scope.merge(device, pass, plan->merges, kernels);
   };
   // Each parameter above has its greatest size, of which a kernel takes as much as it has room for.
   kernels.menu.choose(pass, gpu, on_direct, on_rows, on_tiles);
@@ -224,6 +236,14 @@ struct backend_traits<Cuda> {
   static bool can_fuse(const Cuda& gpu, const detail::Pass& pass) {
     return detail::cuda::fits_a_kernel(pass, detail::cuda::device_state(gpu.device).profile);
   }
+
+  /// An evaluation without a row kernel gets the same answers from this, and then compiles no search for its layouts.
+  static bool can_fuse_few_types(const Cuda& gpu, const detail::Pass& pass) {
+    return detail::cuda::fuses_in_tiles(pass, detail::cuda::device_state(gpu.device).profile);
+  }
+
+  template <class... Stages>
+  static constexpr bool are_few_types = !detail::cuda::has_row_kernel<Stages...>;
 
   static std::uint64_t plan_key(const Cuda& gpu) { return detail::cuda::device_state(gpu.device).profile.key(); }
 

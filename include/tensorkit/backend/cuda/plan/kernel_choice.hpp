@@ -47,13 +47,22 @@ inline bool crosses_strided_rows(const Pass& pass) {
   return crosses && pass.extents.numel() > tuning::max_flat_elements;
 }
 
-/// Whether the steps of a pass should be fused. If the row kernel could run them apart, the tile kernel does not take
-/// them slowly together.
+/// Whether a large pass has a step that the window kernel would run far faster alone.
+inline bool has_windows(const Pass& pass) {
+  bool has = false;
+  for (const Step& step : pass.steps) has |= reduces_windows(pass, step);
+  return has && pass.extents.numel() > tuning::max_flat_elements;
+}
+
+/// Whether the steps of a pass should be fused, if there is no row kernel.
+inline bool fuses_in_tiles(const Pass& pass, const DeviceProfile& gpu) {
+  return !has_windows(pass) && fits_tile_kernel(pass, gpu) && !crosses_strided_rows(pass);
+}
+
+/// The same if there may be one. If it could run the steps apart, the tile kernel does not take them slowly together.
 inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
-  for (const Step& step : pass.steps) {
-    if (reduces_windows(pass, step) && pass.extents.numel() > tuning::max_flat_elements) return false;
-  }
-  const bool fits_tiles = fits_tile_kernel(pass, gpu) && !crosses_strided_rows(pass);
+  if (has_windows(pass)) return false;
+  const bool fits_tiles = fuses_in_tiles(pass, gpu);
   if (fits_tiles && (!is_slow_in_tiles(pass) || pass.extents.numel() <= tuning::max_flat_elements)) return true;
   const RowGraph graph(pass);
   return graph.is_suitable ? RowSchedule::suits(graph, gpu) : fits_tiles;

@@ -8,7 +8,6 @@
 #include <cstring>
 #include <limits>
 #include <memory>
-#include <vector>
 
 #include <tensorkit/backend/cuda/plan/command_encoder.hpp>
 #include <tensorkit/backend/cuda/plan/encoder.hpp>
@@ -43,11 +42,11 @@ class LaunchPlan {
     });
   }
 
-  int program_bytes() const { return static_cast<int>(program_.size()); }
+  int program_bytes() const { return program_.size(); }
 
   /// Writes the program to aligned memory. `partials` is the address of the scratch memory.
   void write_program(std::byte* to, const Pass& pass, std::int64_t partials, Fault* fault) const {
-    std::memcpy(to, program_.data(), program_.size());
+    std::memcpy(to, program_.begin(), static_cast<std::size_t>(program_.size()));
     auto& program = *reinterpret_cast<Program*>(to);
     program.fault = fault;
     for (int o = 0; o < pass.operands.size(); ++o) {
@@ -114,7 +113,7 @@ class LaunchPlan {
     threads = schedule.threads = choose_threads(geometry, schedule, types, buffer);
     Encoder encoder(geometry, schedule, buffer);
     const CommandEncoder commands(encoder, types);
-    program_.assign(buffer.program, buffer.program + buffer.bytes);
+    program_.append(buffer.program, buffer.program + buffer.bytes);
     std::int64_t offset = 0;
     for (int s = 0; s < geometry.pass.steps.size(); ++s) {
       const Step& step = geometry.pass.steps[s];
@@ -144,7 +143,7 @@ class LaunchPlan {
     return best;
   }
 
-  std::vector<std::byte> program_;
+  InlineVector<std::byte, 1> program_;
   InlineVector<Partials, 2> partials_;
 };
 

@@ -9,7 +9,7 @@
 #include <initializer_list>
 #include <memory>
 #include <mutex>
-#include <vector>
+#include <utility>
 
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/core/inline_vector.hpp>
@@ -33,7 +33,7 @@ class PlanKey {
   template <class Plan, class Make>
   std::shared_ptr<const Plan> find(const Make& make) const {
     struct Entry {
-      std::vector<std::int64_t> key;
+      InlineVector<std::int64_t, 1> key;
       std::shared_ptr<const Plan> plan;
     };
     struct Cache {
@@ -48,8 +48,12 @@ class PlanKey {
     const auto size = static_cast<std::size_t>(parts_.size());
     const std::lock_guard lock(cache->mutex);
     Entry& entry = cache->entries[(hash >> 32) % tuning::cached_launches];
-    if (entry.key.size() != size || std::memcmp(entry.key.data(), parts_.begin(), sizeof(std::int64_t) * size) != 0) {
-      entry = Entry{{parts_.begin(), parts_.end()}, std::shared_ptr<const Plan>(make())};
+    if (entry.key.size() != parts_.size() || std::memcmp(entry.key.begin(), parts_.begin(), sizeof(std::int64_t) * size) != 0) {
+      std::shared_ptr<const Plan> plan(make());
+      // The key is set last, so that an entry matches nothing if there is no memory for that.
+      entry.key.truncate(0);
+      entry.plan = std::move(plan);
+      entry.key.append(parts_.begin(), parts_.end());
     }
     return entry.plan;
   }

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <vector>
 
 #include <tensorkit/backend/cuda/plan/merge_plan.hpp>
 #include <tensorkit/backend/cuda/plan/row_program.hpp>
@@ -26,13 +25,13 @@ struct RowProgram {
   };
 
   RowGrid grid{};
-  std::vector<std::byte> bytes;
+  InlineVector<std::byte, 1> bytes;
   InlineVector<Blank, 16> blanks;
   Merges merges;
 
   /// Writes the program for a pass to `program`. `partials` is the address of the scratch memory.
   void fill(std::byte* program, const Pass& pass, std::int64_t partials, Fault* fault) const {
-    std::memcpy(program, bytes.data(), bytes.size());
+    std::memcpy(program, bytes.begin(), static_cast<std::size_t>(bytes.size()));
     std::memcpy(program + offsetof(RowGrid, fault), static_cast<const void*>(&fault), sizeof(Fault*));
     for (const Blank& blank : blanks) {
       const auto index = static_cast<int>(blank.subject);

@@ -58,29 +58,29 @@ class RowEncoder {
   using Blank = RowProgram::Blank::Kind;
   using Into = RowCombine::Into;
 
-  int end() const { return static_cast<int>(out_.bytes.size()); }
+  int end() const { return out_.bytes.size(); }
 
   template <class Record>
   void append(const Record& record) {
     static_assert(sizeof(Record) % chunk_bytes == 0);
-    out_.bytes.resize(out_.bytes.size() + sizeof(Record));
-    std::memcpy(out_.bytes.data() + out_.bytes.size() - sizeof(Record), &record, sizeof(Record));
+    std::memcpy(out_.bytes.extend(sizeof(Record)), &record, sizeof(Record));
   }
 
   void append_params(Blank kind, int s, int count) {
     if (count > 0) out_.blanks.push_back({kind, end(), s});
-    out_.bytes.resize(out_.bytes.size() + static_cast<std::size_t>(round_up(count * std::int64_t{8}, chunk_bytes)));
+    const std::int64_t bytes = round_up(count * std::int64_t{8}, chunk_bytes);
+    std::memset(out_.bytes.extend(static_cast<int>(bytes)), 0, static_cast<std::size_t>(bytes));
   }
 
   template <class Field>
   void overwrite(std::size_t at, const Field& field) {
-    std::memcpy(out_.bytes.data() + at, &field, sizeof(field));
+    std::memcpy(out_.bytes.begin() + at, &field, sizeof(field));
   }
 
   /// Begins a command, which must be the next thing that is appended, and links the previous one to it.
   template <class Type>
   RowCommand command(Type type, DimSet dims = 0, int number = 0) {
-    overwrite(std::exchange(last_link_, out_.bytes.size()), RowLink{end(), static_cast<int>(type)});
+    overwrite(std::exchange(last_link_, static_cast<std::size_t>(end())), RowLink{end(), static_cast<int>(type)});
     return {{}, code_.shape_of(dims), number};
   }
 

@@ -10,10 +10,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <vector>
 
 #include <cuda_runtime.h>
 
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/cuda/runtime/driver.cuh>
 #include <tensorkit/core/backend.hpp>
@@ -152,7 +152,7 @@ class UsedDevices {
   /// Returns the first device that was used, or 0 if none has been.
   int first() {
     const std::lock_guard lock(mutex_);
-    return entries_.empty() ? 0 : entries_.front().device;
+    return entries_.empty() ? 0 : entries_[0].device;
   }
 
  private:
@@ -174,7 +174,7 @@ class UsedDevices {
   }
 
   std::mutex mutex_;
-  std::vector<Entry> entries_;
+  InlineVector<Entry, 8> entries_;
 };
 
 struct DeviceState {
