@@ -275,19 +275,25 @@ class RulePullback : public Pullback {
   Rule rule_;
 };
 
-/// A tracked copy of `value`, which is one slot. The plan reads past the copy. A Var need not depend on a variable,
-/// and then there is no pullback and no copy.
+/// A Var need not depend on a variable, and then there is no pullback and no copy.
+[[gnu::noinline]] inline Binding tracked_slot(const StageInfo& copy, const FormulaData& value, int size,
+                                              std::shared_ptr<const Pullback> pullback) {
+  if (!pullback || (pullback->sources.empty() && !pullback->is_variable())) return value.slots[0];
+  auto node = make_stage_node("copy", copy, value);
+  node->result_size = size;
+  node->pullback = std::move(pullback);
+  return bind_result(std::move(node), value.shape);
+}
+
+/// A tracked copy of `value`, which is one slot. The plan reads past the copy.
 template <class Stages, class Value>
 auto tracked_copy(const Value& value, std::shared_ptr<const Pullback> pullback) {
   using F = typename FormulaOf<Value>::Self;
   using Copy = MapStage<std::conditional_t<(F::outline.narrowest < 4), F, Slot<Compute<typename Value::value_type>>>>;
   using Result = LazyOf<F, typename Value::backend_type, Union<StagesOf<Value>, TypeSet<Copy>, Stages>, 1,
                         Parts<Value>::from_reductions>;
-  if (!pullback || (pullback->sources.empty() && !pullback->is_variable())) return retyped<Result>(value);
-  auto node = make_stage_node("copy", stage_info<Copy>, data_of(value));
-  node->result_size = F::outline.narrowest;
-  node->pullback = std::move(pullback);
-  return bind_slot<Result>(bind_result(std::move(node), value.shape()), value.shape(), value.backend());
+  return bind_slot<Result>(tracked_slot(stage_info<Copy>, data_of(value), F::outline.narrowest, std::move(pullback)),
+                           value.shape(), value.backend());
 }
 
 template <class Value, class X, class Rule>

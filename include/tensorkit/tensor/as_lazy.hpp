@@ -20,9 +20,8 @@ namespace tensorkit::detail {
 template <class T, class B>
 [[gnu::noinline]] auto lazy(const char* op, const Tensor<T, B>& tensor) {
   require_defined(op, tensor);
-  auto result = blank<LazyOf<Slot<std::remove_const_t<T>>, B>>(place_of_results(tensor.backend()));
+  auto result = blank<LazyOf<Slot<std::remove_const_t<T>>, B>>(tensor.shape(), place_of_results(tensor.backend()));
   auto& bound = Internals::bound(result);
-  bound.shape = tensor.shape();
   describe_memory(bound.slots[0], Internals::data(tensor), sizeof(T), tensor.shape(), tensor.strides());
   bound.slots[0].read_as_now(Internals::storage(tensor));
   return result;

@@ -49,6 +49,13 @@ auto with_pullback(const Value& value, const X& x, const Rule& rule) {
 /// When a map stage runs: within each pass that reads it, or once, into a temporary.
 enum class Keep : bool { on_chip, in_memory };
 
+[[gnu::noinline]] inline Binding map_result(const char* op, const StageInfo& info, const FormulaData& data,
+                                            const Shape& shape, Keep keep) {
+  auto node = make_stage_node(op, info, data);
+  node->stored = keep == Keep::in_memory;
+  return bind_result(std::move(node), shape);
+}
+
 /// `e` as a stage of its own, under `shape`. Gradients do not pass.
 template <bool FromReductions, class E>
 auto map_stage(const char* op, const E& e, const Shape& shape, Keep keep = Keep::on_chip) {
@@ -57,9 +64,7 @@ auto map_stage(const char* op, const E& e, const Shape& shape, Keep keep = Keep:
   using Stage = MapStage<typename Source::Formula::Self>;
   using Result = ResultOf<typename E::value_type, typename E::backend_type,
                           Union<typename Source::Stages, TypeSet<Stage>>, FromReductions>;
-  auto node = make_stage_node(op, stage_info<Stage>, data_of(source));
-  node->stored = keep == Keep::in_memory;
-  return bind_slot<Result>(bind_result(std::move(node), shape), shape, source.backend());
+  return bind_slot<Result>(map_result(op, stage_info<Stage>, data_of(source), shape, keep), shape, source.backend());
 }
 
 /// `e` as one slot, from a new stage that the caller may go on to set up.
@@ -107,7 +112,7 @@ auto iterated(const E& e, std::int64_t count, const Step& step) {
 /// A 0-d expression with no slots.
 template <class T, class B, Scalar S>
 auto constant(S value, const B& backend) {
-  auto result = blank<LazyOf<Constant<typename Plain<T>::type>, B, TypeSet<>, 0, true>>(backend);
+  auto result = blank<LazyOf<Constant<typename Plain<T>::type>, B, TypeSet<>, 0, true>>({}, backend);
   write_params(Internals::bound(result).params, math::convert<Compute<T>>(value));
   return result;
 }
@@ -205,9 +210,8 @@ auto compose([[maybe_unused]] const char* op, const First& first, const Rest&...
   constexpr bool from_reductions = (Parts<First>::from_reductions && ... && Parts<Rest>::from_reductions);
   using Result = LazyOf<F, B, Union<StagesOf<First>, StagesOf<Rest>...>, tracked, from_reductions>;
   (require_same_backend(op, first.backend(), rest.backend()), ...);
-  auto result = blank<Result>(place_of_results(first.backend()));
+  auto result = blank<Result>(first.shape(), place_of_results(first.backend()));
   auto& bound = Internals::bound(result);
-  bound.shape = first.shape();
   (broadcast_with(op, bound.shape, rest.shape()), ...);
   Binding* slots = bound.slots;
   Param* params =

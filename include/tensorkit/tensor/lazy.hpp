@@ -27,6 +27,14 @@ struct Bound {
   Shape shape;
   Binding slots[Slots];
   Param params[Params == 0 ? 1 : Params] = {};
+
+  // Every op makes and destroys several of these. Out of line, that takes far less time to compile.
+  [[gnu::noinline]] explicit Bound(const Shape& extents) : shape(extents) {}
+  [[gnu::noinline]] Bound(const Bound&) = default;
+  [[gnu::noinline]] Bound(Bound&&) noexcept = default;
+  [[gnu::noinline]] Bound& operator=(const Bound&) = default;
+  [[gnu::noinline]] Bound& operator=(Bound&&) noexcept = default;
+  [[gnu::noinline]] ~Bound() = default;
 };
 
 /// Each scalar operand is one of these, which has nothing to construct or destroy.
@@ -35,6 +43,8 @@ struct Bound<0, Params> {
   static constexpr Binding* slots = nullptr;
   Shape shape;
   Param params[Params == 0 ? 1 : Params] = {};
+
+  explicit Bound(const Shape& extents) : shape(extents) {}
 };
 
 template <class T>
@@ -97,8 +107,8 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
   /// A Var without elements.
   Lazy()
     requires detail::MakesVar<F, Stages, Tracked, FromReductions>
-      : Lazy(B{}) {
-    bound_.shape = bound_.slots[0].strides = Shape{0};
+      : Lazy(Shape{0}, B{}) {
+    bound_.slots[0].strides = bound_.shape;
     bound_.slots[0].size = sizeof(value_type);
   }
 
@@ -138,7 +148,8 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
   static constexpr int slot_count = F::outline.slots;
   using Bound = detail::Bound<F::outline.slots, F::outline.params>;
 
-  explicit Lazy(const B& backend) : backend_(backend) {}
+  Lazy(const Shape& shape, const B& backend) : bound_(shape), backend_(backend) {}
+  Lazy(const Bound& bound, const B& backend) : bound_(bound), backend_(backend) {}
 
   Lazy viewed(const detail::ViewMap& map) const {
     Lazy result = *this;
@@ -207,8 +218,8 @@ struct Internals {
 };
 
 template <class E>
-typename Parts<E>::Self blank(const typename E::backend_type& backend) {
-  return Internals::make<E>(backend);
+typename Parts<E>::Self blank(const Shape& shape, const typename E::backend_type& backend) {
+  return Internals::make<E>(shape, backend);
 }
 
 template <class E>
@@ -220,8 +231,7 @@ FormulaData data_of(const E& e) {
 /// An expression whose formula is one slot.
 template <class E>
 auto bind_slot(Binding binding, const Shape& shape, const typename E::backend_type& backend) {
-  auto result = blank<E>(backend);
-  Internals::bound(result).shape = shape;
+  auto result = blank<E>(shape, backend);
   Internals::bound(result).slots[0] = std::move(binding);
   return result;
 }
@@ -229,9 +239,7 @@ auto bind_slot(Binding binding, const Shape& shape, const typename E::backend_ty
 /// The slots and parameters of `e` under another type, whose formula numbers them alike.
 template <class To, class E>
 auto retyped(const E& e) {
-  auto result = blank<To>(e.backend());
-  Internals::bound(result) = Internals::bound(e);
-  return result;
+  return Internals::make<typename Parts<To>::Self>(Internals::bound(e), e.backend());
 }
 
 }  // namespace detail

@@ -28,6 +28,16 @@ E drop_reduced(const E& e, Over dims) {
   return dims.keep ? e : e.view(reduced_shape(e.shape(), dims.dims, false));
 }
 
+/// Binds `result` to a new stage. Returns the place for its reducer, which follows the formula's parameters.
+[[gnu::noinline]] inline Param* bind_reduction(const char* op, const StageInfo& info, const FormulaData& data,
+                                               DimSet reduced, Bound<1, 0>& result) {
+  auto node = make_stage_node(op, info, data);
+  node->reduced = reduced;
+  Param* const reducer = node->params.data() + info.outline.params;
+  result.slots[0] = bind_result(std::move(node), result.shape);
+  return reducer;
+}
+
 /// `reducer` over `e`, giving values of T. Gradients do not pass.
 template <class T, class Reducer, class E>
 auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims) {
@@ -36,11 +46,9 @@ auto reduce_stage(const char* op, const Reducer& reducer, const E& e, Over dims)
   using Source = Parts<std::remove_cvref_t<decltype(source)>>;
   using Stage = ReduceStage<typename Plain<T>::type, Reducer, typename Source::Formula::Self>;
   using Result = ResultOf<T, typename E::backend_type, Union<typename Source::Stages, TypeSet<Stage>>, true>;
-  auto node = make_stage_node(op, stage_info<Stage>, data_of(source));
-  node->reduced = dims.dims;
-  write_params(node->params.data() + Stage::reducer_param, reducer);
-  const Shape shape = reduced_shape(source.shape(), dims.dims, dims.keep);
-  return bind_slot<Result>(bind_result(std::move(node), shape), shape, source.backend());
+  auto result = blank<Result>(reduced_shape(source.shape(), dims.dims, dims.keep), source.backend());
+  write_params(bind_reduction(op, stage_info<Stage>, data_of(source), dims.dims, Internals::bound(result)), reducer);
+  return result;
 }
 
 /// Gives `reduction`, which reads the result of another reduction, an online form: a costlier reduction with the same

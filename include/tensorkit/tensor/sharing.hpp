@@ -77,9 +77,8 @@ struct SharedStage<F, Tracked, B, FromReductions, true> {
     if (auto known = Interner::find(&type_tag<X>, Parts<Value>::Formula::outline, data_of(value))) {
       return bind_result(std::move(known), shape);
     }
-    auto x = blank<X>(backend);
+    auto x = blank<X>(shape, backend);
     auto& bound = Internals::bound(x);
-    bound.shape = shape;
     Binding* slots = bound.slots;
     Param* params = bound.params;
     Transfer{data.slots, data.params}.copy(F::outline.slots, F::outline.params, slots, params);
@@ -201,9 +200,8 @@ template <class Rule, class E>
 auto rewritten(const char* op, const E& e) {
   using B = typename E::backend_type;
   auto result =
-      blank<LazyOf<typename Rule::Formula, B, Union<StagesOf<E>, typename Rule::Stages>, Rule::tracked>>(e.backend());
+      blank<LazyOf<typename Rule::Formula, B, Union<StagesOf<E>, typename Rule::Stages>, Rule::tracked>>(e.shape(), e.backend());
   auto& bound = Internals::bound(result);
-  bound.shape = e.shape();
   Division<B> division{{data_of(e).slots, data_of(e).params}, op, e.shape(), e.backend()};
   Binding* slots = bound.slots;
   Param* params = bound.params;
