@@ -15,9 +15,9 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/core/hash.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
 #include <tensorkit/autodiff/var.hpp>
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/ir/op.hpp>
 
 #pragma GCC diagnostic push
@@ -78,8 +78,7 @@ class Substitution {
   }
 
   void redirect(Binding& slot) const {
-    if (slot.source == Access::Source::stage && replacement_of(slot.stage()))
-      slot.owner = replacement_of(slot.stage());
+    if (slot.source == Access::Source::stage && replacement_of(slot.stage())) slot.owner = replacement_of(slot.stage());
   }
 
   /// Null if no source has changed.

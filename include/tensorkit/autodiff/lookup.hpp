@@ -17,8 +17,6 @@
 #include <type_traits>
 #include <utility>
 
-#include <tensorkit/core/ordered_set.hpp>
-#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/autodiff/backward.hpp>
 #include <tensorkit/autodiff/plain_reads.hpp>
 #include <tensorkit/autodiff/sweep.hpp>
@@ -26,6 +24,8 @@
 #include <tensorkit/backend/cpu/segmented_sum.hpp>
 #include <tensorkit/backend/segmented_sum.hpp>
 #include <tensorkit/core/backend.hpp>
+#include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/ordered_set.hpp>
 #include <tensorkit/ir/copies.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/plan/pass.hpp>
@@ -149,8 +149,7 @@ struct LookupTable {
     std::int64_t stride = table.layout.rows;
     for (const Dim& dim : keyed) {
       stride /= dim.extent;
-      (dim.lookup == none ? table.key.strides[dim.of_domain]
-                          : table.key_strides[dim.lookup].stride) = stride;
+      (dim.lookup == none ? table.key.strides[dim.of_domain] : table.key_strides[dim.lookup].stride) = stride;
     }
     return table;
   }

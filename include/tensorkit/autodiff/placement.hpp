@@ -12,9 +12,9 @@
 #include <optional>
 #include <utility>
 
-#include <tensorkit/core/ordered_set.hpp>
-#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/access.hpp>
+#include <tensorkit/core/inline_vector.hpp>
+#include <tensorkit/core/ordered_set.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/ir/stage.hpp>
@@ -157,8 +157,7 @@ struct Slice {
   }
   for (int d = 0; d < max_rank; ++d) {
     if (ragged[d] == 0) continue;
-    grid.overhangs.push_back(
-        Box::around(grid.extents).cut(d, grid.extents[d] - 1).second.cut(d + 1, ragged[d]).second);
+    grid.overhangs.push_back(Box::around(grid.extents).cut(d, grid.extents[d] - 1).second.cut(d + 1, ragged[d]).second);
   }
   gradient.strides = gradient_strides;
   return std::pair{grid, Slice{box, gradient}};

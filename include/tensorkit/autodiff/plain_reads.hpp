@@ -15,9 +15,9 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/autodiff/placement.hpp>
 #include <tensorkit/core/access.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/overlap.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/ir/formula.hpp>

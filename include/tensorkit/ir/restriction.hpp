@@ -12,8 +12,8 @@
 #include <optional>
 #include <utility>
 
-#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/access.hpp>
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/core/write_log.hpp>

@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/access.hpp>
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
@@ -83,8 +83,8 @@ class OutputSplitter {
   }
 
   /// The parts of `domain` in which a formula reads one piece each of some piecewise stage. Empty if there is none.
-  [[gnu::cold]] Maps find_parts(const Binding* slots, std::size_t count, const Shape& domain,
-                                                IndexTable& tried, int depth = 0) const {
+  [[gnu::cold]] Maps find_parts(const Binding* slots, std::size_t count, const Shape& domain, IndexTable& tried,
+                                int depth = 0) const {
     for (const Binding* slot = slots; slot != slots + count; ++slot) {
       if (!leads_to_pieces(*slot) || needed_whole_.find(bits_of_address(slot->stage())) != IndexTable::absent) continue;
       const StageNode& stage = *slot->stage();

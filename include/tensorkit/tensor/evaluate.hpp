@@ -206,7 +206,8 @@ void write(const char* op, const std::tuple<const Xs&...>& xs, [[maybe_unused]] 
   const auto run_roots = [&]<class... Roots>(const Roots&... roots) {
     Request requests[] = {request_to_write<Kind>(op, roots, outs)...};
     for (Request& request : requests) request.kernels = kernels_of_roots<B, Roots...>();
-    run_requests<B>(op, backend, requests, sizeof...(Ts), runner_for<B>(StagesOfRoots<Roots...>{}), can_fuse_for<B, Roots...>());
+    run_requests<B>(op, backend, requests, sizeof...(Ts), runner_for<B>(StagesOfRoots<Roots...>{}),
+                    can_fuse_for<B, Roots...>());
   };
   using Cuts = SharedCuts<B, Xs...>;
   std::apply(

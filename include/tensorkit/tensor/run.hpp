@@ -145,7 +145,8 @@ template <class B>
 struct WorkspaceOf<B> : std::type_identity<typename backend_traits<B>::Workspace> {};
 
 template <class B>
-[[gnu::noinline]] void run_plan(const char* op, const B& backend, const Request* requests, int count, PassRunner run, CanFuse can_fuse = &can_fuse_on<B>) {
+[[gnu::noinline]] void run_plan(const char* op, const B& backend, const Request* requests, int count, PassRunner run,
+                                CanFuse can_fuse = &can_fuse_on<B>) {
   Plan plan(op, requests, count, fusion_predicate(backend, can_fuse));
   const typename WorkspaceOf<B>::type temporaries(backend, plan.temporary_bytes());
   if (temporaries.data()) plan.bind(temporaries.data());

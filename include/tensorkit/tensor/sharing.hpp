@@ -199,8 +199,8 @@ inline constexpr bool is_divisible<Lazy<F, B, S, Tracked, false>> = has_cuts<F>;
 template <class Rule, class E>
 auto rewritten(const char* op, const E& e) {
   using B = typename E::backend_type;
-  auto result =
-      blank<LazyOf<typename Rule::Formula, B, Union<StagesOf<E>, typename Rule::Stages>, Rule::tracked>>(e.shape(), e.backend());
+  auto result = blank<LazyOf<typename Rule::Formula, B, Union<StagesOf<E>, typename Rule::Stages>, Rule::tracked>>(
+      e.shape(), e.backend());
   auto& bound = Internals::bound(result);
   Division<B> division{{data_of(e).slots, data_of(e).params}, op, e.shape(), e.backend()};
   Binding* slots = bound.slots;

@@ -94,7 +94,8 @@ struct LaunchScope {
   [[gnu::noinline]] void merge(int device, const Pass& pass, const Merges& merges, const Kernels& kernels) const {
     merges.for_each(pass, partials, [&](const Step& step, MergeLaunch& launch, std::int64_t blocks) {
       launch.guard = guard;
-      kernels.merges[kernels.tile_types.stages.index_of(step)]->launch(device, {blocks, tuning::merge_threads}, &launch);
+      kernels.merges[kernels.tile_types.stages.index_of(step)]->launch(device, {blocks, tuning::merge_threads},
+                                                                       &launch);
     });
   }
 };
@@ -120,8 +121,9 @@ struct LaunchScope {
     RowLaunch<max_row_program_bytes> parameter;
     parameter.guard = scope.guard;
     plan->program.fill(parameter.program, pass, scope.partials, scope.fault);
-    kernels.row->launch(
-        device, {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster}, &parameter);
+    kernels.row->launch(device,
+                        {plan->launch.blocks, plan->choice.threads, plan->launch.shared_bytes, plan->choice.cluster},
+                        &parameter);
     scope.merge(device, pass, plan->program.merges, kernels);
   };
   const auto on_tiles = [&] {

@@ -33,7 +33,7 @@ class CommandEncoder {
   double cost = 0;
   double uneven_cost = 0;
 
-  CommandEncoder(Encoder& encoder, const CommandTypes& types)
+  [[gnu::cold]] CommandEncoder(Encoder& encoder, const CommandTypes& types)
       : encoder_(encoder), geometry_(encoder.geometry), program_(encoder.program), types_(types) {
     const Pass& pass = geometry_.pass;
     bool is_implied[max_tile_steps] = {};
@@ -69,7 +69,7 @@ class CommandEncoder {
 
   /// Returns a step whose result comes free with that of step `s`, as amin's does with argmin's, or `none`. The implied
   /// step gets no command of its own, so no step up to `s` may need its result.
-  int implied_by(int s) const {
+  [[gnu::cold]] int implied_by(int s) const {
     const Pass& pass = geometry_.pass;
     const Step& step = pass.steps[s];
     for (int t = 0; t < pass.steps.size(); ++t) {
@@ -84,7 +84,7 @@ class CommandEncoder {
     return none;
   }
 
-  bool is_read_by_steps_up_to(int s, int operand) const {
+  [[gnu::cold]] bool is_read_by_steps_up_to(int s, int operand) const {
     const Step& step = geometry_.pass.steps[s];
     bool is_read = false;
     for (int slot = 0; slot < step.first_slot + step.info->outline.slots; ++slot) {
@@ -94,8 +94,8 @@ class CommandEncoder {
   }
 
   /// Appends a command on behalf of step `s`, which reads the operands `slots` and writes the operand `out`.
-  Command& add_command(int s, int type, const ThreadLayoutPlan& layout, const std::uint8_t* slots, int slot_count,
-                       int out) {
+  [[gnu::cold]] Command& add_command(int s, int type, const ThreadLayoutPlan& layout, const std::uint8_t* slots,
+                                     int slot_count, int out) {
     const Pass& pass = geometry_.pass;
     const int at = encoder_.append<Command>(1);
     Command& command = *program_.table<Command>(at);
@@ -133,7 +133,7 @@ class CommandEncoder {
 
   /// Describes operand `o` for the layout search. `lead` is the operand whose alignment decides where the vectorized
   /// part of a row begins.
-  MemoryAccess access_to(int o, int lead, int width, bool is_written) const {
+  [[gnu::cold]] MemoryAccess access_to(int o, int lead, int width, bool is_written) const {
     const TileOperand& placed = program_.operand(o);
     const OperandGeometry& operand = geometry_.operands[o];
     const OperandGeometry& leader = geometry_.operands[lead];
@@ -160,7 +160,7 @@ class CommandEncoder {
     return access;
   }
 
-  LayoutProblem problem_over(DimSet dims, int out, int width) const {
+  [[gnu::cold]] LayoutProblem problem_over(DimSet dims, int out, int width) const {
     LayoutProblem problem;
     for (int s = 0; s < tile_rank; ++s) problem.extent[s] = encoder_.extent(s, dims);
     problem.threads = encoder_.schedule.threads;
@@ -169,7 +169,7 @@ class CommandEncoder {
     return problem;
   }
 
-  ThreadLayoutPlan plan_layout(const Step& step, const PartialsLayout& partials, int out) {
+  [[gnu::cold]] ThreadLayoutPlan plan_layout(const Step& step, const PartialsLayout& partials, int out) {
     const Outline& outline = step.info->outline;
     const bool reduces = step.reduced_axis != none;
     const std::uint8_t* slots = &geometry_.pass.slots[step.first_slot];
@@ -198,11 +198,11 @@ class CommandEncoder {
 
   static int result_of(const Step& step) { return step.on_chip != none ? step.on_chip : step.target; }
 
-  static int width_of_step(const Step& step) {
+  [[gnu::cold]] static int width_of_step(const Step& step) {
     return width_for(*step.info, step.reduced_axis != none ? 8 : step.info->declared_size);
   }
 
-  void encode(int s) {
+  [[gnu::cold]] void encode(int s) {
     const Step& step = geometry_.pass.steps[s];
     const PartialsLayout& partials = encoder_.shared_layout.partials[s];
     const ThreadLayoutPlan layout = plan_layout(step, partials, result_of(step));
@@ -252,7 +252,7 @@ class CommandEncoder {
   }
 
   /// Returns strides that are row-major over `dims`, starting from `stride`, and 0 along the other dimensions.
-  Shape dense_strides(DimSet dims, std::int64_t stride) const {
+  [[gnu::cold]] Shape dense_strides(DimSet dims, std::int64_t stride) const {
     Shape strides = geometry_.extents;
     for (int d = strides.size() - 1; d >= 0; --d) {
       strides[d] = contains(dims, d) ? stride : 0;
@@ -262,7 +262,7 @@ class CommandEncoder {
   }
 
   /// Adds an operand in shared memory that has `parts` consecutive states for each of the tile's results.
-  int add_partials(const Step& step, std::int64_t base, int parts) {
+  [[gnu::cold]] int add_partials(const Step& step, std::int64_t base, int parts) {
     const int partials = encoder_.add_on_chip(base);
     std::int64_t pitch = std::int64_t{parts} * step.info->state_size;
     for (int s = 0; s < tile_rank; ++s) {
@@ -274,7 +274,7 @@ class CommandEncoder {
   }
 
   /// Sets the pitches of the partials along the reduced tile dimensions, so that no two teams write the same partial.
-  void spread_parts(const Step& step, const ThreadLayoutPlan& layout, int partials) {
+  [[gnu::cold]] void spread_parts(const Step& step, const ThreadLayoutPlan& layout, int partials) {
     std::int64_t pitch = std::int64_t{layout.count[team_digit] / layout.shuffled} * step.info->state_size;
     for (int s = 0; s < tile_rank; ++s) {
       if (encoder_.extent(s, geometry_.reduced_by(step)) == 1) continue;
@@ -283,7 +283,7 @@ class CommandEncoder {
     }
   }
 
-  void encode_block_reduce(const PendingReduce& pending) {
+  [[gnu::cold]] void encode_block_reduce(const PendingReduce& pending) {
     const int s = pending.step;
     const Step& step = geometry_.pass.steps[s];
     const auto block_reduce = [&](int from, int count, int to, Writes writes) -> Command& {
@@ -317,7 +317,7 @@ class CommandEncoder {
     }
   }
 
-  void encode_copy(int s) {
+  [[gnu::cold]] void encode_copy(int s) {
     const Step& step = geometry_.pass.steps[s];
     LayoutProblem problem = problem_over(geometry_.kept_by(step), step.target, 1);
     problem.slots.push_back(access_to(step.on_chip, step.target, 1, false));

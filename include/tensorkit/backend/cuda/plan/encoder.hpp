@@ -31,7 +31,7 @@ class Encoder {
   /// The pass's dimension for each tile dimension, from the innermost, or `none`.
   int dim_of[tile_rank] = {none, none, none, none};
 
-  Encoder(const Geometry& planned, const Schedule& scheduled, ProgramBuffer& buffer)
+  [[gnu::cold]] Encoder(const Geometry& planned, const Schedule& scheduled, ProgramBuffer& buffer)
       : geometry(planned),
         schedule(scheduled),
         shared_layout(geometry, schedule.tile, schedule.cluster),
@@ -62,7 +62,7 @@ class Encoder {
   int bytes() const { return bytes_; }
 
   /// Returns the extent of a tile dimension, or 1 if it is not among the pass's dimensions `dims`.
-  int extent(int tile_dim, DimSet dims = ~0U) const {
+  [[gnu::cold]] int extent(int tile_dim, DimSet dims = ~0U) const {
     return tile_dim < tile_rank && dim_of[tile_dim] != none && contains(dims, dim_of[tile_dim])
                ? program.full_extent[tile_dim]
                : 1;
@@ -70,7 +70,7 @@ class Encoder {
 
   /// Adds an operand that has `strides` along the pass's dimensions, and moves by `split_stride` from one split of a
   /// reduction to the next. Returns its index.
-  int add_operand(const std::int64_t* strides, std::int64_t split_stride = 0) {
+  [[gnu::cold]] int add_operand(const std::int64_t* strides, std::int64_t split_stride = 0) {
     const int o = program.operand_count++;
     for (int s = 0; s < tile_rank; ++s) program.operand(o).stride[s] = dim_of[s] == none ? 0 : strides[dim_of[s]];
     for (int g = 0; g < program.grid_dims; ++g) {
@@ -81,19 +81,19 @@ class Encoder {
   }
 
   /// Adds an operand at the offset `base` in shared memory, and returns its index. The caller sets its pitches.
-  int add_on_chip(std::int64_t base) {
+  [[gnu::cold]] int add_on_chip(std::int64_t base) {
     const int o = program.operand_count++;
     program.operand(o).is_on_chip = true;
     program.operand(o).base = static_cast<int>(base);
     return o;
   }
 
-  void set_pitch(int o, int tile_dim, std::int64_t pitch) {
+  [[gnu::cold]] void set_pitch(int o, int tile_dim, std::int64_t pitch) {
     program.operand(o).stride[tile_dim] = pitch;
     program.operand(o).pitch[tile_dim] = static_cast<int>(pitch);
   }
 
-  std::int64_t& grid_stride(int o, int grid_dim) {
+  [[gnu::cold]] std::int64_t& grid_stride(int o, int grid_dim) {
     return program.table<std::int64_t>(program.grid_strides_at)[o * program.grid_dims + grid_dim];
   }
 
@@ -101,7 +101,7 @@ class Encoder {
   /// Stands for the index of the split in `grid_`, whose other entries are dimensions of the pass.
   static constexpr int split = max_rank;
 
-  void choose_tile_dims() {
+  [[gnu::cold]] void choose_tile_dims() {
     const DimSet tile_dims = schedule.tile_dims_of(schedule.tile);
     int tile_dim = 0;
     for (int d = schedule.tile.size() - 1; d >= 0; --d) {
@@ -115,7 +115,7 @@ class Encoder {
 
   /// Returns a key that is lower for dimensions that should vary faster with the block index. Tiles that share sectors
   /// or halos should run close in time, so that the second finds them in the L2 cache.
-  std::int64_t grid_order_key(int d) const {
+  [[gnu::cold]] std::int64_t grid_order_key(int d) const {
     // The blocks of a cluster have consecutive indices.
     if (d == schedule.cluster_dim) return 0;
     std::int64_t nearest = std::int64_t{1} << 60;
@@ -128,7 +128,7 @@ class Encoder {
     return (std::int64_t{1} << 32) + nearest;
   }
 
-  void encode_grid() {
+  [[gnu::cold]] void encode_grid() {
     std::int64_t keys[max_rank + 1];
     int count = 0;
     for (const bool cross_tile : {false, true}) {
@@ -163,7 +163,7 @@ class Encoder {
     }
   }
 
-  void encode_operand(int o) {
+  [[gnu::cold]] void encode_operand(int o) {
     const OperandLayout& placed = shared_layout.operands[o];
     const bool is_on_chip = geometry.pass.operands[o].place == PassOperand::Place::on_chip;
     TileOperand& operand = program.operand(is_on_chip ? add_on_chip(0) : add_operand(geometry.operands[o].strides));
@@ -179,7 +179,7 @@ class Encoder {
     }
   }
 
-  void encode_load(int o) {
+  [[gnu::cold]] void encode_load(int o) {
     const OperandGeometry& shape = geometry.operands[o];
     const Segments& segments = shared_layout.operands[o].segments;
     const TileOperand& operand = program.operand(o);

@@ -48,7 +48,8 @@ class PlanKey {
     const auto size = static_cast<std::size_t>(parts_.size());
     const std::lock_guard lock(cache->mutex);
     Entry& entry = cache->entries[(hash >> 32) % tuning::cached_launches];
-    if (entry.key.size() != parts_.size() || std::memcmp(entry.key.begin(), parts_.begin(), sizeof(std::int64_t) * size) != 0) {
+    if (entry.key.size() != parts_.size() ||
+        std::memcmp(entry.key.begin(), parts_.begin(), sizeof(std::int64_t) * size) != 0) {
       std::shared_ptr<const Plan> plan(make());
       // The key is set last, so that an entry matches nothing if there is no memory for that.
       entry.key.truncate(0);

@@ -121,7 +121,7 @@ class RowCode {
   InlineVector<int, 8> fetched;
 
   /// Whether the kernel can run the reductions of a pass with these axes.
-  static bool allows(const Pass& pass, const RowAxes& axes) {
+  [[gnu::cold]] static bool allows(const Pass& pass, const RowAxes& axes) {
     for (const Step& step : pass.steps) {
       if (step.reduced == 0) continue;
       if (step.info->needs_order && step.reduced != 1U << axes.row) return false;
@@ -132,7 +132,7 @@ class RowCode {
     return true;
   }
 
-  RowCode(const RowGraph& dataflow, const RowAxes& chosen, int fragment_lanes)
+  [[gnu::cold]] RowCode(const RowGraph& dataflow, const RowAxes& chosen, int fragment_lanes)
       : graph(dataflow), axes(chosen), lanes(fragment_lanes), moving(moving_dim()), pass_(dataflow.pass) {
     for (int s = 0; s < pass_.steps.size(); ++s) steps.push_back({});
     for (int o = 0; o < pass_.operands.size(); ++o) loaded.push_back(none);
@@ -146,7 +146,7 @@ class RowCode {
   }
 
   /// The `RowCommand::shape` of a value or a step over these dimensions.
-  int shape_of(DimSet dims) const {
+  [[gnu::cold]] int shape_of(DimSet dims) const {
     return (contains(dims, axes.row) ? 16 : 0) + ((dims & axes.across_dims()) != 0 ? 8 : 0);
   }
 
@@ -157,19 +157,19 @@ class RowCode {
   bool is_folded_at(int s, int level) const { return steps[s].state != none && graph.links[s].level == level; }
 
   /// Whether the formula that computes a value may write it straight to global memory, unless lanes are striped.
-  bool bypasses_register(int v) const {
+  [[gnu::cold]] bool bypasses_register(int v) const {
     const RowValue& value = values[v];
     return value.is_of_vectors && value.uses == 2 && value.stored_for != none &&
            moves_whole_vectors(pass_.operands[pass_.steps[value.stored_for].target]);
   }
 
   /// Whether every fragment of an operand is whole, contiguous and aligned, unless lanes are striped.
-  bool moves_whole_vectors(const PassOperand& operand) const {
+  [[gnu::cold]] bool moves_whole_vectors(const PassOperand& operand) const {
     return is_aligned(operand, pass_.extents, axes.row, lanes) && pass_.extents[axes.row] % lanes == 0;
   }
 
   /// The shifts of a fetch that may differ among the lanes of a fragment.
-  unsigned shifts_by_lane(const RowFetch& fetch, bool is_striped) const {
+  [[gnu::cold]] unsigned shifts_by_lane(const RowFetch& fetch, bool is_striped) const {
     unsigned set = 0;
     bool are_nested = false;
     for (int j = 0; j < fetch.count; ++j) {
@@ -181,7 +181,7 @@ class RowCode {
   }
 
   /// Whether each whole fragment of a fetch is an aligned vector or nothing, unless lanes are striped.
-  bool fetches_vectors(const RowFetch& fetch) const {
+  [[gnu::cold]] bool fetches_vectors(const RowFetch& fetch) const {
     const PassOperand view = fetch.view(pass_);
     bool aligned = shifts_by_lane(fetch, false) == 0 && is_aligned(view, pass_.extents, axes.row, lanes);
     for (int j = 0; j < fetch.count; ++j) {
@@ -193,7 +193,7 @@ class RowCode {
 
  private:
   /// Whether a shift along the row treats the adjacent lanes of each fragment alike.
-  bool has_aligned_edges(const RowFetch::Shift& shift) const {
+  [[gnu::cold]] bool has_aligned_edges(const RowFetch::Shift& shift) const {
     const auto [slope, offset] = shift.correction;
     std::int64_t bits = shift.position.origin | shift.extent | offset[0] | offset[1];
     for (int d = 0; d < row_rank; ++d) bits |= d == axes.row ? 0 : shift.position.strides[d];
@@ -201,7 +201,7 @@ class RowCode {
            bits % lanes == 0;
   }
 
-  int moving_dim() const {
+  [[gnu::cold]] int moving_dim() const {
     const Pass& pass = graph.pass;
     DimSet dims = first_members(pass.extents.size()) & ~axes.spanned;
     for (const Step& step : pass.steps) dims &= step.reduced == 0 || axes.finishes(step) ? ~0U : step.reduced;
@@ -215,7 +215,7 @@ class RowCode {
     return best;
   }
 
-  int new_value(DimSet dims, int size) {
+  [[gnu::cold]] int new_value(DimSet dims, int size) {
     if (!contains(dims, axes.row)) {
       return values.push_back({has_fragments(dims) ? Pool::uniform_fragments : Pool::uniform, size, 1});
     }
@@ -225,14 +225,14 @@ class RowCode {
     return values.size() - 1;
   }
 
-  int new_state(const Step& step) {
+  [[gnu::cold]] int new_state(const Step& step) {
     const int size = step.info->state_size;
     const Pool pool = has_fragments(step.dims & ~step.reduced) ? Pool::fragments : Pool::one_fragment;
     return values.push_back({pool, size, static_cast<int>(divide_up(size, chunk_bytes))});
   }
 
   /// Notes that the next instruction uses a register. One that the loop takes from the prologue has to last.
-  int use(int value) {
+  [[gnu::cold]] int use(int value) {
     if (value == none) return none;
     values[value].last_use = instructions.size();
     ++values[value].uses;
@@ -243,7 +243,7 @@ class RowCode {
 
   /// Loads all within `allowed` that does not depend on a computed index. That comes before anything is stored, since
   /// an output may be an input.
-  void load_inputs(DimSet allowed) {
+  [[gnu::cold]] void load_inputs(DimSet allowed) {
     for (int o = 0; o < pass_.operands.size(); ++o) {
       const PassOperand& operand = pass_.operands[o];
       if (operand.place != PassOperand::Place::memory || !operand.is_read) continue;
@@ -257,7 +257,7 @@ class RowCode {
     }
   }
 
-  void emit_prologue() {
+  [[gnu::cold]] void emit_prologue() {
     load_inputs(~moving_dims());
     if (!instructions.empty()) instructions.push_back({Kind::wait});
     for (int s = 0; s < pass_.steps.size(); ++s) {
@@ -269,7 +269,7 @@ class RowCode {
 
   /// Whether a step can join the prologue, which has all that it reads. A gradient adds to its own register, which
   /// teams that share that would do several times.
-  bool is_invariant(const Step& step) const {
+  [[gnu::cold]] bool is_invariant(const Step& step) const {
     bool is = step.reduced == 0 && !contains(step.dims, moving) && step.info->structure.gradient_slots == 0;
     for (int slot = 0; is && slot < step.info->outline.slots; ++slot) {
       const int operand = graph.operand_of(step, slot);
@@ -284,7 +284,7 @@ class RowCode {
     return is;
   }
 
-  void emit_fetch(int f) {
+  [[gnu::cold]] void emit_fetch(int f) {
     const RowFetch& fetch = graph.fetches[f];
     int indices[Reindexings::max_depth] = {none, none, none, none};
     for (int j = 0; j < fetch.count; ++j) {
@@ -298,7 +298,7 @@ class RowCode {
   }
 
   /// Returns the register that a slot reads, after any instructions that compute it. A position has none.
-  int value_of(int operand, int fetch) {
+  [[gnu::cold]] int value_of(int operand, int fetch) {
     if (fetch != none) {
       if (fetched[fetch] == none) {
         emit_fetch(fetch);
@@ -312,7 +312,7 @@ class RowCode {
     return steps[producer].result;
   }
 
-  void emit_level(int level) {
+  [[gnu::cold]] void emit_level(int level) {
     bool folds = false;
     for (int s = 0; s < pass_.steps.size(); ++s) {
       const Step& step = pass_.steps[s];
@@ -334,12 +334,12 @@ class RowCode {
     }
   }
 
-  void emit_store(int s) {
+  [[gnu::cold]] void emit_store(int s) {
     values[steps[s].result].stored_for = s;
     instructions.push_back({Kind::store, s, use(steps[s].result)});
   }
 
-  void emit(int s) {
+  [[gnu::cold]] void emit(int s) {
     const Step& step = pass_.steps[s];
     int read[32];
     for (int slot = 0; slot < step.info->outline.slots && !steps[s].is_done; ++slot) {
@@ -371,12 +371,12 @@ class RowCode {
     instructions.push_back(formula);
   }
 
-  int kept(int value) {
+  [[gnu::cold]] int kept(int value) {
     values[value].is_kept = true;
     return value;
   }
 
-  Sink column_sums(int s) {
+  [[gnu::cold]] Sink column_sums(int s) {
     const Step& step = pass_.steps[s];
     steps[s].is_done = true;
     steps[s].carried = kept(new_value(step.dims & ~step.reduced, step.info->state_size));
@@ -384,7 +384,7 @@ class RowCode {
   }
 
   /// Chooses where the value of a map goes, and takes over the steps after it that only add it or round it.
-  Sink sink_for(int s) {
+  [[gnu::cold]] Sink sink_for(int s) {
     const Step& step = pass_.steps[s];
     Sink sink;
     int last = s;
@@ -417,7 +417,7 @@ class RowCode {
   }
 
   /// A gradient is the sum of those of several slots, which arrive one after another.
-  void add_gradient_sinks(int s, int first_sink) {
+  [[gnu::cold]] void add_gradient_sinks(int s, int first_sink) {
     const Step& step = pass_.steps[s];
     steps[s].is_done = true;
     const Sink whole = sink_for(s);

@@ -48,7 +48,7 @@ class RowWork {
   /// The steps that reduce.
   InlineVector<int, 12> reductions;
 
-  explicit RowWork(const RowCode& code) : code_(code), pass_(code.graph.pass) {
+  [[gnu::cold]] explicit RowWork(const RowCode& code) : code_(code), pass_(code.graph.pass) {
     for (int i = 0; i < code.instructions.size(); ++i) {
       is_in_loop_ = i >= code.first_in_loop;
       add(code.instructions[i]);
@@ -64,7 +64,7 @@ class RowWork {
     (code_.has_fragments(dims) ? total.per_fragment : total.fixed) += instructions;
   }
 
-  void add(const RowInstruction& instruction) {
+  [[gnu::cold]] void add(const RowInstruction& instruction) {
     const RowGraph& graph = code_.graph;
     count(0, tuning::row_command_cost);
     if (instruction.kind == RowCode::Kind::load) {
@@ -88,13 +88,13 @@ class RowWork {
   }
 
   /// A fetch costs about as much as the view that it is away from the edges.
-  void add_fetch(const RowFetch& fetch) {
+  [[gnu::cold]] void add_fetch(const RowFetch& fetch) {
     count(code_.graph.shifting_dims(fetch), tuning::row_shift_cost * static_cast<double>(fetch.count));
     add_traffic(fetch.view(pass_), code_.graph.dims_of(fetch), false);
     traffic.back().is_aligned = code_.fetches_vectors(fetch);
   }
 
-  void add_traffic(const PassOperand& operand, DimSet dims, bool is_store) {
+  [[gnu::cold]] void add_traffic(const PassOperand& operand, DimSet dims, bool is_store) {
     const RowAxes& axes = code_.axes;
     const std::int64_t across = axes.across == none ? 0 : operand.strides[axes.across];
     traffic.push_back({.size = operand.size,

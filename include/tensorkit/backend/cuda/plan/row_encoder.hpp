@@ -19,7 +19,8 @@ namespace tensorkit::detail::cuda {
 
 class RowEncoder {
  public:
-  RowEncoder(const RowLayout& layout, const RowEstimate& launch, const RowTypes& types, RowProgram& program)
+  [[gnu::cold]] RowEncoder(const RowLayout& layout, const RowEstimate& launch, const RowTypes& types,
+                           RowProgram& program)
       : layout_(layout),
         code_(layout.code),
         graph_(code_.graph),
@@ -66,7 +67,7 @@ class RowEncoder {
     std::memcpy(out_.bytes.extend(sizeof(Record)), &record, sizeof(Record));
   }
 
-  void append_params(Blank kind, int s, int count) {
+  [[gnu::cold]] void append_params(Blank kind, int s, int count) {
     if (count > 0) out_.blanks.push_back({kind, end(), s});
     const std::int64_t bytes = round_up(count * std::int64_t{8}, chunk_bytes);
     std::memset(out_.bytes.extend(static_cast<int>(bytes)), 0, static_cast<std::size_t>(bytes));
@@ -84,21 +85,21 @@ class RowEncoder {
     return {{}, code_.shape_of(dims), number};
   }
 
-  RowRegister register_of(int value) const {
+  [[gnu::cold]] RowRegister register_of(int value) const {
     return value == none ? RowRegister{-1, 0, 0, 0} : layout_.register_of(code_.values[value]);
   }
 
   bool is_global(int value) const { return value != none && !layout_.is_striped && code_.bypasses_register(value); }
 
   /// The register that a formula writes, or else the operand in global memory.
-  RowRegister sink_of(int value) const {
+  [[gnu::cold]] RowRegister sink_of(int value) const {
     if (!is_global(value)) return register_of(value);
     const int target = pass_.steps[code_.values[value].stored_for].target;
     return {positions_[target], 0, strided(pass_.operands[target].strides, pass_.operands[target].size).fragment_stride,
             0};
   }
 
-  void order_dims() {
+  [[gnu::cold]] void order_dims() {
     dims_[0] = code_.axes.row;
     dims_[1] = code_.axes.across;
     for (int d = pass_.extents.size() - 1; d >= 0; --d) {
@@ -114,7 +115,7 @@ class RowEncoder {
     }
   }
 
-  void describe_grid() {
+  [[gnu::cold]] void describe_grid() {
     const auto log = [](int power) { return std::countr_zero(static_cast<unsigned>(power)); };
     const RowAxes& axes = code_.axes;
     RowGrid& grid = out_.grid;
@@ -152,7 +153,7 @@ class RowEncoder {
     }
   }
 
-  RowOperand strided(const std::int64_t* strides, std::int64_t unit) const {
+  [[gnu::cold]] RowOperand strided(const std::int64_t* strides, std::int64_t unit) const {
     RowOperand operand{};
     for (int k = 0; k < rank_; ++k)
       operand.strides[k] = dims_[k] == none ? 0 : static_cast<int>(strides[dims_[k]] * unit);
@@ -160,22 +161,22 @@ class RowEncoder {
     return operand;
   }
 
-  void append_operand(int o, Blank kind) {
+  [[gnu::cold]] void append_operand(int o, Blank kind) {
     out_.blanks.push_back({kind, end(), o});
     append(strided(pass_.operands[o].strides, kind == Blank::address ? pass_.operands[o].size : 1));
   }
 
-  bool is_vectorized(const PassOperand& operand) const {
+  [[gnu::cold]] bool is_vectorized(const PassOperand& operand) const {
     return !layout_.is_striped && is_aligned(operand, pass_.extents, code_.axes.row, code_.lanes);
   }
 
-  bool loads_vectors(const RowInstruction& load) const {
+  [[gnu::cold]] bool loads_vectors(const RowInstruction& load) const {
     if (load.kind == RowCode::Kind::load) return is_vectorized(pass_.operands[load.subject]);
     return !layout_.is_striped && code_.fetches_vectors(graph_.fetches[load.subject]);
   }
 
   /// Describes a load or a store of a view of operand `o`, which must be the next thing that is appended.
-  RowTransfer transfer(int o, const PassOperand& view, DimSet dims, int value, bool moves_vectors) {
+  [[gnu::cold]] RowTransfer transfer(int o, const PassOperand& view, DimSet dims, int value, bool moves_vectors) {
     out_.blanks.push_back({Blank::address, end() + static_cast<int>(offsetof(RowTransfer, operand)), o});
     RowTransfer record{};
     record.value = register_of(value);
@@ -189,7 +190,7 @@ class RowEncoder {
   }
 
   /// The distance that an operand moves in each round, if it should be prefetched.
-  int ahead_of(const PassOperand& operand) const {
+  [[gnu::cold]] int ahead_of(const PassOperand& operand) const {
     if (!launch_.prefetches) return 0;
     const std::int64_t step = launch_.carriers * layout_.tile_length(code_.moving);
     const std::int64_t stride = operand.strides[code_.moving] * operand.size;
@@ -200,7 +201,7 @@ class RowEncoder {
   bool waits(const RowInstruction& load) const { return code_.values[load.value].size < 4 && !loads_vectors(load); }
 
   /// Writes the loads that have been collected as one command.
-  void write_loads() {
+  [[gnu::cold]] void write_loads() {
     const std::size_t at = out_.bytes.size();
     RowLoads list{command(RowOpcode::load, 0, loads_.size()), 0, 0, 0};
     append(list);
@@ -225,7 +226,7 @@ class RowEncoder {
     loads_.truncate(0);
   }
 
-  void write_prologue() {
+  [[gnu::cold]] void write_prologue() {
     for (int i = 0; i < code_.first_in_loop; ++i) {
       write(code_.instructions[i]);
       const bool ends_phase = code_.instructions[i].kind == RowCode::Kind::wait || i + 1 == code_.first_in_loop;
@@ -238,7 +239,7 @@ class RowEncoder {
     }
   }
 
-  void write(const RowInstruction& instruction) {
+  [[gnu::cold]] void write(const RowInstruction& instruction) {
     switch (instruction.kind) {
       case RowCode::Kind::load:
       case RowCode::Kind::fetch: loads_.push_back(instruction); return;
@@ -255,7 +256,7 @@ class RowEncoder {
     }
   }
 
-  void write_fetch(const RowInstruction& instruction) {
+  [[gnu::cold]] void write_fetch(const RowInstruction& instruction) {
     const RowFetch& fetch = graph_.fetches[instruction.subject];
     const PassOperand view = fetch.view(pass_);
     RowTransfer load = transfer(static_cast<int>(fetch.operand), view, graph_.dims_of(fetch), instruction.value,
@@ -274,7 +275,7 @@ class RowEncoder {
     }
   }
 
-  RowShift shift_of(const RowFetch& fetch, int j, int index_value) const {
+  [[gnu::cold]] RowShift shift_of(const RowFetch& fetch, int j, int index_value) const {
     using enum RowShift::Kind;
     const RowFetch::Shift& given = fetch.shifts[j];
     RowShift shift{strided(given.position.strides, 1), {}, {}, register_of(index_value), {}};
@@ -295,11 +296,11 @@ class RowEncoder {
   }
 
   /// The number of a thread's results in a reduction.
-  int states_of(const Step& step) const {
+  [[gnu::cold]] int states_of(const Step& step) const {
     return code_.has_fragments(step.dims & ~step.reduced) ? layout_.fragments : 1;
   }
 
-  void write_formula(const RowInstruction& instruction) {
+  [[gnu::cold]] void write_formula(const RowInstruction& instruction) {
     const Step& step = pass_.steps[instruction.subject];
     const RowCode::Sink* const sinks = &code_.sinks[instruction.first_sink];
     RowFormula formula{};
@@ -322,7 +323,7 @@ class RowEncoder {
   }
 
   /// A combine that joins the states in register `from` within each warp.
-  RowCombine combine_in_warp(int s, int from) const {
+  [[gnu::cold]] RowCombine combine_in_warp(int s, int from) const {
     const Step& step = pass_.steps[s];
     const RowJoin join = layout_.join_of(step);
     RowCombine combine{};
@@ -334,7 +335,7 @@ class RowEncoder {
     return combine;
   }
 
-  void append_combine(int s, RowCombine combine, Into into, const RowRegister& to) {
+  [[gnu::cold]] void append_combine(int s, RowCombine combine, Into into, const RowRegister& to) {
     const Step& step = pass_.steps[s];
     combine.command =
         command(types_.combines[types_.stages.index_of(step)], step.dims & ~step.reduced, states_of(step));
@@ -344,7 +345,7 @@ class RowEncoder {
     append_params(Blank::reducer, s, step.info->params - step.info->outline.params);
   }
 
-  void write_combines(int level) {
+  [[gnu::cold]] void write_combines(int level) {
     InlineVector<int, 8> crossing;
     int sent_bytes = 0;
     for (int s = 0; s < pass_.steps.size(); ++s) {
@@ -384,7 +385,7 @@ class RowEncoder {
   }
 
   /// Writes what a team has carried through its tiles to global memory, for the merge kernel.
-  void write_partials(int s) {
+  [[gnu::cold]] void write_partials(int s) {
     const Step& step = pass_.steps[s];
     const DimSet kept = step.dims & ~step.reduced;
     const bool sums_columns = code_.axes.sums_columns(step);

@@ -20,7 +20,7 @@ namespace tensorkit::detail::cuda {
 /// The kernel counts in 32 bits, and needs some room beyond the edges of a pass.
 inline constexpr std::int64_t row_limit = std::numeric_limits<int>::max() - (1 << 24);
 
-inline DimSet varying_dims(const std::int64_t* strides, int rank) {
+[[gnu::noinline]] inline DimSet varying_dims(const std::int64_t* strides, int rank) {
   DimSet dims = 0;
   for (int d = 0; d < rank; ++d) dims |= strides[d] != 0 ? 1U << d : 0;
   return dims;
@@ -39,7 +39,7 @@ struct LinearForm {
   }
 
   /// A sum that overflows is made too large for the kernel.
-  void add(const LinearForm& other, std::int64_t factor) {
+  [[gnu::noinline]] void add(const LinearForm& other, std::int64_t factor) {
     const auto add_to = [&](std::int64_t& sum, std::int64_t term) {
       const double rough = static_cast<double>(sum) + static_cast<double>(term) * static_cast<double>(factor);
       sum = std::abs(rough) < 0x1p50 && abs(sum) < too_large ? sum + term * factor : too_large;

@@ -105,7 +105,7 @@ class RowLayout : public RowChoice {
   }
 
   /// Shared memory has the program, the registers that warps share, each warp's own, and then the block partials.
-  RowRegister register_of(const RowValue& value) const {
+  [[gnu::cold]] RowRegister register_of(const RowValue& value) const {
     const int pitch = has_fragments(value.pool) ? fragment_bytes(value.pool) : 0;
     if (is_shared(value.pool))
       return {program_bytes_ + value.index * row_chunk_pitch, (along - 1) * chunk_bytes, pitch, 0};

@@ -14,7 +14,7 @@ namespace tensorkit::detail::cuda {
 class RowRegisters {
  public:
   /// Sets the index of each of the code's values.
-  explicit RowRegisters(RowCode& code) : code_(code), program_bytes_(program_bytes_of(code)) {
+  [[gnu::cold]] explicit RowRegisters(RowCode& code) : code_(code), program_bytes_(program_bytes_of(code)) {
     for (int v = 0; v < code.values.size(); ++v) {
       const RowValue& value = code.values[v];
       if (value.is_kept) allocate(v);
@@ -43,7 +43,7 @@ class RowRegisters {
   int program_bytes() const { return program_bytes_; }
 
  private:
-  static int program_bytes_of(const RowCode& code) {
+  [[gnu::cold]] static int program_bytes_of(const RowCode& code) {
     const Pass& pass = code.graph.pass;
     const auto times = [](std::int64_t count, std::size_t size) {
       return round_up(count * static_cast<std::int64_t>(size), chunk_bytes);
@@ -73,7 +73,7 @@ class RowRegisters {
 
   InlineVector<int, 32>& owners_of(const RowValue& value) { return owners_[static_cast<int>(value.pool)]; }
 
-  void allocate(int v) {
+  [[gnu::cold]] void allocate(int v) {
     RowValue& value = code_.values[v];
     if (value.index != none) return;
     InlineVector<int, 32>& owners = owners_of(value);
@@ -85,13 +85,13 @@ class RowRegisters {
     place(v, first);
   }
 
-  void place(int v, int first) {
+  [[gnu::cold]] void place(int v, int first) {
     RowValue& value = code_.values[v];
     value.index = first;
     for (int c = 0; c < value.chunks; ++c) owners_of(value)[first + c] = v;
   }
 
-  void release_after(int instruction) {
+  [[gnu::cold]] void release_after(int instruction) {
     for (InlineVector<int, 32>& owners : owners_) {
       for (int& owner : owners) {
         if (owner != none && !code_.values[owner].is_kept && code_.values[owner].last_use <= instruction) owner = none;
@@ -100,7 +100,7 @@ class RowRegisters {
   }
 
   /// A formula that takes whole fragments reads all its slots first, so any sink may take the place of those that die.
-  void release_slots(int i, const RowCode::Sink* first, const RowCode::Sink* end) {
+  [[gnu::cold]] void release_slots(int i, const RowCode::Sink* first, const RowCode::Sink* end) {
     for (const RowValue::Pool pool : {RowValue::Pool::one_fragment, RowValue::Pool::fragments}) {
       for (int& owner : owners_[static_cast<int>(pool)]) {
         bool dies = owner != none && !code_.values[owner].is_kept && code_.values[owner].last_use == i;
@@ -110,7 +110,7 @@ class RowRegisters {
     }
   }
 
-  void allocate_sinks(int i) {
+  [[gnu::cold]] void allocate_sinks(int i) {
     const RowInstruction& formula = code_.instructions[i];
     const Step& step = code_.graph.pass.steps[formula.subject];
     const RowCode::Sink* const first = &code_.sinks[formula.first_sink];
@@ -133,7 +133,7 @@ class RowRegisters {
   }
 
   /// A formula may take a fragment in several parts, so each part of the result must cover only what has been read.
-  bool can_replace(int v, int old, int instruction) {
+  [[gnu::cold]] bool can_replace(int v, int old, int instruction) {
     const RowValue& value = code_.values[v];
     const RowValue& dying = code_.values[old];
     return value.index == none && !value.is_uniform() && dying.pool == value.pool && dying.size >= value.size &&

@@ -54,7 +54,7 @@ class RowSchedule {
            (graph.lanes == 8 || RowSchedule(graph, gpu, 8, std::numeric_limits<double>::max()).is_over());
   }
 
-  PassCost cost() const {
+  [[gnu::cold]] PassCost cost() const {
     const bool is_strided = axes.row != graph_.pass.extents.size() - 1;
     PassCost cost{.temporary_bytes = static_cast<std::size_t>(estimate.partial_bytes),
                   .strategy = "row kernel, in teams of " + std::to_string(choice.along * choice.across) +

@@ -13,11 +13,11 @@
 
 #include <cuda_runtime.h>
 
-#include <tensorkit/core/inline_vector.hpp>
 #include <tensorkit/backend/cuda/plan/tuning.hpp>
 #include <tensorkit/backend/cuda/runtime/driver.cuh>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/error.hpp>
+#include <tensorkit/core/inline_vector.hpp>
 
 namespace tensorkit::detail::cuda {
 
