@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <random>
 #include <set>
 #include <string>
@@ -55,6 +56,15 @@ struct tensorkit::backend_traits<PlannedGpu> {
   static bool can_fuse(const PlannedGpu& gpu, const detail::Pass& pass) {
     return detail::cuda::fits_a_kernel(pass, {.max_cluster = gpu.max_cluster});
   }
+
+  static bool can_fuse_few_types(const PlannedGpu& gpu, const detail::Pass& pass) {
+    const bool fuses = detail::cuda::fuses_in_tiles(pass, {.max_cluster = gpu.max_cluster});
+    CHECK(fuses == can_fuse(gpu, pass));
+    return fuses;
+  }
+
+  template <class... Stages>
+  static constexpr bool are_few_types = !detail::cuda::has_row_kernel<Stages...>;
 
   template <class... Stages>
   static PassCost cost(const PlannedGpu& gpu, const Kernel<Stages...>& kernel) {
@@ -236,6 +246,20 @@ TEST_CASE("writing in place takes a full-size temporary only if it must", "[plan
   CHECK(cost_of([&] { x -= tk::sum(x.transpose(0, 1), 0); }).temporary_bytes < full / 40);
   CHECK(cost_of([&] { x[3].assign(tk::sum(x, 1)); }).temporary_bytes < full / 40);
   CHECK(cost_of([&] { x += x.transpose(0, 1); }).temporary_bytes == full);
+}
+
+TEST_CASE("a value that a later pass must store is stored by the first that computes it", "[plan]") {
+  const auto step = [](const auto& e) { return (e + 1).reshape(e.shape()); };
+  const auto x = input({64, 64}), out = input({64, 64});
+  const auto third = step(step(step(x)));
+  // A reduction that is read backwards ends a pass, and no pass may hold the whole chain.
+  const auto e = step(step(third)) + tk::sum(third, 0).flip(0);
+  const auto can_fuse = [](const void* /*backend*/, const tk::detail::Pass& pass) { return pass.steps.size() <= 4; };
+  const tk::detail::Request request = tk::detail::request_for(e, tk::detail::access_of("test", out));
+  int steps = 0;
+  tk::detail::Plan("test", &request, 1, {nullptr, can_fuse, std::nullopt})
+      .for_each_pass([&](const tk::detail::Pass& pass) { steps += pass.steps.size(); });
+  CHECK(steps == 7);
 }
 
 TEST_CASE("a new result may lie at the address of an empty input", "[plan]") {

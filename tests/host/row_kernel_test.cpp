@@ -44,7 +44,7 @@ TEST_CASE("a team computes what its tiles share once, and reads a statistic unde
     tk::eval(formula);
     const RowPlan& plan = *testing::emulated_launches.back();
     tk::detail::cuda::RowGrid grid{};
-    std::memcpy(&grid, plan.program.bytes.data(), sizeof(grid));
+    std::memcpy(&grid, plan.program.bytes.begin(), sizeof(grid));
     return grid.end - grid.loop.at;
   };
   const auto rolled = tk::roll(x, 8, 1);

@@ -119,7 +119,8 @@ struct tensorkit::backend_traits<testing::EmulatedGpu> {
         testing::emulated_launches.push_back(plan);
         const auto launch_first = [&](detail::Fault* fault, std::int64_t partials) {
           RowLaunch<row_program_bytes_of<Stages...>> parameter{};
-          if (plan->program.bytes.size() > sizeof(parameter.program)) throw std::logic_error("the program is too long");
+          if (plan->program.bytes.size() > int{sizeof(parameter.program)})
+            throw std::logic_error("the program is too long");
           plan->program.fill(parameter.program, pass, partials, fault);
           testing::simt::launch(plan->launch.blocks, plan->choice.threads, plan->choice.cluster,
                                 plan->launch.shared_bytes, [&] { row_kernel<Stages...>(parameter); });

@@ -3,8 +3,8 @@
 // Deterministic scatters, histograms and stream compaction.
 //
 // Plain stores would make the result depend on the order in which threads arrive. So one launch elects the last value
-// for each target element with atomicMax, and in a second that value's thread stores. Where no two
-// values can conflict, the first launch only looks for bad indices.
+// for each target element with atomicMax, and in a second that value's thread stores. Where no two values can
+// conflict, the first launch only looks for bad indices.
 
 #include <cstddef>
 #include <cstdint>

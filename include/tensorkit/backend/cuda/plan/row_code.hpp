@@ -62,8 +62,9 @@ struct RowValue {
   int stored_for = none;
   /// Whether a formula writes it in whole vectors, once.
   bool is_of_vectors = false;
-  /// Whether it varies only along the row, and whether it lasts from tile to tile.
+  /// Whether it varies only along the row.
   bool is_of_columns = false;
+  /// Whether it lasts from tile to tile.
   bool is_kept = false;
   /// Its first chunk's place in the pool.
   int index = none;
