@@ -229,6 +229,12 @@ TEST_CASE_METHOD(Operands, "a costly formula is not computed where it was sliced
   CHECK_THROWS_AS(tk::eval(tk::sum(half, 1)), tk::ValueError);
 }
 
+TEST_CASE("a value that is sliced away adds nothing to a gradient", "[sharing]") {
+  const auto x = make<double>({-1, 0, 1, 2});
+  const auto f = [&](const auto& w) { return tk::sum(tk::sin(tk::log(x * w)).slice(0, 2)); };
+  check_close(tk::grad(f, make<double>({3})), {(std::cos(std::log(3.0)) + std::cos(std::log(6.0))) / 3});
+}
+
 TEST_CASE("a shared value that is not chosen adds nothing to a gradient", "[sharing]") {
   const auto f = [](const auto& u) { return tk::where(u > 0, tk::log(u) * tk::log(u), 0); };
   check_close(tk::vjp(f, 1, make<double>({-1, 0, 2})), {0, 0, std::log(2.0)});

@@ -170,7 +170,6 @@ struct Binding : Access {
   std::shared_ptr<const void> owner;
   /// The version of the memory that the slot stands for. On a stage, `any_version` applies to all that the stage reads.
   Version version = 0;
-  /// Whatever changes the view must forget these, or the whole would be found in the wrong place.
   Slicings slicings;
 
   // Expressions copy many of these. Out of line, that takes far less time to compile.
@@ -182,16 +181,6 @@ struct Binding : Access {
   [[gnu::noinline]] Binding& operator=(const Binding&) = default;
   [[gnu::noinline]] Binding& operator=(Binding&&) noexcept = default;
   [[gnu::noinline]] ~Binding() = default;
-
-  void set_strides(const Shape& shape, const Shape& new_strides) {
-    Access::set_strides(shape, new_strides);
-    slicings = {};
-  }
-
-  void apply(const ViewMap& map) {
-    Access::apply(map);
-    slicings = {};
-  }
 
   const Storage* storage() const { return static_cast<const Storage*>(owner.get()); }
   const StageNode* stage() const { return static_cast<const StageNode*>(owner.get()); }

@@ -54,7 +54,6 @@ auto reindexed(const char* op, const E& e, int dim, const I& index) {
   for (int s = 0; s < F::source_slots; ++s) {
     Binding& slot = bound.slots[s];
     params[1 + s] = std::exchange(slot.strides[dim], 0);
-    slot.slicings = {};
     slot.reach.add(params[1 + s], bound.shape[dim]);
     if (bound.shape[dim] == 0) slot.version = any_version;  // it reads nothing
     slot.addressed = slot.source != Access::Source::position;

@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <limits>
 
+#include <tensorkit/core/access.hpp>
+#include <tensorkit/core/hash.hpp>
 #include <tensorkit/core/shape.hpp>
 #include <tensorkit/core/view_map.hpp>
 #include <tensorkit/core/write_log.hpp>
@@ -43,9 +45,9 @@ inline Slicing slicing_of(const ViewMap& map, const Shape& shape, int cost) {
   const Slicing slicing = is_costly ? slicing_of(map, shape, outline.cost) : Slicing{};
   const bool remembers = slicing.step != 0 && !outgrows_its_slots({shape, slots, nullptr}, outline.slots);
   for (Binding* slot = slots; slot != slots + outline.slots; ++slot) {
-    const Slicings earlier = slot->slicings;
+    const Hash whole = remembers ? hash_of_view(*slot, shape) : 0;
     slot->apply(map);
-    if (remembers) slot->slicings = earlier.pushed(slicing);
+    if (remembers) slot->slicings.push(slicing, whole, hash_of_view(*slot, map.shape));
   }
   shape = map.shape;
 }
@@ -63,9 +65,10 @@ struct StageMaker {
 /// The result of a part. Its stage is made over the whole that all its slots are one slice of, if the part was
 /// complete when that was taken. `growth` is how many times as large undoing later slices has made it already.
 [[gnu::noinline]] inline Binding stage_of_whole(const StageMaker& maker, const FormulaData& data, double growth = 1) {
-  const Slicing slicing = data.slots[0].slicings.latest;
+  const Slicing slicing = data.slots[0].slicings.latest(data.slots[0], data.shape);
   bool is_sliced = slicing.step != 0 && maker.cost <= slicing.cost;
-  for (int s = 1; is_sliced && s < maker.slots; ++s) is_sliced = data.slots[s].slicings.latest == slicing;
+  for (int s = 1; is_sliced && s < maker.slots; ++s)
+    is_sliced = data.slots[s].slicings.latest(data.slots[s], data.shape) == slicing;
   if (is_sliced) growth *= slicing.extent / static_cast<double>(data.shape[slicing.dim]);
   if (!is_sliced || growth > max_growth) return maker.make(maker.op, data, maker.backend);
 
@@ -75,15 +78,16 @@ struct StageMaker {
   for (Binding& slot : slots) {
     slot.strides[slicing.dim] /= slicing.step;
     slot.origin -= slicing.start * slot.strides[slicing.dim];
-    slot.slicings = slot.slicings.popped();
+    slot.slicings.pop(hash_of_view(slot, whole));
     // What was sliced away may have been written since, as when an expression is assigned in place part by part.
     if (slot.source == Access::Source::memory && write_log_of(*slot.storage()).has_changed(slot.version, slot, whole))
       return maker.make(maker.op, data, maker.backend);
   }
   Binding result = stage_of_whole(maker, {whole, slots.data(), data.params}, growth);
+  const Hash unsliced = hash_of_view(result, whole);
   result.origin += slicing.start * result.strides[slicing.dim];
   result.strides[slicing.dim] *= slicing.step;
-  result.slicings = result.slicings.pushed(slicing);
+  result.slicings.push(slicing, unsliced, hash_of_view(result, data.shape));
   return result;
 }
 
