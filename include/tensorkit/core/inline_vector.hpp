@@ -91,7 +91,8 @@ class InlineVector : public InlineVectorBase {
   /// The values must not be this vector's own.
   void append(const T* first, const T* last) {
     const auto count = static_cast<int>(last - first);
-    if (count > 0) std::memcpy(static_cast<void*>(extend(count)), first, sizeof(T) * static_cast<std::size_t>(count));
+    const std::size_t bytes = sizeof(T) * static_cast<std::size_t>(count);
+    if (count > 0) std::memcpy(static_cast<void*>(extend(count)), static_cast<const void*>(first), bytes);
   }
 
   bool operator==(const InlineVector& other) const {
