@@ -232,6 +232,15 @@ TEST_CASE("partial results take under 1% of the input, whatever its size", "[pla
   }
 }
 
+TEST_CASE("a costly reduction of few columns fills the device", "[plan]") {
+  const auto costly = tk::softplus(tk::erf(tk::sin(input({100'000, 50}))));
+  const std::string account = tk::explain(tk::var(costly, 0)).account;
+  const std::string split = "reduction split ";
+  CAPTURE(account);
+  REQUIRE(account.find(split) != std::string::npos);
+  CHECK(std::stoi(account.substr(account.find(split) + split.size())) > 3 * 132);
+}
+
 TEST_CASE("writing in place takes a full-size temporary only if it must", "[plan]") {
   const Shape shape{1024, 1024};
   const auto x = input(shape), m = input(shape), v = input(shape), grad = input(shape), w = input({1024});

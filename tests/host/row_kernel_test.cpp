@@ -43,9 +43,9 @@ TEST_CASE("a team computes what its tiles share once, and reads a statistic unde
   const auto loop_bytes = [](const auto& formula) {
     tk::eval(formula);
     const RowPlan& plan = *testing::emulated_launches.back();
-    tk::detail::cuda::RowGrid grid{};
-    std::memcpy(&grid, plan.program.bytes.begin(), sizeof(grid));
-    return grid.end - grid.loop.at;
+    tk::detail::cuda::RowCommand first{};
+    std::memcpy(&first, plan.program.bytes.begin() + plan.program.grid.loop, sizeof(first));
+    return plan.program.grid.start - first.at;
   };
   const auto rolled = tk::roll(x, 8, 1);
   const auto twice = [&](const auto& gate) { return tk::softmax(rolled * gate + gate, 1); };

@@ -62,7 +62,7 @@ class Substitution {
   }
 
  private:
-  bool is_known(const StageNode* stage) const { return index_.find(bits_of_address(stage)) != IndexTable::absent; }
+  bool is_known(const StageNode* stage) const { return index_.contains(bits_of_address(stage)); }
 
   const std::shared_ptr<const StageNode>& replacement_of(const StageNode* stage) const {
     return replacements_[static_cast<std::size_t>(index_.find(bits_of_address(stage)))];

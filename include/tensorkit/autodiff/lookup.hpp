@@ -25,7 +25,7 @@
 #include <tensorkit/backend/segmented_sum.hpp>
 #include <tensorkit/core/backend.hpp>
 #include <tensorkit/core/inline_vector.hpp>
-#include <tensorkit/core/ordered_set.hpp>
+#include <tensorkit/core/shape.hpp>
 #include <tensorkit/ir/copies.hpp>
 #include <tensorkit/ir/stage.hpp>
 #include <tensorkit/plan/pass.hpp>
@@ -111,8 +111,12 @@ struct LookupTable {
                                                           std::int64_t max_elements) {
     // Dimensions are in memory order, so that the table is usually the stage itself.
     Dims dims;
-    OrderedSet order;
-    const auto add_dim = [&](const Dim& dim) { order.insert({-abs(dim.stride), dims.push_back(dim)}); };
+    InlineVector<std::int64_t, max_rank> keys;
+    InlineVector<int, max_rank> order;
+    const auto add_dim = [&](const Dim& dim) {
+      keys.push_back(-abs(dim.stride));
+      order.push_back(dims.push_back(dim));
+    };
     for (int d = 0; d < domain.size(); ++d) {
       const std::int64_t stride = read.view.strides[d];
       if (stride != 0) add_dim({domain[d], stride, d, none, contains(read.key_dims, d)});
@@ -126,8 +130,9 @@ struct LookupTable {
     Dims outer;
     Dims keyed;
     Dims inner;
-    for (auto entry = order.first(); entry; entry = order.after(*entry)) {
-      const Dim& dim = dims[static_cast<int>(entry->second)];
+    sort_by_keys(order.begin(), order.size(), keys.begin());
+    for (const int d : order) {
+      const Dim& dim = dims[d];
       (dim.is_keyed ? keyed : keyed.empty() ? outer : inner).push_back(dim);
       max_elements /= dim.extent;
     }

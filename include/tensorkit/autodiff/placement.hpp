@@ -78,13 +78,15 @@ struct Slice {
 
 /// The view of a domain that has the strides of `view` positive and falling, and no dimension of extent 1.
 [[gnu::cold]] inline ViewMap by_falling_stride(const Access& view, const Shape& domain) {
-  OrderedSet by_stride;
+  std::int64_t keys[max_rank] = {};
+  InlineVector<int, max_rank> order;
   for (int d = 0; d < domain.size(); ++d) {
-    if (domain[d] > 1) by_stride.insert({-abs(view.strides[d]), d});
+    keys[d] = -abs(view.strides[d]);
+    if (domain[d] > 1) order.push_back(d);
   }
+  sort_by_keys(order.begin(), order.size(), keys);
   ViewMap map;
-  for (auto entry = by_stride.first(); entry; entry = by_stride.after(*entry)) {
-    const auto d = static_cast<int>(entry->second);
+  for (const int d : order) {
     map.add(domain[d], d, view.strides[d] < 0 ? -1 : 1);
     if (view.strides[d] < 0) map.start[d] = domain[d] - 1;
   }

@@ -37,6 +37,7 @@ class IndexTable {
     return at == absent ? absent : entries_[at].index;
   }
 
+  bool contains(std::uint64_t key) const { return next_with(key, absent) != absent; }
   bool empty() const { return count_ == 0; }
 
   void clear() {

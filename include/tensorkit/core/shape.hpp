@@ -147,6 +147,16 @@ inline int existing_dim(const char* op, Extent dim, int rank) {
   return set & first_members(rank);
 }
 
+/// Sorts `items` by `keys[item]`. It is an insertion sort, which is stable and suits a handful of dimensions.
+[[gnu::noinline]] inline void sort_by_keys(int* items, int count, const std::int64_t* keys) {
+  for (int i = 1; i < count; ++i) {
+    const int item = items[i];
+    int at = i;
+    for (; at > 0 && keys[item] < keys[items[at - 1]]; --at) items[at] = items[at - 1];
+    items[at] = item;
+  }
+}
+
 [[gnu::noinline]] inline Shape row_major_strides(const Shape& shape) {
   Shape strides = shape;
   std::int64_t stride = 1;

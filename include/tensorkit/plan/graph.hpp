@@ -101,7 +101,7 @@ class Graph : public Dataflow {
     };
     for (push(&root, 1); !stack.empty();) {
       const auto [stage, has_producers] = stack.pop_back();
-      if (seen_.find(bits_of_address(stage)) != IndexTable::absent) continue;
+      if (seen_.contains(bits_of_address(stage))) continue;
       if (has_producers) {
         seen_.insert(bits_of_address(stage), stage->regions.empty() ? add(*stage) : add_piecewise(*stage));
         continue;

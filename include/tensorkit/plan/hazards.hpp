@@ -110,7 +110,7 @@ class Hazards {
     std::int64_t largest = 0;
     for (Node& writer : graph_.nodes) {
       if (writer.output == none || !requests[writer.output].copier) continue;
-      writer.guarded = hides_reads || read_outputs.find(static_cast<Hash>(writer.output)) != IndexTable::absent;
+      writer.guarded = hides_reads || read_outputs.contains(static_cast<Hash>(writer.output));
       if (writer.guarded) largest = max(largest, writer.result_bytes());
     }
     // Storing a few checked indices is cheaper than buffering the whole output.

@@ -63,9 +63,7 @@ class Plan {
   const InlineVector<Writeback, 1>& writebacks() const { return blueprint_->writebacks; }
 
   /// Whether an output is written only if no index check fails.
-  bool guards(int output) const {
-    return blueprint_->guarded_outputs.find(static_cast<Hash>(output)) != IndexTable::absent;
-  }
+  bool guards(int output) const { return blueprint_->guarded_outputs.contains(static_cast<Hash>(output)); }
 
   bool guards_any() const { return !blueprint_->guarded_outputs.empty(); }
 

@@ -45,7 +45,7 @@ class OutputSplitter {
 
   /// Returns false if the set has the stage already.
   static bool insert(IndexTable& set, const StageNode& stage) {
-    if (set.find(bits_of_address(&stage)) != IndexTable::absent) return false;
+    if (set.contains(bits_of_address(&stage))) return false;
     set.insert(bits_of_address(&stage), 0);
     return true;
   }
@@ -86,7 +86,7 @@ class OutputSplitter {
   [[gnu::cold]] Maps find_parts(const Binding* slots, std::size_t count, const Shape& domain, IndexTable& tried,
                                 int depth = 0) const {
     for (const Binding* slot = slots; slot != slots + count; ++slot) {
-      if (!leads_to_pieces(*slot) || needed_whole_.find(bits_of_address(slot->stage())) != IndexTable::absent) continue;
+      if (!leads_to_pieces(*slot) || needed_whole_.contains(bits_of_address(slot->stage()))) continue;
       const StageNode& stage = *slot->stage();
       const std::optional<ViewMap> inverse = slot->inverse(domain, stage.domain.numel());
       if (!inverse || !insert(tried, stage)) continue;

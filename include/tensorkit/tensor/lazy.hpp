@@ -153,7 +153,8 @@ class Lazy : public ExpressionMembers<Lazy<F, B, Stages, Tracked, FromReductions
 
   Lazy viewed(const detail::ViewMap& map) const {
     Lazy result = *this;
-    detail::view_formula(map, result.bound_.shape, result.bound_.slots, F::outline, Tracked);
+    constexpr bool is_costly = detail::is_costly_to_move(F::outline, Tracked);
+    detail::view_formula(map, result.bound_.shape, result.bound_.slots, F::outline, is_costly);
     return result;
   }
 

@@ -40,9 +40,8 @@ inline Slicing slicing_of(const ViewMap& map, const Shape& shape, int cost) {
 
 /// Applies `map` to the shape and the slots of a formula. They remember a slice if the whole may be worth storing.
 [[gnu::noinline]] inline void view_formula(const ViewMap& map, Shape& shape, Binding* slots, const Outline& outline,
-                                           std::uint32_t tracked) {
-  const bool is_costly = is_costly_to_move(outline, tracked) && shape.numel() > 0;
-  const Slicing slicing = is_costly ? slicing_of(map, shape, outline.cost) : Slicing{};
+                                           bool is_costly) {
+  const Slicing slicing = is_costly && shape.numel() > 0 ? slicing_of(map, shape, outline.cost) : Slicing{};
   const bool remembers = slicing.step != 0 && !outgrows_its_slots({shape, slots, nullptr}, outline.slots);
   for (Binding* slot = slots; slot != slots + outline.slots; ++slot) {
     const Hash whole = remembers ? hash_of_view(*slot, shape) : 0;

@@ -98,53 +98,53 @@ struct WarpExchange {
   }
 };
 
-/// Writes a warp's state to global memory. `record` is where the RowOperand and RowSplit are.
+/// Writes a warp's state to global memory. The RowOperand and the RowSplit are `at` bytes into the record.
 template <class State>
-__device__ __forceinline__ void store_partial(const RowThread& thread, RowRecord record, int k, const State& state) {
-  const auto partials = record.read<RowOperand>();
+__device__ __forceinline__ void store_partial(const RowThread& thread, RowRecord record, int at, int k,
+                                              const State& state) {
+  const auto partials = record.read<RowOperand>(at);
   const std::int64_t address = add_product(thread.address(partials), k, partials.fragment_stride);
-  *reinterpret_cast<State*>(address + offset_of(record.as<RowSplit>(sizeof(RowOperand)), record.grid())) = state;
+  *reinterpret_cast<State*>(address + offset_of(record.as<RowSplit>(at + sizeof(RowOperand)), record.grid())) = state;
 }
 
 template <class T, class Reducer, int N>
 __device__ __forceinline__ void run_combine(const RowThread& thread, RowRecord record) {
   using State = StateOf<Reducer>;
-  using Into = RowCombine::Into;
-  const auto& combine = record.as<RowCombine>();
+  const RowControls command = record.controls();
+  const auto into = command.into;
   const auto& reducer = record.as<Reducer>(sizeof(RowCombine));
   const int lane = thread_index() % warp_size;
-  const int count = thread.count(combine.command.shape);
+  const int count = thread.count(command);
   const RowPlace from = thread.place(record.read<RowRegister>(offsetof(RowCombine, from)));
   const RowPlace to = thread.place(record.read<RowRegister>(offsetof(RowCombine, to)));
+  const auto [length, source_mask] = record.read<RowCombine::Finish>(offsetof(RowCombine, finish));
   // Every thread runs every iteration, even beyond the edge of the pass, because the shuffles need the whole warp.
   int k = 0;
 #pragma unroll 1
   do {
-    State state = reducer.identity();
-    if (combine.only_receives == 0)
-      state = join_lanes<true>(reducer, StateWords<State>::read(from.of(k)), combine.joined);
-    if (combine.partials != 0) {
-      const int phase = thread.round * record.grid().barriers + combine.barrier;
-      const WarpExchange exchange{record.grid().cluster, phase,
-                                  thread.origin + combine.buffer + (phase & 1) * combine.flip,
+    State state = StateWords<State>::read(from.of(k));
+    state = join_lanes<true>(reducer, state, command.joined);
+    if (command.sends || command.receives) {
+      const RowCombine::Exchange given = record.as<RowCombine>().exchange;
+      const int phase = thread.round * record.grid().barriers + given.barrier;
+      const WarpExchange exchange{record.grid().cluster, phase, thread.origin + given.buffer + (phase & 1) * given.flip,
                                   thread.origin + static_cast<int>(offsetof(RowGrid, mailboxes)) + 8 * (phase & 1)};
-      if (combine.only_receives == 0 && (lane & combine.joined) == 0) exchange.send(state, combine.in_warp);
-      if (combine.into == Into::later_command) return;
-      if (combine.awaited != 0) exchange.wait(combine.awaited);
-      state = exchange.receive(reducer, combine.partials, combine.in_warp);
+      if (command.sends && (lane & command.joined) == 0) exchange.send(state, given.in_warp);
+      if (!command.receives) return;
+      if (command.sends) exchange.wait(given.awaited);
+      state = exchange.receive(reducer, given.partials, given.in_warp);
     }
-    if (combine.into <= Into::narrow_result) {
-      const auto result = shuffle_from<Compute<T>>(finish(reducer, state, combine.length), lane & combine.source_mask);
-      const bool narrows = NarrowFloat<T> && combine.into == Into::narrow_result;
+    if (into <= RowInto::narrow_result) {
+      const auto result = shuffle_from<Compute<T>>(finish(reducer, state, length), lane & source_mask);
+      const bool narrows = NarrowFloat<T> && into == RowInto::narrow_result;
       if (k < count) narrows ? write_uniform<T, N>(to.of(k), result) : write_uniform<Compute<T>, N>(to.of(k), result);
-    } else if (combine.into == Into::carried_state) {
+    } else if (into == RowInto::carried_state) {
       if (thread.round > 0) state = reducer.combine(state, StateWords<State>::read(to.of(k)));
       StateWords<State>::write(to.of(k), state);
-    } else if ((lane & combine.joined) == 0 && k < count) {
-      constexpr int bytes = int{sizeof(RowCombine)} + (params_of<Reducer> + 1) / 2 * chunk_bytes;
-      store_partial(thread, {record.program, record.offset + bytes, record.address + bytes}, k, state);
+    } else if ((lane & command.joined) == 0 && k < count) {
+      store_partial(thread, record, int{sizeof(RowCombine)} + (params_of<Reducer> + 1) / 2 * chunk_bytes, k, state);
     }
-  } while (++k < combine.command.number);
+  } while (++k < command.number);
 }
 
 template <int N, class T, class Reducer>

@@ -43,6 +43,7 @@ class RowContext : public FragmentValues<M> {
   /// A formula with more of them than this looks them up again for each fragment, which saves registers.
   static constexpr int held_slots = Facts::slots - std::popcount(Facts::positions) <= 8 ? Facts::slots : 0;
   static constexpr int held_sinks = Facts::sinks <= 3 && !Stage::reduces ? Facts::sinks : 0;
+  static constexpr bool holds_addends = held_sinks > 0 && Facts::gradient_slots != 0;
   static constexpr bool may_be_global = M > 1 && !Stage::reduces;
 
  public:
@@ -69,7 +70,11 @@ class RowContext : public FragmentValues<M> {
       positions_[s] = {thread.address(operand), operand.fragment_stride, lane_stride_of(operand, record.grid())};
     }
 #pragma unroll
-    for (int n = 0; n < held_sinks; ++n) targets_[n] = target(n);
+    for (int n = 0; n < held_sinks; ++n) targets_[n] = target(n, sink(n, 0));
+    if constexpr (holds_addends) {
+#pragma unroll
+      for (int n = 0; n < held_sinks; ++n) addends_[n] = thread.place(sink(n, 1));
+    }
   }
 
   template <class Stored, int S>
@@ -90,14 +95,16 @@ class RowContext : public FragmentValues<M> {
   }
 
   __device__ __forceinline__ void write(int number, Fragment<V, M> values) const {
+    const RowRegister given = held_sinks > 0 ? RowRegister{} : sink(number, 0);
     if constexpr (Floating<T> || Facts::is_sum) {
       if ((formula.adds >> number & 1) != 0) {
-        const Fragment<V, M> others = read_lanes<V, M>(thread_.place(sink(number, 1)).of(k), lane);
+        const RowPlace addend = holds_addends ? addends_[number] : thread_.place(sink(number, 1));
+        const Fragment<V, M> others = read_lanes<V, M>(addend.of(k), lane);
 #pragma unroll
         for (int i = 0; i < M; ++i) values.element[i] = math::add(others.element[i], values.element[i]);
       }
     }
-    const Target to = held_sinks > 0 ? targets_[number] : target(number);
+    const Target to = held_sinks > 0 ? targets_[number] : target(number, given);
     const bool narrows = NarrowFloat<T> && !Stage::reduces && (formula.narrows >> number & 1) != 0;
     narrows ? write_as<T>(number, to, values) : write_as<V>(number, to, values);
   }
@@ -130,8 +137,7 @@ class RowContext : public FragmentValues<M> {
     return may_be_global && (formula.globals >> number & 1) != 0;
   }
 
-  __device__ __forceinline__ Target target(int number) const {
-    const RowRegister to = sink(number, 0);
+  __device__ __forceinline__ Target target(int number, const RowRegister& to) const {
     if (is_global(number)) return {thread_.address(record_at<RowOperand>(thread_.origin + to.base)), to.pitch};
     return {static_cast<unsigned>(thread_.place(to).at), to.pitch};
   }
@@ -139,13 +145,15 @@ class RowContext : public FragmentValues<M> {
   template <class Stored>
   __device__ __forceinline__ void write_as(int number, const Target& to, const Fragment<V, M>& values) const {
     if constexpr (may_be_global) {
-      if (is_global(number)) {
-        const std::int64_t address = add_product(to.at, k, to.pitch) + lane * static_cast<int>(sizeof(Stored));
-        return write_global_words<M * sizeof(Stored)>(Packed<Stored, M>::pack(values).words, address);
-      }
+      const auto packed = Packed<Stored, M>::pack(values);
+      const std::int64_t fragment = add_product(to.at, k, to.pitch);
+      const int byte = lane * static_cast<int>(sizeof(Stored));
+      return is_global(number)
+                 ? write_global_words<sizeof(packed)>(packed.words, fragment + byte)
+                 : write_words<sizeof(packed)>(packed.words, address_of_byte(static_cast<int>(fragment), byte));
     }
     const int at = static_cast<int>(to.at) + k * to.pitch;
-    if (M == 1 && formula.command.shape < 16) return write_uniform<Stored, N>(at, values.element[0]);
+    if (M == 1 && record_.controls().shape < 16) return write_uniform<Stored, N>(at, values.element[0]);
     write_lanes<Stored, M>(at, lane, values);
   }
 
@@ -158,6 +166,7 @@ class RowContext : public FragmentValues<M> {
   } positions_[Facts::slots + 1];
   RowPlace slots_[held_slots + 1];
   Target targets_[held_sinks + 1];
+  RowPlace addends_[held_sinks + 1];
 };
 
 /// Adds the lanes up to `last` of `values` to a state. Their indices along the row are `first`, `first + gap` and so
@@ -198,8 +207,8 @@ __device__ __forceinline__ void run_stage(const RowThread& thread, RowRecord rec
   using F = typename Stage::Formula;
   using Facts = RowStage<Stage>;
   RowContext<Stage, N, M> context(thread, record);
-  const int count = thread.count(context.formula.command.shape);
-  const int lanes = M == 1 && context.formula.command.shape < 16 ? 1 : N;
+  const int count = thread.count(record.controls());
+  const int lanes = M == 1 && record.controls().shape < 16 ? 1 : N;
   const auto for_each_part = [&](int end, const auto& visit) {
 #pragma unroll 1
     for (; context.k < end; ++context.k) {
@@ -210,7 +219,7 @@ __device__ __forceinline__ void run_stage(const RowThread& thread, RowRecord rec
   if constexpr (Stage::reduces) {
     using Reducer = typename Stage::Reducer;
     const Reducer& reducer = object_at<Reducer>(context.params + Stage::reducer_param);
-    const int states = context.formula.command.number;
+    const int states = record.controls().number;
     // Threads beyond the edge of the pass write the identity, because every state is combined.
     int s = 0;
 #pragma unroll 1

@@ -46,11 +46,23 @@ static __device__ __noinline__ void dispatch_row_group(RowThread thread, RowReco
   dispatch_row_command<N, First, Last, Types, true>(thread, record, type);
 }
 
+/// A RowCommand as the two words that one instruction reads.
+struct alignas(RowCommand) CommandWords {
+  std::uint32_t controls;
+  int at_and_type;
+
+  __device__ __forceinline__ static CommandWords read(const std::byte* from) {
+    return *reinterpret_cast<const CommandWords*>(from);
+  }
+  __device__ __forceinline__ int at() const { return at_and_type & 0xffff; }
+  __device__ __forceinline__ int type() const { return at_and_type >> 16; }
+};
+
 template <int N, bool HasShifts, class... Types>
 __device__ __forceinline__ void run_row_program(const std::byte* program, const Guard& guard,
                                                 TypeSet<Types...> /*types*/) {
   const auto& grid = *reinterpret_cast<const RowGrid*>(program);
-  fetch_program(program, grid.end);
+  fetch_program(program, grid.start);
   RowThread thread{};
   thread.origin = held_address(shared_address(0));
   thread.start<N>(grid);
@@ -62,26 +74,30 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
   // The vote tells the compiler that the warps stay converged.
   if (__syncthreads_or(guard.stops(blockIdx.x == 0 && threadIdx.x == 0))) return;
 
+  int at = grid.start;
 #pragma unroll 1
-  for (RowLink link = grid.start;;) {
-    const RowRecord record{program, link.at, thread.origin + link.at};
-    const RowLink next = record.as<RowCommand>().next;
-    const auto opcode = static_cast<RowOpcode>(link.type);
-    if (link.type >= 0) {
+  for (CommandWords next = CommandWords::read(program + at);;) {
+    const CommandWords command = next;
+    next = CommandWords::read(program + (at += int{sizeof(RowCommand)}));
+    const RowRecord record{program, command.at(), thread.origin + command.at(), command.controls};
+    const auto opcode = static_cast<RowOpcode>(command.type());
+    if (command.type() >= 0) {
       dispatch_row_command<N, 0, sizeof...(Types), std::tuple<Types...>,
-                           sizeof...(Types) <= tuning::max_inlined_row_commands>(thread, record, link.type);
+                           sizeof...(Types) <= tuning::max_inlined_row_commands>(thread, record, command.type());
     } else if (opcode == RowOpcode::load) {
       run_loads<N, HasShifts>(thread, record);
+    } else if (opcode == RowOpcode::store) {
+      run_stores<N>(thread, record);
     } else if (opcode == RowOpcode::next_round) {
       if (++thread.round < grid.rounds) {
         thread.advance<N>(grid);
-        link = grid.loop;
+        next = CommandWords::read(program + (at = grid.loop));
         continue;
       }
-      if (next.at == grid.end) return;
+      if (static_cast<RowOpcode>(next.type()) == RowOpcode::exit) return;
       thread.start<N>(grid);  // The epilogue sees the team's first tile, since the last may not exist.
-    } else if (opcode == RowOpcode::store) {
-      run_store<N>(thread, record);
+    } else if (opcode == RowOpcode::prefetch) {
+      run_prefetch<N, HasShifts>(thread, record);
     } else if (opcode == RowOpcode::clear) {
       run_clear(thread, record);
     } else if (opcode == RowOpcode::share) {
@@ -91,7 +107,6 @@ __device__ __forceinline__ void run_row_program(const std::byte* program, const 
     }
     // A value that is constant along a row is written by one thread of a warp, and read by the others.
     __syncwarp();
-    link = next;
   }
 }
 

@@ -109,7 +109,9 @@ struct RowThread {
     if (round > last_round[1]) measure<N>(grid);
   }
 
-  __device__ __forceinline__ int count(int shape) const { return static_cast<int>(counts >> shape & 0xff); }
+  __device__ __forceinline__ int count(RowControls command) const {
+    return static_cast<int>(counts >> command.shape & 0xff);
+  }
 
   /// The last lane of fragment k that lies inside the row. The lanes after it repeat it, so that a formula only ever
   /// sees values that it was given.
@@ -143,7 +145,7 @@ struct RowThread {
     const int leads = (thread_index() & grid.followers) == 0 ? 1 : 0;
     counts = round <= last_round[0] ? static_cast<unsigned>((leads | along << 16) * (1 | across << 8)) : 0;
     last = ::min((left[0] - 1 - ::max(along - 1, 0) * grid.row_increment) >> grid.log_gap, N - 1);
-    whole = last == N - 1 ? grid.fragments : over_rows ? 0 : along - 1;
+    whole = last == N - 1 ? grid.fragments : over_rows ? 0 : ::max(along - 1, 0);
   }
 };
 
@@ -160,13 +162,17 @@ __device__ __forceinline__ int lane_stride_of(const RowOperand& operand, const R
   return operand.strides[0] * (1 << grid.log_gap);
 }
 
-/// A command's record, which is both among the kernel's parameters and in shared memory. Scalars, and whatever steers a
-/// shuffle, are read from the first, where the compiler knows that nothing changes them and that all threads agree.
-/// Addresses are read from the second, where one instruction reads four fields.
+/// A command and its record, which is both among the kernel's parameters and in shared memory. Scalars, and whatever
+/// steers a shuffle, are read from the first, where the compiler knows that nothing changes them and that all threads
+/// agree. Addresses are read from the second.
 struct RowRecord {
   const std::byte* program;
   int offset;
   int address;
+  /// Unpacked only where it is used, since the compiler would otherwise do that for every command.
+  std::uint32_t packed_controls;
+
+  __device__ __forceinline__ RowControls controls() const { return __builtin_bit_cast(RowControls, packed_controls); }
 
   const __device__ __forceinline__ RowGrid& grid() const { return *reinterpret_cast<const RowGrid*>(program); }
 

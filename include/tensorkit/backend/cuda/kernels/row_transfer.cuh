@@ -73,172 +73,222 @@ __device__ __forceinline__ void load_lanes(int to, unsigned outside, const Addre
   if constexpr (size < 4) write_lanes<Bits, N>(to, 0, values);
 }
 
-/// A thread's part of a view in global memory.
-struct Strided {
+/// Brings the line at an address into L2, unless `is_wanted` is 0.
+__device__ __forceinline__ void prefetch_line([[maybe_unused]] std::int64_t address, [[maybe_unused]] int is_wanted) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("{.reg .pred p; setp.ne.s32 p, %1, 0; @p prefetch.global.L2 [%0];}" ::"l"(address), "r"(is_wanted));
+#endif
+}
+
+/// A thread's part of a load or a store.
+struct Transfer {
+  RowPlace place;
   std::int64_t first;
   int lane_stride;
   int fragment_stride;
+  /// The distance to what the next round loads, or 0.
+  int ahead;
 
-  __device__ __forceinline__ Strided(const RowThread& thread, const RowOperand& operand, const RowGrid& grid)
-      : first(thread.address(operand)),
-        lane_stride(lane_stride_of(operand, grid)),
-        fragment_stride(operand.fragment_stride) {}
+  __device__ __forceinline__ Transfer(const RowThread& thread, const RowTransfer& record, const RowGrid& grid)
+      : place(thread.place(record.value)),
+        first(thread.address(record.operand)),
+        lane_stride(lane_stride_of(record.operand, grid)),
+        fragment_stride(record.operand.fragment_stride),
+        ahead(thread.round < thread.last_round[0] ? record.value.ahead : 0) {}
 
   __device__ __forceinline__ std::int64_t fragment(int k) const { return add_product(first, k, fragment_stride); }
   __device__ __forceinline__ std::int64_t lane(std::int64_t start, int i) const {
     return add_product(start, i, lane_stride);
   }
 
-  /// Brings into L2 the fragments that lie `ahead` bytes on. Neighbouring threads name different lanes, so that they
-  /// cover a striped fragment too.
+  /// Neighbouring threads prefetch different lanes, so that they cover a striped fragment too.
   template <int N>
-  __device__ __forceinline__ void prefetch([[maybe_unused]] int ahead, [[maybe_unused]] int count) const {
-#if defined(__CUDA_ARCH__)
-    const std::int64_t start = lane(first + ahead, thread_index() & (N - 1));
-#pragma unroll 1
-    for (int k = 0; k < count; ++k)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(add_product(start, k, fragment_stride)));
-#endif
+  __device__ __forceinline__ std::int64_t lane_to_prefetch(std::int64_t start) const {
+    return lane(start, thread_index() & (N - 1));
   }
 };
 
-/// Loads `count` fragments of a view.
-template <class Bits, int N>
-__device__ __forceinline__ void load_plain(const RowThread& thread, const RowTransfer& load, const Strided& from,
-                                           int count) {
-  const RowPlace to = thread.place(load.value);
-  int k = 0;
+/// Calls `visit(transfer, k)` for the fragments from `begin` to `end` of each of a command's records.
+template <class Visit>
+__device__ __forceinline__ void for_each_transferred(const RowThread& thread, RowRecord record, int begin, int end,
+                                                     const Visit& visit) {
+  if (begin >= end) return;
+  int left = record.controls().number;
 #pragma unroll 1
-  for (const int end = load.is_vectorized ? ::min(count, thread.whole) : 0; k < end; ++k)
-    load_vector_fragment<Bits, N>(to.of(k), from.fragment(k), 0);
-  if (from.lane_stride == 0) {
+  do {
+    const Transfer transfer(thread, record.read<RowTransfer>(), record.grid());
+    record.address += int{sizeof(RowTransfer)};
+    int k = begin;
 #pragma unroll 1
-    for (; k < count; ++k) {
-      const std::int64_t address = from.fragment(k);
-      if constexpr (sizeof(Bits) < 4) {
-        write_uniform<Bits, N>(to.of(k), load_element<Bits>(address));
-      } else {
-        load_lanes<Bits, N>(to.of(k), 0, [&](int /*lane*/) { return address; });
-      }
-    }
-  }
-#pragma unroll 1
-  for (; k < count; ++k) {
-    const std::int64_t first = from.fragment(k);
-    const int last = thread.last_lane<N>(k);
-    load_lanes<Bits, N>(to.of(k), 0, [&](int i) { return i == 0 ? first : from.lane(first, ::min(i, last)); });
-  }
+    do {
+      visit(transfer, k);
+    } while (++k < end);
+  } while (--left > 0);
 }
 
-/// The same under the RowShifts at a shared address.
-template <int N>
-__device__ __forceinline__ void load_shifted(const RowThread& thread, const RowTransfer& load, const Strided& from,
-                                             int count, int shifts) {
-  const RowPlace to = thread.place(load.value);
-  // These are as for fragment 0, but with the tests and corrections of the current one.
-  LaneSources<1> whole{{from.first}, 0};
-  LaneSources<N> lanes{};
+/// Calls `visit(transfer, address of the RowShifts, shifts)` for each record of a shifted load.
+template <class Visit>
+__device__ __forceinline__ void for_each_shifted(const RowThread& thread, RowRecord record, const Visit& visit) {
+  int left = record.controls().number;
 #pragma unroll 1
-  for (int k = 0; k < count; ++k) {
-    const bool has_moved = k == 0 || load.shifts_with_fragment;
-    if (has_moved && load.whole_shifts != 0) {
-      whole = {{from.first}, 0};
-      follow_shifts(thread, shifts, load.whole_shifts, k, 0, whole);
+  do {
+    const Transfer transfer(thread, record.read<RowTransfer>(), record.grid());
+    const auto shifts = record.read<RowShifts>(sizeof(RowTransfer));
+    record.address += int{sizeof(RowTransfer) + sizeof(RowShifts)};
+    visit(transfer, record.address, shifts);
+    record.address += (shifts.of_fragments + shifts.of_lanes) * int{sizeof(RowShift)};
+  } while (--left > 0);
+}
+
+/// Loads `count` fragments of elements of `size` bytes, under the RowShifts at a shared address.
+template <int N>
+__device__ __forceinline__ void load_shifted(const RowThread& thread, const Transfer& load, int size, int count, int at,
+                                             const RowShifts& shifts) {
+  // These are as for fragment 0, but with the tests and corrections of the current one.
+  LaneSources<1> whole{{load.first}, 0};
+  LaneSources<N> lanes{};
+  const std::int64_t prefetched = load.lane_to_prefetch<N>(load.first + load.ahead);
+  int k = 0;
+#pragma unroll 1
+  do {
+    prefetch_line(add_product(prefetched, k, load.fragment_stride), load.ahead);
+    const bool has_moved = k == 0 || shifts.vary_with_fragment != 0;
+    if (has_moved && shifts.of_fragments != 0) {
+      whole = {{load.first}, 0};
+      follow_shifts(thread, at, shifts.of_fragments, k, 0, whole);
     }
-    if (load.is_vectorized && k < thread.whole) {
-      const std::int64_t first = add_product(whole.addresses[0], k, from.fragment_stride);
-      with_bits(load.size,
-                [&]<class Bits>(Bits /*type*/) { load_vector_fragment<Bits, N>(to.of(k), first, whole.outside); });
+    if (shifts.is_vectorized != 0 && k < thread.whole) {
+      const std::int64_t first = add_product(whole.addresses[0], k, load.fragment_stride);
+      with_bits(size, [&]<class Bits>(Bits /*type*/) {
+        load_vector_fragment<Bits, N>(load.place.of(k), first, whole.outside);
+      });
       continue;
     }
     if (has_moved || k == thread.whole) {
       const int last = thread.last_lane<N>(k);
 #pragma unroll
-      for (int i = 0; i < N; ++i) lanes.addresses[i] = from.lane(whole.addresses[0], i == 0 ? 0 : ::min(i, last));
+      for (int i = 0; i < N; ++i) lanes.addresses[i] = load.lane(whole.addresses[0], i == 0 ? 0 : ::min(i, last));
       lanes.outside = 0 - whole.outside;
-      if (load.lane_shifts != 0)
-        follow_shifts(thread, shifts + load.whole_shifts * int{sizeof(RowShift)}, load.lane_shifts, k, last, lanes);
+      if (shifts.of_lanes != 0)
+        follow_shifts(thread, at + shifts.of_fragments * int{sizeof(RowShift)}, shifts.of_lanes, k, last, lanes);
     }
-    with_bits(load.size, [&]<class Bits>(Bits /*type*/) {
-      load_lanes<Bits, N>(to.of(k), lanes.outside,
-                          [&](int i) { return add_product(lanes.addresses[i], k, from.fragment_stride); });
+    with_bits(size, [&]<class Bits>(Bits /*type*/) {
+      load_lanes<Bits, N>(load.place.of(k), lanes.outside,
+                          [&](int i) { return add_product(lanes.addresses[i], k, load.fragment_stride); });
+    });
+  } while (++k < count);
+}
+
+template <class Bits, int N>
+__device__ __forceinline__ void load_views(const RowThread& thread, RowRecord record, int count) {
+  const auto access = record.controls().access;
+  if (access == RowAccess::vectors) {
+    for_each_transferred(thread, record, 0, ::min(count, thread.whole), [](const Transfer& load, int k) {
+      load_vector_fragment<Bits, N>(load.place.of(k), load.fragment(k), 0);
+      prefetch_line(load.fragment(k) + load.ahead, load.ahead);
+    });
+  } else if (access == RowAccess::uniform) {
+    for_each_transferred(thread, record, 0, count, [](const Transfer& load, int k) {
+      const std::int64_t address = load.fragment(k);
+      prefetch_line(address + load.ahead, load.ahead);
+      if constexpr (sizeof(Bits) < 4) {
+        write_uniform<Bits, N>(load.place.of(k), load_element<Bits>(address));
+      } else {
+        load_lanes<Bits, N>(load.place.of(k), 0, [&](int /*lane*/) { return address; });
+      }
+    });
+  } else {
+    const int begin = access == RowAccess::tail ? thread.whole : 0;
+    for_each_transferred(thread, record, begin, count, [&](const Transfer& load, int k) {
+      const std::int64_t first = load.fragment(k);
+      const int last = thread.last_lane<N>(k);
+      prefetch_line(load.lane_to_prefetch<N>(first + load.ahead), load.ahead);
+      load_lanes<Bits, N>(load.place.of(k), 0,
+                          [&](int i) { return i == 0 ? first : load.lane(first, ::min(i, last)); });
     });
   }
 }
 
-/// Runs a list of loads, and waits for them.
 template <int N, bool HasShifts>
 __device__ __forceinline__ void run_loads(const RowThread& thread, RowRecord record) {
-  const RowLoads list = record.as<RowLoads>();
-  // Each of these fragments will be waited for in turn, so all are asked for first.
-#pragma unroll 1
-  for (int left = thread.round == 0 ? list.waiting : list.waiting_later, at = thread.origin + list.first_waiting;
-       left > 0; --left) {
-    const auto load = record_at<RowTransfer>(at);
-    Strided(thread, load.operand, record.grid()).prefetch<N>(0, thread.count(load.shape));
-    at += load.bytes;
-  }
-#pragma unroll 1
-  for (int left = list.command.number, at = record.address + int{sizeof(RowLoads)}; left > 0; --left) {
-    const auto load = record_at<RowTransfer>(at);
-    const Strided from(thread, load.operand, record.grid());
-    const int count = thread.owns(load.value) ? thread.count(load.shape) : 0;
-    if (HasShifts && load.bytes > sizeof(RowTransfer)) {
-      if constexpr (HasShifts) load_shifted<N>(thread, load, from, count, at + int{sizeof(RowTransfer)});
-    } else {
-      with_bits(load.size, [&]<class Bits>(Bits /*type*/) { load_plain<Bits, N>(thread, load, from, count); });
+  const int size = record.controls().size;
+  const int count = thread.owns(record.read<RowRegister>()) ? thread.count(record.controls()) : 0;
+  if (!HasShifts || record.controls().access != RowAccess::shifted) {
+    with_bits(size, [&]<class Bits>(Bits /*type*/) { load_views<Bits, N>(thread, record, count); });
+  } else if constexpr (HasShifts) {
+    if (count > 0) {
+      for_each_shifted(thread, record, [&](const Transfer& load, int at, const RowShifts& shifts) {
+        load_shifted<N>(thread, load, size, count, at, shifts);
+      });
     }
-    if (load.ahead != 0 && thread.round < thread.last_round[0]) from.prefetch<N>(load.ahead, count);
-    at += load.bytes;
   }
-  wait_for_copies();
+  if (record.controls().waits) wait_for_copies();
 }
 
-template <int N>
-__device__ __forceinline__ void run_store(const RowThread& thread, RowRecord record) {
-  const auto store = record.read<RowTransfer>(sizeof(RowCommand));
-  Strided to(thread, store.operand, record.grid());
-  int count = thread.count(store.shape);
-  if (record.as<RowCommand>().number != 0) {
-    to.first += offset_of(record.as<RowSplit>(sizeof(RowCommand) + sizeof(RowTransfer)), record.grid());
-  } else if (store.shape < 24 &&
-             ((store.shape < 16 && thread.at[0] != 0) || ((store.shape & 8) == 0 && thread.at[1] != 0))) {
-    count = 0;  // Several threads have a result that lacks a dimension of the tile, and the first stores it.
-  }
-  const RowPlace from = thread.place(store.value);
-  with_bits(store.size, [&]<class Bits>(Bits /*type*/) {
-    Packed<Bits, N> packed;
-    int k = 0;
-    if (store.shape < 16) {
+/// Asks for the fragments of loads that cannot be asynchronous, since each of them will be waited for in turn.
+template <int N, bool HasShifts>
+__device__ __forceinline__ void run_prefetch(const RowThread& thread, RowRecord record) {
+  const int count = record.controls().is_once && thread.round > 0 ? 0 : thread.count(record.controls());
+  const auto prefetch = [](const Transfer& load, int k) {
+    prefetch_line(load.lane_to_prefetch<N>(load.fragment(k)), 1);
+  };
+  if (!HasShifts || record.controls().access != RowAccess::shifted)
+    return for_each_transferred(thread, record, 0, count, prefetch);
+  for_each_shifted(thread, record, [&](const Transfer& load, int /*at*/, const RowShifts& /*shifts*/) {
 #pragma unroll 1
-      for (; k < count; ++k) store_element(to.fragment(k), read_lanes<Bits, 1>(from.of(k)).element[0]);
-    }
-#pragma unroll 1
-    for (const int end = store.is_vectorized ? ::min(count, thread.whole) : 0; k < end; ++k) {
-      read_words<sizeof(packed)>(packed.words, from.of(k));
-      write_global_words<sizeof(packed)>(packed.words, to.fragment(k));
-    }
-#pragma unroll 1
-    for (; k < count; ++k) {
-      const Fragment<Bits, N> values = read_lanes<Bits, N>(from.of(k));
-      const int last = thread.last_lane<N>(k);
-      std::int64_t address = to.fragment(k);
-#pragma unroll
-      for (int i = 0; i < N; ++i, address = to.lane(address, 1)) {
-        if (i == 0 || i <= last) store_element(address, values.element[i]);
-      }
-    }
+    for (int k = 0; k < count; ++k) prefetch(load, k);
   });
 }
 
-/// Zeroes `number` bytes in each fragment of the register that follows the command.
+/// Stores `count` fragments of each record, `offset` bytes after where its operand says.
+template <class Bits, int N>
+__device__ __forceinline__ void store_views(const RowThread& thread, RowRecord record, int count, std::int64_t offset) {
+  const auto access = record.controls().access;
+  if (access == RowAccess::vectors) {
+    for_each_transferred(thread, record, 0, ::min(count, thread.whole), [&](const Transfer& store, int k) {
+      Packed<Bits, N> packed;
+      read_words<sizeof(packed)>(packed.words, store.place.of(k));
+      write_global_words<sizeof(packed)>(packed.words, store.fragment(k) + offset);
+    });
+  } else if (access == RowAccess::uniform) {
+    for_each_transferred(thread, record, 0, count, [&](const Transfer& store, int k) {
+      store_element(store.fragment(k) + offset, read_lanes<Bits, 1>(store.place.of(k)).element[0]);
+    });
+  } else {
+    const int begin = access == RowAccess::tail ? thread.whole : 0;
+    for_each_transferred(thread, record, begin, count, [&](const Transfer& store, int k) {
+      const Fragment<Bits, N> values = read_lanes<Bits, N>(store.place.of(k));
+      const int last = thread.last_lane<N>(k);
+      const std::int64_t first = store.fragment(k) + offset;
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (i == 0 || i <= last) store_element(i == 0 ? first : store.lane(first, i), values.element[i]);
+      }
+    });
+  }
+}
+
+template <int N>
+__device__ __forceinline__ void run_stores(const RowThread& thread, RowRecord record) {
+  const RowControls command = record.controls();
+  // Several threads have a result that lacks a dimension of the tile, and the first stores it.
+  const bool is_repeated =
+      (((command.shape & 16) == 0 ? thread.at[0] : 0) | ((command.shape & 8) == 0 ? thread.at[1] : 0)) != 0;
+  const int count = is_repeated && !command.is_once ? 0 : thread.count(command);
+  std::int64_t offset = 0;
+  if (__builtin_expect(command.is_once, false))
+    offset = offset_of(record.as<RowSplit>(sizeof(RowTransfer)), record.grid());
+  with_bits(command.size, [&]<class Bits>(Bits /*type*/) { store_views<Bits, N>(thread, record, count, offset); });
+}
+
+/// Zeroes `number` bytes in each fragment of the register that is the command's record.
 __device__ __forceinline__ void run_clear(const RowThread& thread, RowRecord record) {
   constexpr std::uint32_t zeros[4] = {};
-  const RowPlace to = thread.place(record.read<RowRegister>(sizeof(RowCommand)));
+  const RowPlace to = thread.place(record.read<RowRegister>());
 #pragma unroll 1
   for (int k = 0; k < record.grid().fragments; ++k) {
 #pragma unroll 1
-    for (int at = 0; at < record.as<RowCommand>().number; at += chunk_bytes)
+    for (int at = 0; at < record.controls().number; at += chunk_bytes)
       store_vector<chunk_bytes>(zeros, address_of_byte(to.of(k), at));
   }
 }

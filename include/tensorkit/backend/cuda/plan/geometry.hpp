@@ -31,16 +31,6 @@ inline std::int64_t product_over(const Shape& extents, DimSet dims) {
   return product;
 }
 
-/// Sorts `items` by `keys[item]`. It is an insertion sort, which is stable and suits a handful of items.
-inline void sort_by_keys(int* items, int count, const std::int64_t* keys) {
-  for (int i = 1; i < count; ++i) {
-    const int item = items[i];
-    int at = i;
-    for (; at > 0 && keys[item] < keys[items[at - 1]]; --at) items[at] = items[at - 1];
-    items[at] = item;
-  }
-}
-
 struct OperandGeometry {
   /// The origin and strides are in bytes, except that a position operand (a computed index) has its own units.
   std::int64_t origin;

@@ -54,15 +54,19 @@ inline bool has_windows(const Pass& pass) {
   return has && pass.extents.numel() > tuning::max_flat_elements;
 }
 
+inline bool suits_tiles(const Pass& pass, const DeviceProfile& gpu) {
+  return fits_tile_kernel(pass, gpu) && !crosses_strided_rows(pass);
+}
+
 /// Whether the steps of a pass should be fused, if there is no row kernel.
 inline bool fuses_in_tiles(const Pass& pass, const DeviceProfile& gpu) {
-  return !has_windows(pass) && fits_tile_kernel(pass, gpu) && !crosses_strided_rows(pass);
+  return !has_windows(pass) && suits_tiles(pass, gpu);
 }
 
 /// The same if there may be one. If it could run the steps apart, the tile kernel does not take them slowly together.
 inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
   if (has_windows(pass)) return false;
-  const bool fits_tiles = fuses_in_tiles(pass, gpu);
+  const bool fits_tiles = suits_tiles(pass, gpu);
   if (fits_tiles && (!is_slow_in_tiles(pass) || pass.extents.numel() <= tuning::max_flat_elements)) return true;
   const RowGraph graph(pass);
   return graph.is_suitable ? RowSchedule::suits(graph, gpu) : fits_tiles;
@@ -104,7 +108,7 @@ inline bool gains_from_row_kernel(const Pass& pass, const RowSchedule& schedule,
 inline bool prefers_row_kernel(const RowGraph& graph, const RowSchedule& schedule, const DeviceProfile& gpu,
                                const RowTypes& types) {
   if (!schedule.estimate.fits) return false;
-  if (!fits_tile_kernel(graph.pass, gpu) || crosses_strided_rows(graph.pass)) return true;
+  if (!suits_tiles(graph.pass, gpu)) return true;
   if (gpu.preference != DeviceProfile::Preference::fastest)
     return gpu.preference == DeviceProfile::Preference::row_kernel;
   bool has_doubles = false;

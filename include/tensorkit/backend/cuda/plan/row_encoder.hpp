@@ -42,22 +42,24 @@ class RowEncoder {
       append_operand(target, Blank::address);
     }
     write_prologue();
-    // The loop begins with its loads, so its first command is known.
-    overwrite(offsetof(RowGrid, loop), RowLink{end(), static_cast<int>(RowOpcode::load)});
+    const int first_in_loop = commands_.size();
     for (int i = code_.first_in_loop; i < code_.instructions.size(); ++i) write(code_.instructions[i]);
-    append(command(RowOpcode::next_round));
-    overwrite(offsetof(RowGrid, barriers), barriers_);
+    commands_.push_back(command(RowOpcode::next_round));
     for (int s = 0; s < pass_.steps.size(); ++s) {
       if (code_.steps[s].carried != none) write_partials(s);
     }
-    const RowCommand last = command(RowOpcode::exit);
-    overwrite(offsetof(RowGrid, end), end());
-    append(last);
+    // The kernel reads one command ahead.
+    for (int copy = 0; copy < 2; ++copy) commands_.push_back(command(RowOpcode::exit));
+    out_.grid.barriers = barriers_;
+    out_.grid.start = end();
+    out_.grid.loop = end() + first_in_loop * int{sizeof(RowCommand)};
+    std::memcpy(out_.bytes.begin(), &out_.grid, sizeof(RowGrid));
+    out_.bytes.append(reinterpret_cast<const std::byte*>(commands_.begin()),
+                      reinterpret_cast<const std::byte*>(commands_.end()));
   }
 
  private:
   using Blank = RowProgram::Blank::Kind;
-  using Into = RowCombine::Into;
 
   int end() const { return out_.bytes.size(); }
 
@@ -73,16 +75,15 @@ class RowEncoder {
     std::memset(out_.bytes.extend(static_cast<int>(bytes)), 0, static_cast<std::size_t>(bytes));
   }
 
-  template <class Field>
-  void overwrite(std::size_t at, const Field& field) {
-    std::memcpy(out_.bytes.begin() + at, &field, sizeof(field));
-  }
-
-  /// Begins a command, which must be the next thing that is appended, and links the previous one to it.
+  /// A command whose record is the next thing that is appended.
   template <class Type>
-  RowCommand command(Type type, DimSet dims = 0, int number = 0) {
-    overwrite(std::exchange(last_link_, static_cast<std::size_t>(end())), RowLink{end(), static_cast<int>(type)});
-    return {{}, code_.shape_of(dims), number};
+  RowCommand command(Type type, DimSet dims = 0, int number = 0) const {
+    RowCommand made{};
+    made.at = static_cast<std::uint16_t>(end());
+    made.type = static_cast<std::int16_t>(type);
+    made.shape = static_cast<unsigned>(code_.shape_of(dims)) & 31U;
+    made.number = static_cast<std::uint8_t>(number);
+    return made;
   }
 
   [[gnu::cold]] RowRegister register_of(int value) const {
@@ -170,23 +171,44 @@ class RowEncoder {
     return !layout_.is_striped && is_aligned(operand, pass_.extents, code_.axes.row, code_.lanes);
   }
 
-  [[gnu::cold]] bool loads_vectors(const RowInstruction& load) const {
-    if (load.kind == RowCode::Kind::load) return is_vectorized(pass_.operands[load.subject]);
-    return !layout_.is_striped && code_.fetches_vectors(graph_.fetches[load.subject]);
+  /// The command of one load or store.
+  [[gnu::cold]] RowCommand transfer_command(RowOpcode opcode, DimSet dims, int size, bool moves_vectors) const {
+    RowCommand made = command(opcode, dims, 1);
+    made.access = !contains(dims, code_.axes.row) ? RowAccess::uniform
+                  : moves_vectors                 ? RowAccess::vectors
+                                                  : RowAccess::lanes;
+    made.size = static_cast<unsigned>(size) & 15U;
+    return made;
   }
 
-  /// Describes a load or a store of a view of operand `o`, which must be the next thing that is appended.
-  [[gnu::cold]] RowTransfer transfer(int o, const PassOperand& view, DimSet dims, int value, bool moves_vectors) {
+  [[gnu::cold]] RowCommand command_of(const RowInstruction& load) const {
+    const int size = code_.values[load.value].size;
+    if (load.kind == RowCode::Kind::load)
+      return transfer_command(RowOpcode::load, graph_.dims_of(load.subject), size,
+                              is_vectorized(pass_.operands[load.subject]));
+    const RowFetch& fetch = graph_.fetches[load.subject];
+    RowCommand made = transfer_command(RowOpcode::load, graph_.dims_of(fetch), size, fetches_vectors(fetch));
+    if (fetch.count > 0) made.access = RowAccess::shifted;
+    return made;
+  }
+
+  bool fetches_vectors(const RowFetch& fetch) const { return !layout_.is_striped && code_.fetches_vectors(fetch); }
+
+  /// Adds a transfer to the program. Vectors that end inside a fragment take a second command for the same records.
+  [[gnu::cold]] void add_transfer(RowCommand made) {
+    commands_.push_back(made);
+    if (made.access != RowAccess::vectors || pass_.extents[code_.axes.row] % code_.lanes == 0) return;
+    made.access = RowAccess::tail;
+    commands_.push_back(made);
+  }
+
+  /// Appends the record of a load or a store of a view of operand `o`.
+  [[gnu::cold]] void append_transfer(int o, const PassOperand& view, int value, int ahead) {
     out_.blanks.push_back({Blank::address, end() + static_cast<int>(offsetof(RowTransfer, operand)), o});
-    RowTransfer record{};
-    record.value = register_of(value);
-    record.operand = strided(view.strides, view.size);
+    RowTransfer record{register_of(value), strided(view.strides, view.size)};
+    record.value.ahead = ahead;
     record.operand.origin = (view.origin - pass_.operands[o].origin) * view.size;
-    record.shape = code_.shape_of(dims);
-    record.size = view.size;
-    record.bytes = sizeof(RowTransfer);
-    record.is_vectorized = moves_vectors;
-    return record;
+    append(record);
   }
 
   /// The distance that an operand moves in each round, if it should be prefetched.
@@ -197,44 +219,75 @@ class RowEncoder {
     return abs(stride) < row_limit / step ? static_cast<int>(step * stride) : 0;
   }
 
-  /// Whether a load has narrow elements that do not move as vectors.
-  bool waits(const RowInstruction& load) const { return code_.values[load.value].size < 4 && !loads_vectors(load); }
+  /// Whether a load has narrow elements that do not move as vectors, and so cannot be asynchronous.
+  [[gnu::cold]] bool blocks(const RowInstruction& load) const {
+    if (code_.values[load.value].size >= 4) return false;
+    return load.kind == RowCode::Kind::load ? !is_vectorized(pass_.operands[load.subject])
+                                            : !fetches_vectors(graph_.fetches[load.subject]);
+  }
 
-  /// Writes the loads that have been collected as one command.
+  /// Writes the loads that have been collected. Those that are alike share a command, and those that block come last.
   [[gnu::cold]] void write_loads() {
-    const std::size_t at = out_.bytes.size();
-    RowLoads list{command(RowOpcode::load, 0, loads_.size()), 0, 0, 0};
-    append(list);
-    for (const bool are_waiting : {false, true}) {
-      list.first_waiting = end();
-      for (const RowInstruction& load : loads_) {
-        if (waits(load) != are_waiting) continue;
-        list.waiting += are_waiting ? 1 : 0;
-        if (load.kind == RowCode::Kind::fetch) {
-          write_fetch(load);
-        } else {
-          const PassOperand& source = pass_.operands[load.subject];
-          RowTransfer record =
-              transfer(load.subject, source, graph_.dims_of(load.subject), load.value, loads_vectors(load));
-          record.ahead = ahead_of(source);
-          append(record);
-        }
+    InlineVector<std::int64_t, 16> keys;
+    InlineVector<int, 16> order;
+    for (const RowInstruction& load : loads_) {
+      const RowCommand own = command_of(load);
+      const std::int64_t kind =
+          ((blocks(load) ? 16 : 0) + 8 - own.size) << 8 | static_cast<int>(own.access) << 5 | own.shape;
+      order.push_back(keys.push_back(kind << 32 | static_cast<std::uint32_t>(register_of(load.value).mask)));
+    }
+    sort_by_keys(order.begin(), order.size(), keys.begin());
+    InlineVector<RowCommand, 8> groups;
+    int first_blocking = 0;
+    for (int i = 0; i < order.size(); ++i) {
+      const RowInstruction& load = loads_[order[i]];
+      if (i > 0 && keys[order[i]] == keys[order[i - 1]] && groups.back().number < max_transfers_in_a_command) {
+        ++groups.back().number;
+      } else {
+        groups.push_back(command_of(load));
+      }
+      if (!blocks(load)) first_blocking = groups.size();
+      if (load.kind == RowCode::Kind::fetch) {
+        write_fetch(load);
+      } else {
+        const PassOperand& source = pass_.operands[load.subject];
+        append_transfer(load.subject, source, load.value, ahead_of(source));
       }
     }
-    list.waiting_later = launch_.prefetches ? 0 : list.waiting;
-    overwrite(at, list);
+    for (int g = first_blocking; g < groups.size(); ++g) {
+      RowCommand prefetch = groups[g];
+      prefetch.type = static_cast<std::int16_t>(RowOpcode::prefetch);
+      prefetch.is_once = launch_.prefetches;
+      commands_.push_back(prefetch);
+    }
+    for (const RowCommand& group : groups) add_transfer(group);
+    if (!groups.empty()) commands_.back().waits = true;
     loads_.truncate(0);
+  }
+
+  [[gnu::cold]] void write_store(const RowInstruction& store) {
+    const Step& step = pass_.steps[store.subject];
+    const PassOperand& target = pass_.operands[step.target];
+    const RowCommand own =
+        transfer_command(RowOpcode::store, step.dims & ~step.reduced, target.size, is_vectorized(target));
+    RowCommand& last = commands_.back();
+    if (last.type == own.type && last.access == own.access && last.size == own.size && last.shape == own.shape) {
+      ++last.number;
+    } else {
+      add_transfer(own);
+    }
+    append_transfer(step.target, target, store.value, 0);
   }
 
   [[gnu::cold]] void write_prologue() {
     for (int i = 0; i < code_.first_in_loop; ++i) {
       write(code_.instructions[i]);
       const bool ends_phase = code_.instructions[i].kind == RowCode::Kind::wait || i + 1 == code_.first_in_loop;
-      if (ends_phase && layout_.shared_bytes() > 0) append(command(RowOpcode::share));
+      if (ends_phase && layout_.shared_bytes() > 0) commands_.push_back(command(RowOpcode::share));
     }
     for (int s = 0; s < pass_.steps.size(); ++s) {
       if (!code_.axes.sums_columns(pass_.steps[s])) continue;
-      append(command(RowOpcode::clear, 0, code_.values[code_.steps[s].carried].chunks * chunk_bytes));
+      commands_.push_back(command(RowOpcode::clear, 0, code_.values[code_.steps[s].carried].chunks * chunk_bytes));
       append(register_of(code_.steps[s].carried));
     }
   }
@@ -247,27 +300,18 @@ class RowEncoder {
       case RowCode::Kind::end_of_level: return write_combines(instruction.subject);
       case RowCode::Kind::wait: return write_loads();
       case RowCode::Kind::store:
-        if (is_global(instruction.value)) return;
-        const Step& step = pass_.steps[instruction.subject];
-        const PassOperand& target = pass_.operands[step.target];
-        append(command(RowOpcode::store));
-        return append(
-            transfer(step.target, target, step.dims & ~step.reduced, instruction.value, is_vectorized(target)));
+        if (!is_global(instruction.value)) write_store(instruction);
     }
   }
 
   [[gnu::cold]] void write_fetch(const RowInstruction& instruction) {
     const RowFetch& fetch = graph_.fetches[instruction.subject];
     const PassOperand view = fetch.view(pass_);
-    RowTransfer load = transfer(static_cast<int>(fetch.operand), view, graph_.dims_of(fetch), instruction.value,
-                                loads_vectors(instruction));
-    load.shifts_with_fragment = code_.has_fragments(graph_.shifting_dims(fetch));
-    load.ahead = fetch.looks_up() ? 0 : ahead_of(view);
+    append_transfer(static_cast<int>(fetch.operand), view, instruction.value, fetch.looks_up() ? 0 : ahead_of(view));
+    if (fetch.count == 0) return;
     const unsigned by_lane = code_.shifts_by_lane(fetch, layout_.is_striped);
-    load.lane_shifts = static_cast<std::uint8_t>(std::popcount(by_lane));
-    load.whole_shifts = static_cast<std::uint8_t>(fetch.count - load.lane_shifts);
-    load.bytes = static_cast<std::uint16_t>(load.bytes + fetch.count * int{sizeof(RowShift)});
-    append(load);
+    append(RowShifts{fetches_vectors(fetch), code_.has_fragments(graph_.shifting_dims(fetch)),
+                     static_cast<int>(fetch.count) - std::popcount(by_lane), std::popcount(by_lane)});
     for (const bool is_by_lane : {false, true}) {
       for (int j = 0; j < fetch.count; ++j) {
         if (contains(by_lane, j) == is_by_lane) append(shift_of(fetch, j, code_.slots[instruction.first_slot + j]));
@@ -304,8 +348,8 @@ class RowEncoder {
     const Step& step = pass_.steps[instruction.subject];
     const RowCode::Sink* const sinks = &code_.sinks[instruction.first_sink];
     RowFormula formula{};
-    formula.command =
-        command(types_.stages.index_of(step), step.dims, code_.axes.sums_columns(step) ? 0 : states_of(step));
+    commands_.push_back(
+        command(types_.stages.index_of(step), step.dims, code_.axes.sums_columns(step) ? 0 : states_of(step)));
     for (int n = 0; n < sink_count(*step.info); ++n) {
       formula.stores |= sinks[n].to != none ? 1U << n : 0;
       formula.adds |= sinks[n].addend != none ? 1U << n : 0;
@@ -322,27 +366,21 @@ class RowEncoder {
     append_params(Blank::formula, instruction.subject, step.info->params);
   }
 
-  /// A combine that joins the states in register `from` within each warp.
-  [[gnu::cold]] RowCombine combine_in_warp(int s, int from) const {
+  /// Writes a combine that joins the states in register `from` within each warp, and returns its command. With
+  /// `exchange`, it goes on to those of other warps.
+  [[gnu::cold]] RowCommand& write_combine(int s, int from, RowInto into, int to, RowCombine::Exchange exchange = {}) {
     const Step& step = pass_.steps[s];
     const RowJoin join = layout_.join_of(step);
-    RowCombine combine{};
-    combine.from = register_of(from);
-    combine.length = product_over(pass_.extents, step.reduced);
-    combine.joined = static_cast<int>(min(join.span, warp_size)) - join.low;
-    combine.source_mask = ~combine.joined;
-    combine.in_warp = join.low;
-    return combine;
-  }
-
-  [[gnu::cold]] void append_combine(int s, RowCombine combine, Into into, const RowRegister& to) {
-    const Step& step = pass_.steps[s];
-    combine.command =
+    const int joined = into == RowInto::carried_state ? 0 : static_cast<int>(min(join.span, warp_size)) - join.low;
+    RowCommand made =
         command(types_.combines[types_.stages.index_of(step)], step.dims & ~step.reduced, states_of(step));
-    combine.into = into == Into::result && step.result_size < step.info->result_size ? Into::narrow_result : into;
-    combine.to = to;
-    append(combine);
+    made.into = into == RowInto::result && step.result_size < step.info->result_size ? RowInto::narrow_result : into;
+    made.joined = static_cast<unsigned>(joined) & 31U;
+    const int source_mask = exchange.partials != 0 ? join.low - 1 : ~joined;
+    append(RowCombine{
+        register_of(from), register_of(to), {product_over(pass_.extents, step.reduced), source_mask}, exchange});
     append_params(Blank::reducer, s, step.info->params - step.info->outline.params);
+    return commands_[commands_.push_back(made)];
   }
 
   [[gnu::cold]] void write_combines(int level) {
@@ -352,35 +390,31 @@ class RowEncoder {
       if (!code_.is_folded_at(s, level)) continue;
       const Step& step = pass_.steps[s];
       const RowCode::StepValues& values = code_.steps[s];
-      RowCombine combine = combine_in_warp(s, values.state);
       if (values.carried != none) {
-        combine.joined = 0;
-        append_combine(s, combine, Into::carried_state, register_of(values.carried));
+        write_combine(s, values.state, RowInto::carried_state, values.carried);
       } else if (!layout_.crosses_warps(step)) {
-        append_combine(s, combine, Into::result, register_of(values.result));
+        write_combine(s, values.state, RowInto::result, values.result);
       } else {
         crossing.push_back(s);
         sent_bytes += layout_.block_partials(step) * state_bytes(step.info->state_size);
       }
     }
     if (crossing.empty()) return;
-    for (const bool only_receives : {false, true}) {
-      int buffer = layout_.partials_at();
-      for (const int s : crossing) {
-        const bool waits = s == crossing.back();
-        if (waits && only_receives) break;
-        RowCombine combine = combine_in_warp(s, code_.steps[s].state);
-        combine.only_receives = only_receives ? 1 : 0;
-        combine.source_mask = combine.in_warp - 1;
-        combine.partials = layout_.block_partials(pass_.steps[s]);
-        combine.buffer = std::exchange(buffer, buffer + layout_.block_partial_bytes(pass_.steps[s]));
-        combine.flip = launch_.buffer_bytes;
-        combine.barrier = barriers_;
-        combine.awaited = waits ? sent_bytes : 0;
-        append_combine(s, combine, waits || only_receives ? Into::result : Into::later_command,
-                       register_of(code_.steps[s].result));
-      }
+    InlineVector<RowCommand, 8> receivers;
+    int buffer = layout_.partials_at();
+    for (const int s : crossing) {
+      const Step& step = pass_.steps[s];
+      RowCommand& sender = write_combine(s, code_.steps[s].state, RowInto::result, code_.steps[s].result,
+                                         {layout_.block_partials(step), layout_.join_of(step).low, buffer,
+                                          launch_.buffer_bytes, barriers_, sent_bytes});
+      buffer += layout_.block_partial_bytes(step);
+      RowCommand receiver = sender;
+      receiver.joined = 0;
+      receiver.receives = sender.sends = true;
+      sender.receives = s == crossing.back();
+      if (!sender.receives) receivers.push_back(receiver);
     }
+    commands_.append(receivers.begin(), receivers.end());
     ++barriers_;
   }
 
@@ -403,17 +437,14 @@ class RowEncoder {
     }
 
     if (sums_columns) {
-      append(command(RowOpcode::store, 0, 1));
-      RowTransfer store{};
-      store.shape = code_.shape_of(kept);
-      store.size = array.size;
-      store.value = register_of(code_.steps[s].carried);
-      store.operand = strided(array.strides, array.size);
-      store.is_vectorized = is_vectorized(array) && split.bytes % chunk_bytes == 0;
+      RowCommand store =
+          transfer_command(RowOpcode::store, kept, array.size, is_vectorized(array) && split.bytes % chunk_bytes == 0);
+      store.is_once = true;
+      add_transfer(store);
       out_.blanks.push_back({Blank::partials, end() + static_cast<int>(offsetof(RowTransfer, operand)), partials_at_});
-      append(store);
+      append(RowTransfer{register_of(code_.steps[s].carried), strided(array.strides, array.size)});
     } else {
-      append_combine(s, combine_in_warp(s, code_.steps[s].carried), Into::global_partials, {});
+      write_combine(s, code_.steps[s].carried, RowInto::global_partials, none);
       out_.blanks.push_back({Blank::partials, end(), partials_at_});
       append(strided(array.strides, array.size));
     }
@@ -436,8 +467,7 @@ class RowEncoder {
   std::int64_t below_[max_rank] = {};
   /// The offset of the record of each operand that is a position, or that a formula writes itself.
   InlineVector<int, 32> positions_;
-  /// The offset of the link that will lead to the next command.
-  std::size_t last_link_ = offsetof(RowGrid, start);
+  InlineVector<RowCommand, 64> commands_;
   /// The loads that the next command will wait for.
   InlineVector<RowInstruction, 16> loads_;
   int barriers_ = 0;

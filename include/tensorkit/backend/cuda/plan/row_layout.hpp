@@ -113,7 +113,7 @@ class RowLayout : public RowChoice {
     if (!value.is_uniform()) return {base + value.index * row_chunk_pitch, -chunk_bytes, pitch, 0};
     // The chunks of the threads that follow are unused, so other uniform values fill them.
     const int within = value.index % uniform_per_page() * pitch_along() * chunk_bytes;
-    return {base + value.index / uniform_per_page() * page_bytes() + within, ~followers() * chunk_bytes, pitch, 1};
+    return {base + value.index / uniform_per_page() * page_bytes() + within, ~followers() * chunk_bytes, pitch, 0};
   }
 
   int shared_bytes() const { return is_shared(Pool::invariant) ? bytes_of(Pool::invariant) : 0; }

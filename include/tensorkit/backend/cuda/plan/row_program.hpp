@@ -11,9 +11,12 @@
 // the norms reduce. The second holds several short rows, or the rest of a row that has two dimensions. For rows of 768
 // bfloat16, a team may be one warp in which each thread has 3 fragments of 8 lanes.
 //
-// A program is a RowGrid and a list of records, each of which begins with a RowCommand. It has a prologue, the loop
-// over tiles, and an epilogue that writes the partial results which were carried from tile to tile. Each block copies
-// the program to the start of its shared memory, where one instruction reads four fields.
+// A program is a RowGrid, the records of its commands, and then the list of those. The list has a prologue, the loop
+// over tiles, and an epilogue that writes the partial results which were carried from tile to tile.
+//
+// Few warps are resident, so a command costs its latency more than its instructions. All that steers a command is
+// therefore in its eight bytes, and those of all commands lie together, where the constant cache keeps them. Each block
+// copies the records to the start of its shared memory, where one instruction reads four fields.
 
 #include <cstddef>
 #include <cstdint>
@@ -41,13 +44,57 @@ struct RowDim {
 };
 
 /// The commands that need no code of their own for each formula or reducer. The others are numbered from 0.
-enum class RowOpcode : int { load = -6, store, next_round, clear, share, exit };  // NOLINT(*-enum-size)
+enum class RowOpcode : int { load = -7, store, next_round, prefetch, clear, share, exit };  // NOLINT(*-size)
 
-/// Leads to a command. Its type is here and not in its record, so that one load gives both.
-struct alignas(8) RowLink {
-  int at;
-  int type;
+/// How a load or a store moves its fragments.
+enum class RowAccess : std::uint8_t {
+  /// In chunks, as far as they are whole. That takes lanes that are contiguous and aligned.
+  vectors,
+  lanes,
+  /// Lane by lane, but only those that `vectors` has left.
+  tail,
+  /// As one element each, for a value that is constant along the row.
+  uniform,
+  /// For a load under RowShifts.
+  shifted
 };
+
+/// Where a combine leaves what it has joined.
+enum class RowInto : std::uint8_t { result, narrow_result, carried_state, global_partials };
+
+/// All that steers a command, in one word.
+struct RowControls {
+  /// Selects the number of fragments to run: 16 if the command's domain has the row's dimension, plus 8 if it has the
+  /// other dimension of the tile.
+  unsigned shape : 5;
+  /// How a transfer moves its fragments.
+  RowAccess access : 3;
+  /// The number of a transfer's records, or of each thread's states in a reduction. With 0, a sum instead adds each
+  /// element to its sink.
+  unsigned number : 8;
+
+  /// The bytes of a transfer's elements.
+  unsigned size : 4;
+  /// Whether it is the last of some loads, and so waits for them all.
+  bool waits : 1;
+  /// Whether it happens just once: a prefetch in the first round, or a store of partial results in the epilogue.
+  bool is_once : 1;
+
+  /// Whether a combine sends its warp's state to the others, and whether it receives theirs.
+  bool sends : 1;
+  bool receives : 1;
+  /// Its shuffles join the lanes of a warp that differ in these bits of their index.
+  unsigned joined : 5;
+  RowInto into : 3;
+};
+
+struct alignas(8) RowCommand : RowControls {
+  /// The offset of its first record.
+  std::uint16_t at;
+  std::int16_t type;
+};
+
+inline constexpr int max_transfers_in_a_command = 255;
 
 struct alignas(16) RowGrid {
   /// Room for the two mbarriers of a block in a cluster.
@@ -85,21 +132,21 @@ struct alignas(16) RowGrid {
   int warp_bytes;
   /// The number of barriers in each round.
   int barriers;
-  /// The first commands of the program and of its loop, and the offset of its end.
-  RowLink start;
-  RowLink loop;
-  int end;
+  /// The offsets of the first commands of the program and of its loop.
+  int start;
+  int loop;
   RowDim dims[row_rank];
 };
 
 /// A value in shared memory. A thread's own offset is 16 times its lane plus `warp_bytes` times its warp, and its
-/// fragment k is at `base + (offset & mask) + k * pitch`. Threads that the mask merges share the value.
+/// fragment k is at `base + (offset & mask) + k * pitch`. Threads that the mask merges share the value. If it is
+/// constant along the row, all its lanes are copies of the first.
 struct alignas(16) RowRegister {
   int base;
   int mask;
   int pitch;
-  /// Whether the value is constant along the row. All its lanes are then copies of the first.
-  int is_uniform;
+  /// In a load, the distance in bytes to what the team will load in its next round, or 0 if that is not prefetched.
+  int ahead;
 };
 
 /// An array in global memory, with strides in bytes, or a position.
@@ -107,15 +154,6 @@ struct alignas(16) RowOperand {
   std::int64_t origin;
   int strides[row_rank];
   int fragment_stride;
-};
-
-struct alignas(16) RowCommand {
-  RowLink next;
-  /// Selects the number of fragments to run: 16 if the command's domain has the row's dimension, plus 8 if it has the
-  /// other dimension of the tile.
-  int shape;
-  /// The number of records that follow, or whatever else a simple command needs.
-  int number;
 };
 
 /// A Reindex node around a load, as row_fetch.hpp describes it. A lane reads nothing unless its position plus its
@@ -154,34 +192,20 @@ struct alignas(16) RowSplit {
   int thread_mask;
 };
 
-/// A load or a store. A load is followed by its RowShifts. A command that stores has one of these, and then a RowSplit
-/// if its `number` is 1, for partial results.
+/// The record of a load or a store. That of partial results is followed by a RowSplit.
 struct RowTransfer {
   RowRegister value;
   RowOperand operand;
-  int shape;
-  std::uint16_t size;
-  /// The distance to the next load's record.
-  std::uint16_t bytes;
-  /// The distance in bytes to what the team will load in its next round, or 0 if that should not be prefetched.
-  int ahead;
-  /// Whether every whole fragment is contiguous and aligned.
-  bool is_vectorized;
-  /// Whether a shift differs among a thread's fragments.
-  bool shifts_with_fragment;
-  /// The number of shifts that are the same for all lanes of a fragment, and of the others, which come after those.
-  std::uint8_t whole_shifts;
-  std::uint8_t lane_shifts;
 };
 
-/// A command that loads, and then waits for its loads. It is followed by `command.number` of them.
-struct RowLoads {
-  RowCommand command;
-  /// The last of those cannot be asynchronous, since their elements are narrow. These are the offset of the first, and
-  /// how many should be prefetched in the first round and in later ones.
-  int first_waiting;
-  int waiting;
-  int waiting_later;
+/// This follows the record of a shifted load, and is followed by its RowShifts.
+struct alignas(16) RowShifts {
+  /// Whether every whole fragment is an aligned vector, and whether a shift differs among a thread's fragments.
+  int is_vectorized;
+  int vary_with_fragment;
+  /// The number of shifts that are the same for all lanes of a fragment, and of the others, which come after those.
+  int of_fragments;
+  int of_lanes;
 };
 
 /// Where a value of a formula goes. It may first be added to another, which makes sums of gradients and column sums
@@ -191,12 +215,9 @@ struct RowSink {
   RowRegister addend;
 };
 
-/// A stage. It is followed by a RowRegister for each slot, the sinks, and the parameters. For a position, the base of
-/// the register is the offset of a RowOperand in the program.
-struct RowFormula {
-  /// For a reduction, `number` counts the states that it leaves in its sink: one, or one for each fragment. With 0, a
-  /// sum instead adds each element to the sink.
-  RowCommand command;
+/// The record of a stage. It is followed by a RowRegister for each slot, the sinks, and the parameters. For a position,
+/// the base of the register is the offset of a RowOperand in the program.
+struct alignas(16) RowFormula {
   /// Sets of sinks: those that are used, that have an addend, that round to a narrow type, and that are global.
   unsigned stores;
   unsigned adds;
@@ -204,34 +225,31 @@ struct RowFormula {
   unsigned globals;
 };
 
-/// Combines a reduction's states across a warp, and perhaps then across the warps of a block or cluster. It is followed
-/// by the reducer's parameters and, for `Into::global_partials`, by a RowOperand and a RowSplit.
+/// The record of a combine, which joins a reduction's states across a warp, and perhaps then across the warps of a
+/// block or cluster. It is followed by the reducer's parameters and, for partial results, by a RowOperand and a
+/// RowSplit.
 ///
-/// The reductions of a level share a barrier. Each but the last takes two of these commands: one that only sends its
-/// warp's state before the barrier, and one that only receives after it.
+/// The reductions of a level share a barrier. Each but the last takes two commands: one that only sends its warp's
+/// state before the barrier, and one that only receives after it.
 struct RowCombine {
-  enum class Into : int { result, narrow_result, later_command, carried_state, global_partials };
-
-  /// `number` counts the results of each thread.
-  RowCommand command;
   RowRegister from;
   RowRegister to;
-  Into into;
-  int only_receives;
-  /// Shuffles combine the lanes of a warp that differ in these bits of their index.
-  int joined;
-  /// Masks a lane's index to give the lane that ends up with its result.
-  int source_mask;
-  /// The number of states that the warps leave for each other, which may be 0, and how many of those each warp writes.
-  int partials;
-  int in_warp;
-  /// They alternate between two buffers: the offset of the first, and the distance to the second.
-  int buffer;
-  int flip;
-  /// The barrier's number in the round. If this command waits at it, the bytes that all the level's reductions send.
-  int barrier;
-  int awaited;
-  std::int64_t length;
+  struct alignas(16) Finish {
+    std::int64_t length;
+    /// Masks a lane's index to give the lane that ends up with its result.
+    int source_mask;
+  } finish;
+  struct alignas(16) Exchange {
+    /// The number of states that the warps leave for each other, and how many of those each warp writes.
+    int partials;
+    int in_warp;
+    /// They alternate between two buffers: the offset of the first, and the distance to the second.
+    int buffer;
+    int flip;
+    /// The barrier's number in the round. Then the bytes that all the level's reductions send.
+    int barrier;
+    int awaited;
+  } exchange;
 };
 
 /// The room that a state takes in shared memory, which moves in one piece or in chunks.

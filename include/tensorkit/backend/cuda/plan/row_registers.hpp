@@ -48,25 +48,23 @@ class RowRegisters {
     const auto times = [](std::int64_t count, std::size_t size) {
       return round_up(count * static_cast<std::int64_t>(size), chunk_bytes);
     };
-    std::int64_t bytes = times(1, sizeof(RowGrid) + 4 * sizeof(RowCommand));
+    // A transfer or a reduction may take two commands.
+    constexpr std::size_t commands = 2 * sizeof(RowCommand);
+    std::int64_t bytes = times(1, sizeof(RowGrid) + 3 * commands);
     for (const PassOperand& operand : pass.operands)
       bytes += times(operand.place == PassOperand::Place::position ? 1 : 0, sizeof(RowOperand));
     for (const RowInstruction& instruction : code.instructions) {
-      if (instruction.kind == RowCode::Kind::formula) {
-        bytes += formula_bytes(*pass.steps[instruction.subject].info);
-        continue;
-      }
-      const bool is_fetch = instruction.kind == RowCode::Kind::fetch;
-      bytes += times(instruction.kind == RowCode::Kind::wait ? 1 : 0, sizeof(RowLoads)) +
-               times(instruction.kind == RowCode::Kind::store ? 1 : 0, sizeof(RowCommand)) +
-               times(instruction.value == none ? 0 : 1, sizeof(RowTransfer)) +
-               times(is_fetch ? code.graph.fetches[instruction.subject].count : 0, sizeof(RowShift));
+      if (instruction.kind == RowCode::Kind::formula) bytes += formula_bytes(*pass.steps[instruction.subject].info);
+      if (instruction.value != none) bytes += times(1, sizeof(RowTransfer) + commands);
+      if (instruction.kind == RowCode::Kind::fetch)
+        bytes += times(1, sizeof(RowShifts)) + times(code.graph.fetches[instruction.subject].count, sizeof(RowShift));
     }
-    // A reduction takes at most two combines. A sum of columns takes less, to clear and to store it.
+    // A reduction that outlasts a tile takes a second combine. A sum of columns takes less, to clear and to store it.
     for (const Step& step : pass.steps) {
       if (step.reduced == 0) continue;
-      bytes += 2 * (times(1, sizeof(RowCombine)) + times(step.info->params - step.info->outline.params, sizeof(Param)));
-      bytes += times(code.axes.finishes(step) ? 0 : 1, sizeof(RowOperand) + sizeof(RowSplit));
+      const std::int64_t combine =
+          times(1, sizeof(RowCombine) + commands) + times(step.info->params - step.info->outline.params, sizeof(Param));
+      bytes += code.axes.finishes(step) ? combine : 2 * combine + times(1, sizeof(RowOperand) + sizeof(RowSplit));
     }
     return static_cast<int>(round_up(bytes, cache_line_bytes));
   }

@@ -70,9 +70,9 @@ constexpr int sink_count(const StageInfo& info) {
   return info.structure.gradient_slots == 0 ? 1 : std::popcount(info.structure.gradient_slots);
 }
 
-/// The size of a stage's record in a program.
+/// The size of a stage's command and record in a program.
 constexpr int formula_bytes(const StageInfo& info) {
-  return static_cast<int>(sizeof(RowFormula) +
+  return static_cast<int>(sizeof(RowCommand) + sizeof(RowFormula) +
                           sizeof(RowRegister) * static_cast<std::size_t>(info.outline.slots + 2 * sink_count(info)) +
                           sizeof(Param) * static_cast<std::size_t>(info.params + info.params % 2));
 }
@@ -82,7 +82,7 @@ constexpr int formula_bytes(const StageInfo& info) {
 constexpr int room_for(const StageInfo& info) {
   const int transfers = 1 + std::popcount(info.structure.simply_indexed) + (info.outline.slots > 3 ? 2 : 1);
   return 2 * formula_bytes(info) + (info.state_size != 0 ? 4 * static_cast<int>(sizeof(RowCombine)) : 0) +
-         transfers * static_cast<int>(sizeof(RowTransfer)) +
+         transfers * static_cast<int>(sizeof(RowTransfer) + 2 * sizeof(RowCommand)) +
          (info.outline.fetches ? info.outline.slots * static_cast<int>(sizeof(RowOperand) + 2 * sizeof(RowShift)) : 0);
 }
 

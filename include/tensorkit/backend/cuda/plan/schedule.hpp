@@ -258,13 +258,19 @@ class Schedule : public LeastTile {
 
   void split_reduction() {
     int state_bytes = 0;
-    for (const Step& step : geometry_.pass.steps) state_bytes += step.info->state_size;
+    double instructions = 0;
+    for (const Step& step : geometry_.pass.steps) {
+      state_bytes += step.info->state_size;
+      instructions += static_cast<double>(geometry_.pass.numel(step.axes)) * step.info->cost;
+    }
     const int waves = state_bytes > 8 ? tuning::waves_of_large_states : tuning::waves;
     const std::int64_t wanted = std::int64_t{gpu_.multiprocessors} * gpu_.resident_blocks * waves;
     std::int64_t each = min(divide_up(reduction_tiles, divide_up(wanted, blocks)), tuning::max_serial_tiles);
     splits = reduction_tiles;
     if (product_over(geometry_.extents, ~geometry_.cross_tile) * splits > tuning::few_partials) {
-      const std::int64_t input = max(geometry_.largest_bytes, geometry_.extents.numel());
+      // Arithmetic counts as the input that would take as long, so that a costly pass still fills the device.
+      const std::int64_t input = max(max(geometry_.largest_bytes, geometry_.extents.numel()),
+                                     static_cast<std::int64_t>(instructions / tuning::instructions_that_matter));
       const auto partials = static_cast<std::int64_t>(partial_bytes());
       each = max(each, divide_up(partials, divide_up(input, tuning::input_per_partial)));
     }
