@@ -43,7 +43,6 @@ class RowContext : public FragmentValues<M> {
   /// A formula with more of them than this looks them up again for each fragment, which saves registers.
   static constexpr int held_slots = Facts::slots - std::popcount(Facts::positions) <= 8 ? Facts::slots : 0;
   static constexpr int held_sinks = Facts::sinks <= 3 && !Stage::reduces ? Facts::sinks : 0;
-  static constexpr bool holds_addends = held_sinks > 0 && Facts::gradient_slots != 0;
   static constexpr bool may_be_global = M > 1 && !Stage::reduces;
 
  public:
@@ -70,11 +69,7 @@ class RowContext : public FragmentValues<M> {
       positions_[s] = {thread.address(operand), operand.fragment_stride, lane_stride_of(operand, record.grid())};
     }
 #pragma unroll
-    for (int n = 0; n < held_sinks; ++n) targets_[n] = target(n, sink(n, 0));
-    if constexpr (holds_addends) {
-#pragma unroll
-      for (int n = 0; n < held_sinks; ++n) addends_[n] = thread.place(sink(n, 1));
-    }
+    for (int n = 0; n < held_sinks; ++n) targets_[n] = target(n);
   }
 
   template <class Stored, int S>
@@ -95,16 +90,14 @@ class RowContext : public FragmentValues<M> {
   }
 
   __device__ __forceinline__ void write(int number, Fragment<V, M> values) const {
-    const RowRegister given = held_sinks > 0 ? RowRegister{} : sink(number, 0);
     if constexpr (Floating<T> || Facts::is_sum) {
       if ((formula.adds >> number & 1) != 0) {
-        const RowPlace addend = holds_addends ? addends_[number] : thread_.place(sink(number, 1));
-        const Fragment<V, M> others = read_lanes<V, M>(addend.of(k), lane);
+        const Fragment<V, M> others = read_lanes<V, M>(thread_.place(sink(number, 1)).of(k), lane);
 #pragma unroll
         for (int i = 0; i < M; ++i) values.element[i] = math::add(others.element[i], values.element[i]);
       }
     }
-    const Target to = held_sinks > 0 ? targets_[number] : target(number, given);
+    const Target to = held_sinks > 0 ? targets_[number] : target(number);
     const bool narrows = NarrowFloat<T> && !Stage::reduces && (formula.narrows >> number & 1) != 0;
     narrows ? write_as<T>(number, to, values) : write_as<V>(number, to, values);
   }
@@ -137,7 +130,8 @@ class RowContext : public FragmentValues<M> {
     return may_be_global && (formula.globals >> number & 1) != 0;
   }
 
-  __device__ __forceinline__ Target target(int number, const RowRegister& to) const {
+  __device__ __forceinline__ Target target(int number) const {
+    const RowRegister to = sink(number, 0);
     if (is_global(number)) return {thread_.address(record_at<RowOperand>(thread_.origin + to.base)), to.pitch};
     return {static_cast<unsigned>(thread_.place(to).at), to.pitch};
   }
@@ -166,7 +160,6 @@ class RowContext : public FragmentValues<M> {
   } positions_[Facts::slots + 1];
   RowPlace slots_[held_slots + 1];
   Target targets_[held_sinks + 1];
-  RowPlace addends_[held_sinks + 1];
 };
 
 /// Adds the lanes up to `last` of `values` to a state. Their indices along the row are `first`, `first + gap` and so

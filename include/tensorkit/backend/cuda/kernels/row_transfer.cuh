@@ -81,7 +81,7 @@ __device__ __forceinline__ void prefetch_line([[maybe_unused]] std::int64_t addr
 }
 
 /// A thread's part of a load or a store.
-struct Transfer {
+struct ThreadTransfer {
   RowPlace place;
   std::int64_t first;
   int lane_stride;
@@ -89,7 +89,7 @@ struct Transfer {
   /// The distance to what the next round loads, or 0.
   int ahead;
 
-  __device__ __forceinline__ Transfer(const RowThread& thread, const RowTransfer& record, const RowGrid& grid)
+  __device__ __forceinline__ ThreadTransfer(const RowThread& thread, const RowTransfer& record, const RowGrid& grid)
       : place(thread.place(record.value)),
         first(thread.address(record.operand)),
         lane_stride(lane_stride_of(record.operand, grid)),
@@ -116,7 +116,7 @@ __device__ __forceinline__ void for_each_transferred(const RowThread& thread, Ro
   int left = record.controls().number;
 #pragma unroll 1
   do {
-    const Transfer transfer(thread, record.read<RowTransfer>(), record.grid());
+    const ThreadTransfer transfer(thread, record.read<RowTransfer>(), record.grid());
     record.address += int{sizeof(RowTransfer)};
     int k = begin;
 #pragma unroll 1
@@ -132,7 +132,7 @@ __device__ __forceinline__ void for_each_shifted(const RowThread& thread, RowRec
   int left = record.controls().number;
 #pragma unroll 1
   do {
-    const Transfer transfer(thread, record.read<RowTransfer>(), record.grid());
+    const ThreadTransfer transfer(thread, record.read<RowTransfer>(), record.grid());
     const auto shifts = record.read<RowShifts>(sizeof(RowTransfer));
     record.address += int{sizeof(RowTransfer) + sizeof(RowShifts)};
     visit(transfer, record.address, shifts);
@@ -142,8 +142,8 @@ __device__ __forceinline__ void for_each_shifted(const RowThread& thread, RowRec
 
 /// Loads `count` fragments of elements of `size` bytes, under the RowShifts at a shared address.
 template <int N>
-__device__ __forceinline__ void load_shifted(const RowThread& thread, const Transfer& load, int size, int count, int at,
-                                             const RowShifts& shifts) {
+__device__ __forceinline__ void load_shifted(const RowThread& thread, const ThreadTransfer& load, int size, int count,
+                                             int at, const RowShifts& shifts) {
   // These are as for fragment 0, but with the tests and corrections of the current one.
   LaneSources<1> whole{{load.first}, 0};
   LaneSources<N> lanes{};
@@ -183,12 +183,12 @@ template <class Bits, int N>
 __device__ __forceinline__ void load_views(const RowThread& thread, RowRecord record, int count) {
   const auto access = record.controls().access;
   if (access == RowAccess::vectors) {
-    for_each_transferred(thread, record, 0, ::min(count, thread.whole), [](const Transfer& load, int k) {
+    for_each_transferred(thread, record, 0, ::min(count, thread.whole), [](const ThreadTransfer& load, int k) {
       load_vector_fragment<Bits, N>(load.place.of(k), load.fragment(k), 0);
       prefetch_line(load.fragment(k) + load.ahead, load.ahead);
     });
   } else if (access == RowAccess::uniform) {
-    for_each_transferred(thread, record, 0, count, [](const Transfer& load, int k) {
+    for_each_transferred(thread, record, 0, count, [](const ThreadTransfer& load, int k) {
       const std::int64_t address = load.fragment(k);
       prefetch_line(address + load.ahead, load.ahead);
       if constexpr (sizeof(Bits) < 4) {
@@ -199,7 +199,7 @@ __device__ __forceinline__ void load_views(const RowThread& thread, RowRecord re
     });
   } else {
     const int begin = access == RowAccess::tail ? thread.whole : 0;
-    for_each_transferred(thread, record, begin, count, [&](const Transfer& load, int k) {
+    for_each_transferred(thread, record, begin, count, [&](const ThreadTransfer& load, int k) {
       const std::int64_t first = load.fragment(k);
       const int last = thread.last_lane<N>(k);
       prefetch_line(load.lane_to_prefetch<N>(first + load.ahead), load.ahead);
@@ -217,7 +217,7 @@ __device__ __forceinline__ void run_loads(const RowThread& thread, RowRecord rec
     with_bits(size, [&]<class Bits>(Bits /*type*/) { load_views<Bits, N>(thread, record, count); });
   } else if constexpr (HasShifts) {
     if (count > 0) {
-      for_each_shifted(thread, record, [&](const Transfer& load, int at, const RowShifts& shifts) {
+      for_each_shifted(thread, record, [&](const ThreadTransfer& load, int at, const RowShifts& shifts) {
         load_shifted<N>(thread, load, size, count, at, shifts);
       });
     }
@@ -229,12 +229,12 @@ __device__ __forceinline__ void run_loads(const RowThread& thread, RowRecord rec
 template <int N, bool HasShifts>
 __device__ __forceinline__ void run_prefetch(const RowThread& thread, RowRecord record) {
   const int count = record.controls().is_once && thread.round > 0 ? 0 : thread.count(record.controls());
-  const auto prefetch = [](const Transfer& load, int k) {
+  const auto prefetch = [](const ThreadTransfer& load, int k) {
     prefetch_line(load.lane_to_prefetch<N>(load.fragment(k)), 1);
   };
   if (!HasShifts || record.controls().access != RowAccess::shifted)
     return for_each_transferred(thread, record, 0, count, prefetch);
-  for_each_shifted(thread, record, [&](const Transfer& load, int /*at*/, const RowShifts& /*shifts*/) {
+  for_each_shifted(thread, record, [&](const ThreadTransfer& load, int /*at*/, const RowShifts& /*shifts*/) {
 #pragma unroll 1
     for (int k = 0; k < count; ++k) prefetch(load, k);
   });
@@ -245,18 +245,18 @@ template <class Bits, int N>
 __device__ __forceinline__ void store_views(const RowThread& thread, RowRecord record, int count, std::int64_t offset) {
   const auto access = record.controls().access;
   if (access == RowAccess::vectors) {
-    for_each_transferred(thread, record, 0, ::min(count, thread.whole), [&](const Transfer& store, int k) {
+    for_each_transferred(thread, record, 0, ::min(count, thread.whole), [&](const ThreadTransfer& store, int k) {
       Packed<Bits, N> packed;
       read_words<sizeof(packed)>(packed.words, store.place.of(k));
       write_global_words<sizeof(packed)>(packed.words, store.fragment(k) + offset);
     });
   } else if (access == RowAccess::uniform) {
-    for_each_transferred(thread, record, 0, count, [&](const Transfer& store, int k) {
+    for_each_transferred(thread, record, 0, count, [&](const ThreadTransfer& store, int k) {
       store_element(store.fragment(k) + offset, read_lanes<Bits, 1>(store.place.of(k)).element[0]);
     });
   } else {
     const int begin = access == RowAccess::tail ? thread.whole : 0;
-    for_each_transferred(thread, record, begin, count, [&](const Transfer& store, int k) {
+    for_each_transferred(thread, record, begin, count, [&](const ThreadTransfer& store, int k) {
       const Fragment<Bits, N> values = read_lanes<Bits, N>(store.place.of(k));
       const int last = thread.last_lane<N>(k);
       const std::int64_t first = store.fragment(k) + offset;

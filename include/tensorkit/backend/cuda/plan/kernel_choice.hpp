@@ -54,8 +54,23 @@ inline bool has_windows(const Pass& pass) {
   return has && pass.extents.numel() > tuning::max_flat_elements;
 }
 
+/// Whether a step keeps a value for each element on chip for a later one. In tiles that takes a pass over shared
+/// memory.
+inline bool passes_elements_on(const Pass& pass) {
+  for (const Step& step : pass.steps) {
+    if (step.reduced == 0 && step.on_chip != none && step.dims == first_members(pass.extents.size())) return true;
+  }
+  return false;
+}
+
+/// Whether a large pass would need a cluster of tiles, and pass values on in them. Reading its rows twice is quicker.
+inline bool crowds_a_cluster(const Pass& pass, const DeviceProfile& gpu) {
+  return pass.untiled != 0 && pass.extents.numel() > tuning::max_flat_elements && passes_elements_on(pass) &&
+         LeastTile(Geometry(pass), gpu).cluster > 1;
+}
+
 inline bool suits_tiles(const Pass& pass, const DeviceProfile& gpu) {
-  return fits_tile_kernel(pass, gpu) && !crosses_strided_rows(pass);
+  return fits_tile_kernel(pass, gpu) && !crosses_strided_rows(pass) && !crowds_a_cluster(pass, gpu);
 }
 
 /// Whether the steps of a pass should be fused, if there is no row kernel.
@@ -70,15 +85,6 @@ inline bool fits_a_kernel(const Pass& pass, const DeviceProfile& gpu) {
   if (fits_tiles && (!is_slow_in_tiles(pass) || pass.extents.numel() <= tuning::max_flat_elements)) return true;
   const RowGraph graph(pass);
   return graph.is_suitable ? RowSchedule::suits(graph, gpu) : fits_tiles;
-}
-
-/// Whether a step keeps a value for each element on chip for a later one. In tiles that takes a pass over shared
-/// memory.
-inline bool passes_elements_on(const Pass& pass) {
-  for (const Step& step : pass.steps) {
-    if (step.reduced == 0 && step.on_chip != none && step.dims == first_members(pass.extents.size())) return true;
-  }
-  return false;
 }
 
 /// Whether a pass reduces nothing and transposes nothing. Tiles then give it nothing for their barriers.

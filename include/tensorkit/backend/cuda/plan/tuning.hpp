@@ -258,6 +258,10 @@ inline constexpr int list_threads = 256;
 inline constexpr int list_map_rounds = 2;
 inline constexpr int list_reduction_rounds = 8;
 
+/// A grid whose shared memory fills the device between these many times does not overlap the previous kernel.
+inline constexpr double min_crowded_waves = 0.6;
+inline constexpr double max_crowded_waves = 4;
+
 /// The number of entries in the cache of launch plans.
 inline constexpr int cached_launches = 1024;
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Launches the tile, merge and flat kernels on the current stream. Kernels that were compiled for sm_90 or later get
-// programmatic dependent launch, which overlaps their start with the previous kernel, and may get clusters.
+// Launches kernels on the current stream. Those that were compiled for sm_90 or later may get programmatic dependent
+// launch, which overlaps their start with the previous kernel, and clusters.
 
 #include <cstddef>
 #include <cstdint>
@@ -21,6 +21,14 @@ struct LaunchShape {
   std::int64_t shared_bytes = 0;
   int cluster = 1;
 };
+
+/// Whether a grid may start beside the last blocks of the previous kernel. Its early blocks can leave the shared memory
+/// of a multiprocessor in pieces that are too small for the others. With few waves, those would then add a whole one.
+inline bool may_start_early(const DeviceProfile& gpu, std::int64_t blocks, std::int64_t shared_bytes) {
+  const double waves = static_cast<double>(blocks * (shared_bytes + DeviceProfile::reserved_bytes)) /
+                       (static_cast<double>(gpu.multiprocessors) * gpu.multiprocessor_bytes);
+  return waves < tuning::min_crowded_waves || waves > tuning::max_crowded_waves;
+}
 
 /// A kernel, with the functions of the CUDA runtime that it is registered in.
 class KernelHandle {
@@ -46,7 +54,8 @@ class KernelHandle {
     }
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[0].val.programmaticStreamSerializationAllowed =
+        shape.shared_bytes == 0 || may_start_early(device_state(device).profile, shape.blocks, shape.shared_bytes);
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim.x = static_cast<unsigned>(shape.cluster);
     attributes[1].val.clusterDim.y = attributes[1].val.clusterDim.z = 1;
