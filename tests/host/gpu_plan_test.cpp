@@ -212,6 +212,18 @@ TEST_CASE("long rows go to clusters where there are any, and otherwise to severa
   CHECK(plan(4'000'000, 8).temporary_bytes < 256 * 4'000'000 / 1000);
 }
 
+TEST_CASE("long rows are read twice if a cluster of tiles would have to pass values on", "[plan]") {
+  const auto plan = [](const Shape& shape) {
+    const auto w = input<tk::half>({shape[1]});
+    return tk::explain(tk::silu(tk::group_norm(input<tk::half>(shape), 32, w, w)));
+  };
+  check_one_kernel(plan({64, 320, 16, 16}));
+  const tk::Explanation twice = plan({64, 320, 64, 64});
+  INFO(twice.account);
+  CHECK(!uses_clusters(twice));
+  CHECK(twice.temporary_bytes < 64 * 320 * 64 * 64 / 100);
+}
+
 TEST_CASE("columns are held in wide runs only if that leaves tiles enough", "[plan]") {
   const auto account = [](int64_t width) { return tk::explain(formulas::softmax(input({400, width}), 0)).account; };
   CHECK(account(300'000).find("tiles of [400, 64]") != std::string::npos);

@@ -51,7 +51,8 @@ TEST_CASE("a team computes what its tiles share once, and reads a statistic unde
   const auto twice = [&](const auto& gate) { return tk::softmax(rolled * gate + gate, 1); };
   CHECK(loop_bytes(twice(tk::sigmoid(weights))) == loop_bytes(twice(weights)));
   const auto joined = [&](const auto& shift) { return tk::softmax(tk::cat(std::tuple{x - shift, x}, 1), 1); };
-  CHECK(loop_bytes(joined(shifts)) + int{sizeof(tk::detail::cuda::RowShift)} == loop_bytes(joined(input({512, 64}))));
+  constexpr int one_shift = sizeof(tk::detail::cuda::RowShifts) + sizeof(tk::detail::cuda::RowShift);
+  CHECK(loop_bytes(joined(shifts)) + one_shift == loop_bytes(joined(input({512, 64}))));
 }
 
 TEST_CASE("the row kernel divides long rows among a cluster", "[row_kernel]") {

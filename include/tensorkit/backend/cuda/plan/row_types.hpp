@@ -43,31 +43,44 @@ constexpr int lanes_for(const StageInfo& info) {
   return min(info.outline.narrowest, info.structure.narrowest_indexed) <= 2 || info.declared_size == 2 ? 8 : 4;
 }
 
+constexpr int sink_count(const StageInfo& info) {
+  return info.structure.gradient_slots == 0 ? 1 : std::popcount(info.structure.gradient_slots);
+}
+
 /// Roughly how many registers a formula holds for each lane. A gradient keeps its forward values too.
 constexpr int registers_for_a_lane(const StageInfo& info) {
   const int values = info.outline.slots + info.outline.cost / (info.structure.gradient_slots != 0 ? 4 : 10);
   return values * (info.value_size == 8 ? 2 : 1);
 }
 
+/// The same in the row kernel, where a position takes one more.
+constexpr int row_registers_for_a_lane(const StageInfo& info) {
+  return registers_for_a_lane(info) + std::popcount(plain_positions(info));
+}
+
 /// How many of a fragment's lanes a formula evaluates at once. One with many values takes a part, or it would run out
 /// of registers. One of statistics takes a single lane, which is usually all there is.
 constexpr int lanes_at_once(const StageInfo& info) {
   if (is_of_rows(info.outline)) return 1;
-  const int registers = registers_for_a_lane(info) + std::popcount(plain_positions(info));
-  if (registers <= tuning::formula_registers / 8) return info.value_size < 8 ? 8 : 4;
+  const int registers = row_registers_for_a_lane(info);
+  // The gradients that wait to be written matter only with eight lanes.
+  if (registers + sink_count(info) * 2 / 3 <= tuning::formula_registers / 8) return info.value_size < 8 ? 8 : 4;
   const bool fills_words = min(min(info.outline.narrowest, info.structure.narrowest_indexed), info.declared_size) > 1;
   return (registers > tuning::formula_registers / 4 || info.value_size == 8) && fills_words ? 2 : 4;
+}
+
+/// Whether a formula comes near the registers of a thread, though it is not differentiated.
+constexpr bool crowds_registers(const StageInfo& info) {
+  const int lanes = static_cast<int>(min(lanes_at_once(info), lanes_for(info)));
+  return lanes == 2 || (info.structure.simply_indexed != 0 &&
+                        row_registers_for_a_lane(info) * lanes >= tuning::heavy_formula_registers);
 }
 
 /// One stage that runs out of registers makes the compiler spill the interpreter's own state. Every command then waits
 /// for that, from an L1 cache that the loads keep flushing.
 constexpr int resident_threads_for(const StageInfo& info) {
-  const bool needs_room = info.structure.gradient_slots != 0 || gives_doubles(info);
+  const bool needs_room = info.structure.gradient_slots != 0 || gives_doubles(info) || crowds_registers(info);
   return needs_room ? tuning::roomy_row_resident_threads : tuning::row_resident_threads;
-}
-
-constexpr int sink_count(const StageInfo& info) {
-  return info.structure.gradient_slots == 0 ? 1 : std::popcount(info.structure.gradient_slots);
 }
 
 /// The size of a stage's command and record in a program.

@@ -39,6 +39,11 @@ struct DeviceProfile {
 
   std::int64_t bytes_for_each_of(int blocks) const { return multiprocessor_bytes / blocks - reserved_bytes; }
 
+  /// How many times a grid fills the device's shared memory.
+  double waves_of(std::int64_t blocks, std::int64_t shared_bytes) const {
+    return static_cast<double>(blocks * (shared_bytes + reserved_bytes)) / multiprocessors / multiprocessor_bytes;
+  }
+
   /// The shared memory that the driver reserves for each block.
   static constexpr int reserved_bytes = 1024;
 };
@@ -157,11 +162,13 @@ inline constexpr double idle_cost = 0.5;
 /// The merge kernel gives a warp 32 neighbouring results, and not 8, if there are this many.
 inline constexpr std::int64_t many_results = 4096;
 
-/// The row kernel's launch bounds, which leave each thread 96 registers, or 128 if it has gradients or doubles.
+/// The row kernel's launch bounds, which leave each thread 96 registers, or 128 if it has gradients, doubles or a
+/// heavy formula.
 inline constexpr int row_resident_threads = 640;
 inline constexpr int roomy_row_resident_threads = 512;
-/// How many of those a formula may fill with its values.
+/// How many of those a formula may fill with its values, and how many make it heavy if it reads at indices.
 inline constexpr int formula_registers = 80;
+inline constexpr int heavy_formula_registers = 48;
 inline constexpr int max_resident_blocks = 16;
 inline constexpr int max_row_threads = 512;
 /// Smaller teams share a block of about this many threads.
@@ -258,7 +265,8 @@ inline constexpr int list_threads = 256;
 inline constexpr int list_map_rounds = 2;
 inline constexpr int list_reduction_rounds = 8;
 
-/// A grid whose shared memory fills the device between these many times does not overlap the previous kernel.
+/// A grid of between these many waves does not start early. If it did, it would take up to a tenth longer, probably
+/// because its first blocks leave the shared memory in pieces that are too small for the others.
 inline constexpr double min_crowded_waves = 0.6;
 inline constexpr double max_crowded_waves = 4;
 

@@ -22,11 +22,10 @@ struct LaunchShape {
   int cluster = 1;
 };
 
-/// Whether a grid may start beside the last blocks of the previous kernel. Its early blocks can leave the shared memory
-/// of a multiprocessor in pieces that are too small for the others. With few waves, those would then add a whole one.
-inline bool may_start_early(const DeviceProfile& gpu, std::int64_t blocks, std::int64_t shared_bytes) {
-  const double waves = static_cast<double>(blocks * (shared_bytes + DeviceProfile::reserved_bytes)) /
-                       (static_cast<double>(gpu.multiprocessors) * gpu.multiprocessor_bytes);
+/// Whether a grid may start beside the last blocks of the previous kernel.
+inline bool may_start_early(int device, const LaunchShape& shape) {
+  if (shape.shared_bytes == 0) return true;
+  const double waves = device_state(device).profile.waves_of(shape.blocks, shape.shared_bytes);
   return waves < tuning::min_crowded_waves || waves > tuning::max_crowded_waves;
 }
 
@@ -54,8 +53,7 @@ class KernelHandle {
     }
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed =
-        shape.shared_bytes == 0 || may_start_early(device_state(device).profile, shape.blocks, shape.shared_bytes);
+    attributes[0].val.programmaticStreamSerializationAllowed = may_start_early(device, shape);
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim.x = static_cast<unsigned>(shape.cluster);
     attributes[1].val.clusterDim.y = attributes[1].val.clusterDim.z = 1;
