@@ -129,7 +129,7 @@ class Encoder {
   }
 
   [[gnu::cold]] void encode_grid() {
-    std::int64_t keys[max_rank + 1];
+    std::int64_t keys[max_rank + 1] = {};
     int count = 0;
     for (const bool cross_tile : {false, true}) {
       program.block_dims = count;

@@ -118,7 +118,7 @@ class Geometry {
     operand.size = operand.highest = given.size;
     operand.origin = given.origin * (is_in_memory ? given.size : 1);
     operand.load_owner = o;
-    std::int64_t keys[max_rank];
+    std::int64_t keys[max_rank] = {};
     for (int d = extents.size() - 1; d >= 0; --d) {
       if (given.strides[d] == 0 || extents[d] <= 1) continue;
       operand.strides[d] = given.strides[d] * (is_in_memory ? given.size : 1);

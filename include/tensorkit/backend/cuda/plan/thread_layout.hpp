@@ -153,7 +153,7 @@ class LayoutSearch {
     if (layout.size() > ThreadLayout::max_size) return;
     for (const MemoryAccess* guide : {&problem_.out, problem_.slots.empty() ? nullptr : &problem_.slots[0]}) {
       if (!guide) continue;
-      std::int64_t keys[tile_rank + 1];
+      std::int64_t keys[tile_rank + 1] = {};
       for (int digit = 0; digit <= team_digit; ++digit) {
         const std::int64_t stride = abs(guide->stride[digit == team_digit ? layout.inner : digit]);
         keys[digit] = stride == 0 ? std::numeric_limits<std::int64_t>::max() : stride;
